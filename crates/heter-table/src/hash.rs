@@ -1,0 +1,58 @@
+//! The hashes of a key: one picks its owner, another its place in an index.
+
+use std::ops::RangeInclusive;
+
+/// The finaliser of SplitMix64: a bijection in which every input bit reaches every output bit.
+#[inline(always)]
+pub(crate) fn mix(mut x: u64) -> u64 {
+    x = (x ^ (x >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    x = (x ^ (x >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    x ^ (x >> 31)
+}
+
+/// The hash whose ranges are dealt out to shards, ranks and checkpoint files.
+///
+/// Stored data depends on it, so it never changes.
+#[inline]
+pub fn owner_hash(key: u64) -> u64 {
+    mix(key.wrapping_add(0x9e37_79b9_7f4a_7c15))
+}
+
+/// Which of `owners` owns `key`.
+///
+/// Owners hold equal, contiguous ranges of [`owner_hash`], so splits nest:
+/// `owner_of(key, a * b) / b == owner_of(key, a)`.
+#[inline]
+pub fn owner_of(key: u64, owners: usize) -> usize {
+    ((u128::from(owner_hash(key)) * owners as u128) >> 64) as usize
+}
+
+/// The values of [`owner_hash`] that belong to `owner`, or `None` if it is not one of `owners`.
+pub fn owned_hashes(owner: usize, owners: usize) -> Option<RangeInclusive<u64>> {
+    let start = |owner: usize| ((owner as u128) << 64).div_ceil(owners as u128);
+    (owner < owners).then(|| start(owner) as u64..=(start(owner + 1) - 1) as u64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_owner_hash_is_splitmix64() {
+        assert_eq!(owner_hash(0), 0xe220_a839_7b1d_cdaf);
+    }
+
+    #[test]
+    fn ranges_tile_the_hashes_and_agree_with_the_owner() {
+        for owners in [1, 2, 3, 7, 512] {
+            let ranges: Vec<_> = (0..owners).map(|o| owned_hashes(o, owners).unwrap()).collect();
+            assert_eq!((*ranges[0].start(), *ranges[owners - 1].end()), (0, u64::MAX));
+            assert!(ranges.windows(2).all(|pair| pair[0].end() + 1 == *pair[1].start()));
+            for key in (0..1000).chain([u64::MAX]) {
+                assert!(ranges[owner_of(key, owners)].contains(&owner_hash(key)));
+                assert_eq!(owner_of(key, owners * 3) / 3, owner_of(key, owners));
+            }
+            assert_eq!(owned_hashes(owners, owners), None);
+        }
+    }
+}

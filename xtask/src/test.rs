@@ -1,0 +1,24 @@
+//! `cargo xtask test`: the test suites.
+
+use anyhow::Result;
+use clap::ValueEnum;
+
+use crate::shell;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    suites: Vec<Suite>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Suite {
+    /// Everything that needs Rust alone
+    Cpu,
+}
+
+pub(crate) fn run(args: &Args) -> Result<()> {
+    let suites = if args.suites.is_empty() { Suite::value_variants() } else { &args.suites };
+    suites.iter().try_for_each(|suite| match suite {
+        Suite::Cpu => shell::run(shell::cargo().args(["test", "--workspace"])),
+    })
+}
