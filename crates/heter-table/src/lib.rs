@@ -1,7 +1,41 @@
 //! A growing hash table from raw 64-bit ids to embedding rows.
 
+mod bags;
+mod column;
+mod error;
+mod gather;
 mod hash;
+mod init;
+mod pages;
+mod prefetch;
 mod records;
+mod row;
+mod width;
+mod workers;
 
+pub use bags::{Bags, Pooling};
+pub use error::Error;
 pub use hash::{owned_hashes, owner_hash, owner_of};
+pub use init::Init;
 pub use records::{Dtype, Field, Records};
+pub use row::Row;
+
+/// The widest row.
+pub const MAX_DIM: usize = 1024;
+
+/// The largest summed gradient that a push accepts. Its square is still a finite `f32`.
+pub const MAX_GRADIENT: f32 = 1e15;
+
+/// The parts from which sibling crates build. They may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::bags::{Batch, check_size};
+    pub use crate::column::{Column, Shared};
+    pub use crate::error::{check_length, check_values};
+    pub use crate::gather::{Packed, Source, gather};
+    pub use crate::init::Initializer;
+    pub use crate::prefetch::{prefetch, rows_ahead};
+    pub use crate::row::RowNumbers;
+    pub use crate::width::MAX_WIDTH;
+    pub use crate::workers::{Workers, task_rows};
+}

@@ -1,0 +1,58 @@
+//! Zeroed memory straight from the system, on huge pages where they pay.
+
+use memmap2::MmapMut;
+
+use crate::Error;
+
+/// Bytes in a huge page.
+pub(crate) const HUGE_BYTES: usize = 2 << 20;
+
+/// An anonymous mapping. It costs memory only where it is touched, and none once dropped.
+pub(crate) struct Pages {
+    map: MmapMut,
+    start: *mut u8,
+}
+
+// SAFETY: `start` points into `map`, which this value owns and never reads or writes by itself.
+unsafe impl Send for Pages {}
+// SAFETY: as above.
+unsafe impl Sync for Pages {}
+
+impl Pages {
+    /// Maps `bytes`. A mapping that can hold a huge page starts on the boundary of one.
+    pub(crate) fn new(bytes: usize) -> Result<Self, Error> {
+        let slack = if bytes >= HUGE_BYTES { HUGE_BYTES } else { 0 };
+        let mut map = MmapMut::map_anon(bytes + slack).map_err(|_| Error::OutOfMemory { bytes })?;
+        let skip = if slack > 0 { map.as_ptr().align_offset(HUGE_BYTES) } else { 0 };
+        Ok(Self { start: map.as_mut_ptr().wrapping_add(skip), map })
+    }
+
+    /// The first byte, aligned to a page.
+    #[inline(always)]
+    pub(crate) fn start(&self) -> *mut u8 {
+        self.start
+    }
+
+    /// Asks for huge pages from now on.
+    pub(crate) fn prefer_huge(&self) {
+        #[cfg(target_os = "linux")]
+        self.advise(self.map.as_ptr(), self.map.len(), libc::MADV_HUGEPAGE);
+    }
+
+    /// Asks for the first huge page's worth, which is in use on small pages, to become one.
+    pub(crate) fn collapse_first(&self) {
+        #[cfg(target_os = "linux")]
+        {
+            // Not every C library names it.
+            const MADV_COLLAPSE: libc::c_int = 25;
+            self.advise(self.start, HUGE_BYTES.min(self.map.len()), MADV_COLLAPSE);
+        }
+    }
+
+    #[cfg(target_os = "linux")]
+    fn advise(&self, start: *const u8, bytes: usize, advice: libc::c_int) {
+        // SAFETY: the range lies in this mapping, and neither advice changes its contents. A
+        // refusal costs speed alone.
+        unsafe { libc::madvise(start.cast_mut().cast(), bytes, advice) };
+    }
+}

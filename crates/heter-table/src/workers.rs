@@ -1,0 +1,112 @@
+//! The threads that share the work of a call.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rayon::{ThreadPool, ThreadPoolBuilder};
+
+use crate::Error;
+
+/// More threads than this are a mistake rather than a machine.
+const MAX_THREADS: usize = 1024;
+
+/// Bytes that a task should move to be worth handing to another thread.
+const TASK_BYTES: usize = 256 << 10;
+
+/// The calling thread and a pool of helpers. Clones share the pool; the default has none.
+#[derive(Clone, Default)]
+pub struct Workers(Option<Arc<Pool>>);
+
+struct Pool {
+    helpers: Option<ThreadPool>,
+    /// A forked child inherits the pool without its threads, and must work alone.
+    process: u32,
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        if self.process != std::process::id() {
+            // Waking the parent's threads could wait for a lock that one held at the fork.
+            std::mem::forget(self.helpers.take());
+        }
+    }
+}
+
+impl Workers {
+    /// `threads` in all, the caller included.
+    pub fn new(threads: usize) -> Result<Self, Error> {
+        let refuse = |reason: String| Error::Threads { threads, reason };
+        if !(1..=MAX_THREADS).contains(&threads) {
+            return Err(refuse(format!("the number must be from 1 to {MAX_THREADS}")));
+        }
+        if threads == 1 {
+            return Ok(Self(None));
+        }
+        let builder = ThreadPoolBuilder::new().num_threads(threads - 1);
+        let helpers = builder.thread_name(|i| format!("heter-ps-{i}")).build();
+        let helpers = Some(helpers.map_err(|error| refuse(error.to_string()))?);
+        Ok(Self(Some(Arc::new(Pool { helpers, process: std::process::id() }))))
+    }
+
+    /// The number of threads, the caller included.
+    pub fn threads(&self) -> usize {
+        let helpers = self.0.as_ref().and_then(|pool| pool.helpers.as_ref());
+        1 + helpers.map_or(0, ThreadPool::current_num_threads)
+    }
+
+    /// These workers if moving `bytes` is worth waking them, and else the caller alone.
+    pub fn for_bytes(&self, bytes: usize) -> &Workers {
+        static ALONE: Workers = Workers(None);
+        if bytes >= 4 * TASK_BYTES { self } else { &ALONE }
+    }
+
+    /// Runs every task. Threads claim them in order, so a slow one holds up nothing else.
+    pub fn each<I>(&self, tasks: I, run: impl Fn(I::Item) + Sync)
+    where
+        I: Iterator + Send,
+    {
+        let wanted = tasks.size_hint().1.unwrap_or(usize::MAX).min(self.threads());
+        let pool = self.0.as_ref().filter(|pool| wanted > 1 && pool.process == std::process::id());
+        let tasks = Mutex::new(tasks);
+        let claim = || tasks.lock().next();
+        let work = || std::iter::from_fn(claim).for_each(&run);
+        match pool.and_then(|pool| pool.helpers.as_ref()) {
+            Some(helpers) => together(helpers, wanted, &work),
+            None => work(),
+        }
+    }
+
+    /// Runs every task, and returns the error of the first that failed, in their order.
+    pub fn try_each<I, E>(
+        &self,
+        tasks: I,
+        run: impl Fn(I::Item) -> Result<(), E> + Sync,
+    ) -> Result<(), E>
+    where
+        I: Iterator + Send,
+        E: Send,
+    {
+        let first = Mutex::new(None);
+        self.each(tasks.enumerate(), |(at, task)| {
+            if let Err(error) = run(task) {
+                let mut first = first.lock();
+                if first.as_ref().is_none_or(|(earliest, _)| at < *earliest) {
+                    *first = Some((at, error));
+                }
+            }
+        });
+        first.into_inner().map_or(Ok(()), |(_, error)| Err(error))
+    }
+}
+
+fn together(helpers: &ThreadPool, threads: usize, work: &(dyn Fn() + Sync)) {
+    helpers.in_place_scope(|scope| {
+        (1..threads).for_each(|_| scope.spawn(|_| work()));
+        work();
+    });
+}
+
+/// How many rows of `width` floats make one task.
+pub fn task_rows(width: usize) -> usize {
+    (TASK_BYTES / (4 * width).max(128)).max(128)
+}
