@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod build;
 mod shell;
 mod test;
 
@@ -10,12 +11,15 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Build, also with `--features cuda` where no CUDA toolkit is installed
+    Build(build::Args),
     /// Run the tests: every suite, or those named
     Test(test::Args),
 }
 
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
+        Task::Build(args) => build::run(&args),
         Task::Test(args) => test::run(&args),
     }
 }

@@ -1,0 +1,21 @@
+#![doc = include_str!("../README.md")]
+
+mod buffer;
+mod device;
+mod driver;
+mod error;
+mod event;
+mod module;
+mod nvrtc;
+mod peer;
+mod pinned;
+mod stream;
+
+pub use buffer::{DeviceBuffer, DeviceSlice};
+pub use device::{Device, Memory, Properties, driver_version};
+pub use error::{Error, Result};
+pub use event::Event;
+pub use module::{Arg, Grid, Kernel, Module};
+pub use nvrtc::Nvrtc;
+pub use pinned::PinnedBuffer;
+pub use stream::Stream;
