@@ -1,0 +1,29 @@
+#![doc = include_str!("../README.md")]
+
+mod cpu;
+mod cuda;
+mod error;
+mod num;
+mod offload;
+mod optimizer;
+mod program;
+mod rule;
+mod rules;
+mod spec;
+mod state;
+mod trace;
+
+pub use error::Error;
+pub use num::{Comparison, Num};
+pub use optimizer::Optimizer;
+pub use rule::{RowView, Rule};
+pub use rules::{Adagrad, Adam, AdamW, Ftrl, RowwiseAdagrad, Sgd, paddle};
+pub use spec::{Initial, Spec};
+
+/// What the other heter-ps crates need. It may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::cuda::cuda_source;
+    pub use crate::spec::Layout;
+    pub use crate::state::{State, Updater};
+}
