@@ -78,6 +78,11 @@ pub enum Error {
     },
 }
 
+/// Checks the width of a table's rows.
+pub fn check_dim(dim: usize) -> Result<(), Error> {
+    if (1..=MAX_DIM).contains(&dim) { Ok(()) } else { Err(Error::Dim { dim }) }
+}
+
 /// Checks that a slice of `actual` values holds `rows` rows of `width`.
 pub fn check_length(
     what: &'static str,

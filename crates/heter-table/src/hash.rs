@@ -33,6 +33,35 @@ pub fn owned_hashes(owner: usize, owners: usize) -> Option<RangeInclusive<u64>> 
     (owner < owners).then(|| start(owner) as u64..=(start(owner + 1) - 1) as u64)
 }
 
+/// The hash that places a key in an index. It is unrelated to the owner hash, so that the keys of
+/// one shard still spread over a whole index.
+#[derive(Clone, Copy)]
+pub(crate) struct IndexHash(u64);
+
+impl IndexHash {
+    #[inline(always)]
+    pub(crate) fn of(key: u64) -> Self {
+        Self(mix(key ^ 0x2545_f491_4f6c_dd1d))
+    }
+
+    /// The first `bits` of the number that picks a segment, at most 32.
+    ///
+    /// That number is bent by x ↦ x(2 + x)/3, which makes keys twice as dense at one end as at the
+    /// other. Segments therefore fill one after another, and not all in the same step.
+    #[inline(always)]
+    pub(crate) fn prefix(self, bits: u32) -> usize {
+        let x = self.0 >> 32;
+        let bent = (x * 0x5555_5555) >> 32;
+        ((x - bent + ((bent * x) >> 32)) >> (32 - bits)) as usize
+    }
+
+    /// The number whose low bits pick a bucket.
+    #[inline(always)]
+    pub(crate) fn bucket(self) -> usize {
+        self.0 as u32 as usize
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

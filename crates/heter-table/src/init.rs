@@ -1,9 +1,13 @@
 //! The first value of a row: a function of the seed, the table and the key alone.
 
+use multiversion::multiversion;
 use serde::{Deserialize, Serialize};
 
+use crate::column::{Column, Shared};
 use crate::hash::mix;
-use crate::{Error, MAX_GRADIENT};
+use crate::prefetch::rows_ahead;
+use crate::workers::{Workers, task_rows};
+use crate::{Error, MAX_GRADIENT, Row};
 
 /// The distribution of a new row's elements.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -87,6 +91,37 @@ impl Initializer {
             let draw = if self.bell { bell } else { (b >> 8) as i32 };
             *value = self.offset + self.scale * draw as f32;
         }
+    }
+
+    /// Writes the first value of each of `keys` to its row of `column`.
+    ///
+    /// # Safety
+    /// `rows` are distinct.
+    pub unsafe fn fill_rows(
+        &self,
+        workers: &Workers,
+        column: &mut Column<f32>,
+        keys: &[u64],
+        rows: &[Row],
+    ) {
+        let (step, column) = (task_rows(column.width()), column.share());
+        let workers = workers.for_bytes(keys.len() * (8 * column.width()).max(64));
+        workers.each(keys.chunks(step).zip(rows.chunks(step)), |(keys, rows)| {
+            // SAFETY: rows are distinct, so no other task has these.
+            unsafe { fill_rows(self, column, keys, rows) }
+        });
+    }
+}
+
+/// # Safety
+/// Nothing else touches `rows` meanwhile.
+#[multiversion(targets("x86_64+avx2"))]
+unsafe fn fill_rows(initializer: &Initializer, column: Shared<f32>, keys: &[u64], rows: &[Row]) {
+    let ahead = rows_ahead(4 * column.width());
+    for (at, (&key, &row)) in keys.iter().zip(rows).enumerate() {
+        column.prefetch(rows.get(at + ahead).copied().unwrap_or(Row::NONE));
+        // SAFETY: the caller has the row alone.
+        initializer.fill(key, unsafe { column.get_mut(row) });
     }
 }
 

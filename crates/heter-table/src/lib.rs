@@ -1,15 +1,22 @@
-//! A growing hash table from raw 64-bit ids to embedding rows.
+#![doc = include_str!("../README.md")]
 
 mod bags;
+mod check;
 mod column;
+mod dedup;
 mod error;
 mod gather;
 mod hash;
+mod index;
 mod init;
 mod pages;
 mod prefetch;
+mod read;
 mod records;
+mod reduce;
 mod row;
+mod row_map;
+mod table;
 mod width;
 mod workers;
 
@@ -19,6 +26,8 @@ pub use hash::{owned_hashes, owner_hash, owner_of};
 pub use init::Init;
 pub use records::{Dtype, Field, Records};
 pub use row::Row;
+use row_map::RowMap;
+pub use table::{Table, TableBuilder};
 
 /// The widest row.
 pub const MAX_DIM: usize = 1024;
@@ -31,11 +40,16 @@ pub const MAX_GRADIENT: f32 = 1e15;
 pub mod internal {
     pub use crate::bags::{Batch, check_size};
     pub use crate::column::{Column, Shared};
-    pub use crate::error::{check_length, check_values};
+    pub use crate::dedup::{Groups, Part};
+    pub use crate::error::{check_dim, check_length, check_values};
     pub use crate::gather::{Packed, Source, gather};
+    pub use crate::index::Probes;
     pub use crate::init::Initializer;
     pub use crate::prefetch::{prefetch, rows_ahead};
+    pub use crate::read::lookup;
+    pub use crate::reduce::{Block, Gradients, Spread, for_each_sum, write_sums};
     pub use crate::row::RowNumbers;
+    pub use crate::row_map::RowMap;
     pub use crate::width::MAX_WIDTH;
     pub use crate::workers::{Workers, task_rows};
 }
