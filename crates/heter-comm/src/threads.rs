@@ -1,0 +1,113 @@
+//! Ranks that are threads of one process. Messages change hands without a copy.
+
+use std::collections::VecDeque;
+use std::mem;
+use std::sync::Arc;
+use std::time::Instant;
+
+use parking_lot::{Condvar, Mutex};
+
+use crate::backend::first_in_line;
+use crate::{Call, Collective, Error, Group, Message, Rank, Topology};
+
+/// A job in one process: a group for each rank, in rank order, to give to a thread each.
+///
+/// A rank leaves the job when its group and all clones are dropped.
+pub fn threads(topology: Topology) -> Vec<Group> {
+    let size = topology.ranks();
+    let state = State {
+        mail: vec![VecDeque::new(); size * size],
+        waits_for: vec![None; size],
+        left: vec![false; size],
+        failure: None,
+    };
+    let hub = Arc::new(Hub { state: Mutex::new(state), changed: Condvar::new() });
+    let seat = |rank| Box::new(Seat { hub: Arc::clone(&hub), rank: Rank(rank), size });
+    (0..size).map(|rank| Group::over(seat(rank), topology)).collect()
+}
+
+/// Runs `rank` on a thread for each rank of `topology`, and returns the results in rank order.
+pub fn run_threads<R: Send>(topology: Topology, rank: impl Fn(Group) -> R + Sync) -> Vec<R> {
+    std::thread::scope(|scope| {
+        let start = |group| scope.spawn(|| rank(group));
+        let running: Vec<_> = threads(topology).into_iter().map(start).collect();
+        let results = running.into_iter().map(|thread| thread.join());
+        results.map(|result| result.unwrap_or_else(|p| std::panic::resume_unwind(p))).collect()
+    })
+}
+
+struct Hub {
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+struct State {
+    /// Queues by `receiver * size + sender`. A rank cannot finish a round before its peers begin
+    /// it, so a queue holds at most two messages.
+    mail: Vec<VecDeque<Message>>,
+    waits_for: Vec<Option<Rank>>,
+    left: Vec<bool>,
+    failure: Option<Error>,
+}
+
+struct Seat {
+    hub: Arc<Hub>,
+    rank: Rank,
+    size: usize,
+}
+
+impl Collective for Seat {
+    fn rank(&self) -> Rank {
+        self.rank
+    }
+
+    fn size(&self) -> usize {
+        self.size
+    }
+
+    fn all_to_all(
+        &mut self,
+        call: &Call<'_>,
+        outgoing: &mut [Message],
+        incoming: &mut [Message],
+    ) -> Result<(), Error> {
+        let (me, deadline) = (self.rank.0, Instant::now() + call.timeout());
+        let mut state = self.hub.state.lock();
+        for (at, peer) in call.peers() {
+            // The last round's buffer becomes the next to send, so a steady round allocates nothing.
+            let message = mem::replace(&mut outgoing[at], mem::take(&mut incoming[at]));
+            state.mail[peer.0 * self.size + me].push_back(message);
+        }
+        self.hub.changed.notify_all();
+        for (at, peer) in call.peers() {
+            incoming[at] = loop {
+                if let Some(message) = state.mail[me * self.size + peer.0].pop_front() {
+                    break message;
+                }
+                if state.failure.is_none() && state.left[peer.0] {
+                    state.failure = Some(call.left(peer));
+                }
+                if state.failure.is_none() && Instant::now() >= deadline {
+                    state.failure = Some(call.timed_out(first_in_line(peer, &state.waits_for)));
+                }
+                state.failure.clone().map_or(Ok(()), Err)?;
+                state.waits_for[me] = Some(peer);
+                self.hub.changed.wait_until(&mut state, deadline);
+                state.waits_for[me] = None;
+            };
+        }
+        Ok(())
+    }
+
+    fn abort(&mut self, cause: &Error) {
+        self.hub.state.lock().failure.get_or_insert_with(|| cause.clone());
+        self.hub.changed.notify_all();
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.hub.state.lock().left[self.rank.0] = true;
+        self.hub.changed.notify_all();
+    }
+}

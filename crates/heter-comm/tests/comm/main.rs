@@ -1,0 +1,3 @@
+//! The backends under the conformance suite, and their failures.
+
+mod threads;
