@@ -12,6 +12,7 @@ mod rules;
 mod spec;
 mod state;
 mod trace;
+mod view;
 
 pub use error::Error;
 pub use num::{Comparison, Num};

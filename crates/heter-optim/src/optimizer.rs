@@ -8,6 +8,7 @@ use heter_table::{Dtype, Field};
 use crate::cpu::Kernel;
 use crate::program::{Program, Step};
 use crate::spec::Layout;
+use crate::view::RowParts;
 use crate::{Error, Rule, Spec, rules, trace};
 
 /// Any [`Rule`], with the current values of its hyperparameters.
@@ -126,7 +127,8 @@ impl Optimizer {
         }
         let (per_element, per_row) = state.split_at_mut(per_element.len());
         let mut packed: Vec<f32> = per_row.iter().map(|piece| piece[0]).collect();
-        self.kernel.update_slices(values, weights, grads, per_element, &mut packed);
+        let row = RowParts { hyper: values, weights, grads, per_element, per_row: &mut packed };
+        self.kernel.update_slices(row);
         per_row.iter_mut().zip(packed).for_each(|(piece, value)| piece[0] = value);
         Ok(())
     }

@@ -65,7 +65,7 @@ mod tests {
     use std::collections::HashMap;
 
     use super::*;
-    use crate::cpu::{LANES, add_lanes};
+    use crate::view::{LANES, add_lanes};
     use crate::{Num, Optimizer, RowView, Rule, Spec};
 
     /// Runs a program one operation at a time.

@@ -22,7 +22,6 @@ impl Rule for Adagrad {
         self.declare("adagrad").per_element("sum", "initial_accumulator")
     }
 
-    #[inline]
     fn update<R: RowView>(&self, row: &mut R) {
         let [lr, eps, _, decay] = row.hyper();
         row.each(|w, g, [sum]| {
@@ -52,7 +51,6 @@ impl Rule for RowwiseAdagrad {
         self.declare("rowwise-adagrad").per_row("sum", "initial_accumulator")
     }
 
-    #[inline]
     fn update<R: RowView>(&self, row: &mut R) {
         let ([lr, eps, _, decay], [sum]) = (row.hyper(), row.state());
         let squares = row.mean(|w, g, []| {

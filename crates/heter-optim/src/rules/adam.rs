@@ -23,7 +23,6 @@ impl Rule for Adam {
         with_moments(self.declare("adam"))
     }
 
-    #[inline]
     fn update<R: RowView>(&self, row: &mut R) {
         let [_, _, _, _, decay] = row.hyper();
         step(row, |w, g| (w, g + decay * w));
@@ -51,7 +50,6 @@ impl Rule for AdamW {
         with_moments(self.declare("adamw"))
     }
 
-    #[inline]
     fn update<R: RowView>(&self, row: &mut R) {
         let [lr, _, _, _, decay] = row.hyper();
         let kept = R::Num::from(1.0) - lr * decay;

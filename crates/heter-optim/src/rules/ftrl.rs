@@ -25,7 +25,6 @@ impl Rule for Ftrl {
         spec.per_element("accumulator", "initial_accumulator").per_element("linear", 0.0)
     }
 
-    #[inline]
     fn update<R: RowView>(&self, row: &mut R) {
         let [lr, l1, l2, beta, _] = row.hyper();
         let per_lr = R::Num::from(1.0) / lr;

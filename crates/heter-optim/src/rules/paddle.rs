@@ -22,7 +22,6 @@ impl Rule for Naive {
         self.declare("paddle-naive")
     }
 
-    #[inline]
     fn update<R: RowView>(&self, row: &mut R) {
         let [lr, low, high] = row.hyper();
         row.each(|w, g, []| *w = (*w - lr * g).clamp(low, high));
@@ -47,7 +46,6 @@ impl Rule for Adagrad {
         self.declare("paddle-adagrad").per_row("g2sum", 0.0).divide_by_show()
     }
 
-    #[inline]
     fn update<R: RowView>(&self, row: &mut R) {
         let ([lr, initial, low, high], [g2sum]) = (row.hyper(), row.state());
         let rate = lr * (initial / (initial + g2sum)).sqrt();
@@ -74,7 +72,6 @@ impl Rule for StdAdagrad {
         self.declare("paddle-std-adagrad").per_element("g2sum", 0.0).divide_by_show()
     }
 
-    #[inline]
     fn update<R: RowView>(&self, row: &mut R) {
         let [lr, initial, low, high] = row.hyper();
         row.each(|w, g, [g2sum]| {
@@ -107,7 +104,6 @@ impl Rule for Adam {
         with_powers(self.declare("paddle-adam").per_element("m", 0.0).per_element("v", 0.0))
     }
 
-    #[inline]
     fn update<R: RowView>(&self, row: &mut R) {
         let ([lr, beta1, beta2, eps, low, high], [power1, power2]) = (row.hyper(), row.state());
         let rate = corrected(lr, power1, power2);
@@ -141,7 +137,6 @@ impl Rule for SharedAdam {
         with_powers(self.declare("paddle-shared-adam").per_row("m", 0.0).per_row("v", 0.0))
     }
 
-    #[inline]
     fn update<R: RowView>(&self, row: &mut R) {
         let [lr, beta1, beta2, eps, low, high] = row.hyper();
         let [m, v, power1, power2] = row.state();

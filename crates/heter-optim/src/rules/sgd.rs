@@ -16,7 +16,6 @@ impl Rule for Sgd {
         self.declare("sgd")
     }
 
-    #[inline]
     fn update<R: RowView>(&self, row: &mut R) {
         let [lr, decay] = row.hyper();
         row.each(|w, g, []| *w = *w - lr * (g + decay * *w));

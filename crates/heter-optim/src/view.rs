@@ -1,0 +1,212 @@
+//! One row as a rule sees it on the CPU.
+//!
+//! The rule's number is a plain `f32`. `each` and `sum` copy eight elements into arrays and call
+//! the closure on every lane, a shape that the compiler turns into vector instructions. There are
+//! no intrinsics, so code that is not inlined into the AVX2 kernel merely uses narrower vectors.
+
+use std::array::from_fn;
+
+use heter_table::Row;
+use heter_table::internal::Shared;
+
+use crate::RowView;
+use crate::rule::sealed::Backend;
+
+/// The lanes of a sum. Every backend uses this number, so that all of them round alike.
+pub(crate) const LANES: usize = 8;
+
+/// As the `DIM` of a [`View`]: the width is known only at run time.
+pub(crate) const ANY_DIM: usize = 0;
+
+/// Adds up the lanes of a sum, in the order of a butterfly of warp shuffles.
+#[inline(always)]
+pub(crate) fn add_lanes(l: [f32; LANES]) -> f32 {
+    ((l[0] + l[4]) + (l[2] + l[6])) + ((l[1] + l[5]) + (l[3] + l[7]))
+}
+
+/// Where the per-element state of one row lies.
+pub(crate) trait Pieces {
+    /// The `N` pieces, each `dim` long.
+    ///
+    /// # Safety
+    /// `dim` is the length of the row's weights.
+    unsafe fn get<const N: usize>(&self, dim: usize) -> [&[f32]; N];
+
+    /// The `N` pieces, each `dim` long, to be changed.
+    ///
+    /// # Safety
+    /// `dim` is the length of the row's weights.
+    unsafe fn get_mut<const N: usize>(&mut self, dim: usize) -> [&mut [f32]; N];
+}
+
+/// A row that is within the columns, and that only the holder touches.
+pub(crate) struct RowOfColumns<'a> {
+    columns: &'a [Shared<'a, f32>],
+    row: Row,
+}
+
+impl<'a> RowOfColumns<'a> {
+    /// # Safety
+    /// `row` is within `columns`, which are as wide as the weights, and nothing else touches it.
+    #[inline(always)]
+    pub(crate) unsafe fn new(columns: &'a [Shared<'a, f32>], row: Row) -> Self {
+        Self { columns, row }
+    }
+}
+
+impl Pieces for RowOfColumns<'_> {
+    #[inline(always)]
+    unsafe fn get<const N: usize>(&self, dim: usize) -> [&[f32]; N] {
+        // SAFETY: the row is the holder's, and is `dim` wide in every column.
+        from_fn(|at| unsafe { std::slice::from_raw_parts(self.columns[at].ptr(self.row), dim) })
+    }
+
+    #[inline(always)]
+    unsafe fn get_mut<const N: usize>(&mut self, dim: usize) -> [&mut [f32]; N] {
+        // SAFETY: as in `get`, and no two columns overlap.
+        from_fn(|at| unsafe { std::slice::from_raw_parts_mut(self.columns[at].ptr(self.row), dim) })
+    }
+}
+
+impl Pieces for &mut [&mut [f32]] {
+    #[inline(always)]
+    unsafe fn get<const N: usize>(&self, dim: usize) -> [&[f32]; N] {
+        from_fn(|at| &self[at][..dim])
+    }
+
+    #[inline(always)]
+    unsafe fn get_mut<const N: usize>(&mut self, dim: usize) -> [&mut [f32]; N] {
+        let mut pieces = self.iter_mut();
+        from_fn(|_| &mut pieces.next().expect("tracing has checked the number of pieces")[..dim])
+    }
+}
+
+/// What a rule reads and writes. `grads` and each per-element piece are as long as `weights`.
+pub(crate) struct RowParts<'a, P> {
+    pub(crate) hyper: &'a [f32],
+    pub(crate) weights: &'a mut [f32],
+    pub(crate) grads: &'a [f32],
+    pub(crate) per_element: P,
+    pub(crate) per_row: &'a mut [f32],
+}
+
+/// A row outside any table.
+pub(crate) type Slices<'a, 'b> = RowParts<'a, &'a mut [&'b mut [f32]]>;
+
+/// One row. `DIM` is its width, or [`ANY_DIM`]. `AVX2` only gives each kernel a type of its own.
+pub(crate) struct View<'a, P, const DIM: usize, const AVX2: bool>(pub(crate) RowParts<'a, P>);
+
+impl<P, const DIM: usize, const AVX2: bool> View<'_, P, DIM, AVX2> {
+    /// The width, as a constant where it is one, even if the rule is not inlined.
+    #[inline(always)]
+    fn width(&self) -> usize {
+        if DIM == ANY_DIM { self.0.weights.len() } else { DIM }
+    }
+}
+
+impl<P, const DIM: usize, const AVX2: bool> Backend for View<'_, P, DIM, AVX2> {}
+
+impl<P: Pieces, const DIM: usize, const AVX2: bool> RowView for View<'_, P, DIM, AVX2> {
+    type Num = f32;
+
+    #[inline(always)]
+    fn hyper<const N: usize>(&self) -> [f32; N] {
+        load(self.0.hyper, 0)
+    }
+
+    #[inline(always)]
+    fn state<const N: usize>(&self) -> [f32; N] {
+        load(self.0.per_row, 0)
+    }
+
+    #[inline(always)]
+    fn set_state<const N: usize>(&mut self, state: [f32; N]) {
+        self.0.per_row[..N].copy_from_slice(&state);
+    }
+
+    #[inline(always)]
+    fn dim(&self) -> f32 {
+        self.width() as f32
+    }
+
+    #[inline(always)]
+    fn each<const N: usize>(&mut self, step: impl Fn(&mut f32, f32, &mut [f32; N])) {
+        let dim = self.width();
+        let (weights, grads) = (&mut self.0.weights[..dim], &self.0.grads[..dim]);
+        // SAFETY: `dim` is the length of the weights.
+        let mut pieces = unsafe { self.0.per_element.get_mut::<N>(dim) };
+        for block in 0..dim / LANES {
+            step_lanes::<N, LANES>(weights, grads, &mut pieces, block * LANES, &step);
+        }
+        let mut at = dim / LANES * LANES;
+        if dim - at >= LANES / 2 {
+            step_lanes::<N, { LANES / 2 }>(weights, grads, &mut pieces, at, &step);
+            at += LANES / 2;
+        }
+        for at in at..dim {
+            step_lanes::<N, 1>(weights, grads, &mut pieces, at, &step);
+        }
+    }
+
+    #[inline(always)]
+    fn sum<const N: usize>(&self, term: impl Fn(f32, f32, [f32; N]) -> f32) -> f32 {
+        let dim = self.width();
+        let (weights, grads) = (&self.0.weights[..dim], &self.0.grads[..dim]);
+        // SAFETY: `dim` is the length of the weights.
+        let pieces = unsafe { self.0.per_element.get::<N>(dim) };
+        let mut sums = [0.0; LANES];
+        for block in 0..dim / LANES {
+            let at = block * LANES;
+            let (w, g): ([f32; LANES], [f32; LANES]) = (load(weights, at), load(grads, at));
+            let state: [[f32; LANES]; N] = from_fn(|piece| load(pieces[piece], at));
+            for lane in 0..LANES {
+                sums[lane] += term(w[lane], g[lane], from_fn(|piece| state[piece][lane]));
+            }
+        }
+        // Adding the rest as a block of its own keeps `sums` in a register. Its unused lanes hold
+        // +0, which changes no sum that started from +0.
+        if !dim.is_multiple_of(LANES) {
+            let mut rest = [0.0; LANES];
+            for (lane, value) in rest.iter_mut().enumerate() {
+                let at = dim / LANES * LANES + lane;
+                if at < dim {
+                    *value = term(weights[at], grads[at], from_fn(|piece| pieces[piece][at]));
+                }
+            }
+            sums = from_fn(|lane| sums[lane] + rest[lane]);
+        }
+        add_lanes(sums)
+    }
+}
+
+#[inline(always)]
+fn load<const N: usize>(values: &[f32], at: usize) -> [f32; N] {
+    let mut loaded = [0.0; N];
+    loaded.copy_from_slice(&values[at..][..N]);
+    loaded
+}
+
+/// Steps the `WIDTH` elements from `at` on. Working on copies shows the compiler that no store
+/// feeds a later lane's load.
+#[inline(always)]
+fn step_lanes<const N: usize, const WIDTH: usize>(
+    weights: &mut [f32],
+    grads: &[f32],
+    pieces: &mut [&mut [f32]; N],
+    at: usize,
+    step: &impl Fn(&mut f32, f32, &mut [f32; N]),
+) {
+    let (mut w, g): ([f32; WIDTH], [f32; WIDTH]) = (load(weights, at), load(grads, at));
+    let mut state: [[f32; WIDTH]; N] = from_fn(|piece| load(pieces[piece], at));
+    for lane in 0..WIDTH {
+        let mut element = from_fn(|piece| state[piece][lane]);
+        step(&mut w[lane], g[lane], &mut element);
+        for (piece, value) in state.iter_mut().zip(element) {
+            piece[lane] = value;
+        }
+    }
+    weights[at..][..WIDTH].copy_from_slice(&w);
+    for (piece, values) in pieces.iter_mut().zip(&state) {
+        piece[at..][..WIDTH].copy_from_slice(values);
+    }
+}
