@@ -1,0 +1,126 @@
+//! A list of inputs with the schema that they are read by.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::input::{self, Input};
+use crate::source::{self, Source};
+use crate::survey::{SAMPLE_BYTES, SAMPLE_ROWS};
+use crate::{Error, Options, Reader, Schema};
+
+/// Click logs that are ready to be read, any number of times. Cloning is cheap.
+#[derive(Clone, Debug)]
+pub struct Dataset(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    inputs: Vec<Input>,
+    schema: Schema,
+    options: Options,
+    warnings: Vec<String>,
+}
+
+impl Dataset {
+    /// Opens files, folders or `-` for standard input, and detects a schema from their first
+    /// 4,096 lines.
+    ///
+    /// # Errors
+    /// If an input is missing, none has an example, or the first lines cannot be understood.
+    pub fn open(
+        paths: impl IntoIterator<Item: AsRef<Path>>,
+        options: &Options,
+    ) -> Result<Self, Error> {
+        Self::new(paths.into_iter().map(|path| path.as_ref().into()).collect(), None, options)
+    }
+
+    /// Opens inputs to be read by the `schema` of other data, so that equal values get equal keys.
+    /// The schema takes the place of the options that name columns, and of `positive_at`.
+    ///
+    /// # Errors
+    /// As [`open`](Self::open), or if the first input lacks a column that the schema uses.
+    pub fn open_with(
+        paths: impl IntoIterator<Item: AsRef<Path>>,
+        schema: &Schema,
+        options: &Options,
+    ) -> Result<Self, Error> {
+        schema.check()?;
+        let paths = paths.into_iter().map(|path| path.as_ref().into()).collect();
+        Self::new(paths, Some(schema), options)
+    }
+
+    fn new(paths: Vec<PathBuf>, schema: Option<&Schema>, options: &Options) -> Result<Self, Error> {
+        options.check()?;
+        let inputs = input::list(&paths)?;
+        let named = paths.first().ok_or_else(|| Error::Option("no input was named".into()))?;
+        let mut sources = first_sources(&inputs, options, schema)?;
+        if sources.is_empty() {
+            let (file, reason) = match &inputs[..] {
+                [only] => (&only.name, "it is empty, or has only a header"),
+                _ => (named, "every input is empty, or has only a header"),
+            };
+            return Err(Error::empty(file, reason));
+        }
+        let mut warnings: Vec<_> = sources[0].note().into_iter().collect();
+        let schema = match schema {
+            Some(schema) => schema.clone(),
+            None => source::infer(&sources, options, &mut warnings)?,
+        };
+        sources.swap_remove(0).bind(&schema, options)?;
+        if options.single_pass {
+            inputs.iter().for_each(Input::stop_spooling);
+        }
+        Ok(Self(Arc::new(Shared { inputs, schema, options: options.clone(), warnings })))
+    }
+
+    /// How the data is read.
+    pub fn schema(&self) -> &Schema {
+        &self.0.schema
+    }
+
+    /// What the user should know about the data, a sentence each.
+    pub fn warnings(&self) -> &[String] {
+        &self.0.warnings
+    }
+
+    /// Starts a pass at the first example.
+    pub fn reader(&self) -> Reader {
+        Reader::new(self.clone())
+    }
+
+    /// Counts the examples, in a pass of its own.
+    ///
+    /// # Errors
+    /// As [`Reader::read`].
+    pub fn count(&self) -> Result<u64, Error> {
+        self.reader().skip(u64::MAX)
+    }
+
+    pub(crate) fn inputs(&self) -> &[Input] {
+        &self.0.inputs
+    }
+
+    pub(crate) fn options(&self) -> &Options {
+        &self.0.options
+    }
+}
+
+/// The first inputs that have examples: enough for a full sample, if the schema is to be detected.
+fn first_sources(
+    inputs: &[Input],
+    options: &Options,
+    schema: Option<&Schema>,
+) -> Result<Vec<Source>, Error> {
+    const MAX_OPEN: usize = 32;
+    let (mut sources, mut rows, mut bytes) = (Vec::new(), 0, 0);
+    for input in inputs {
+        let Some(source) = Source::open(input, options, schema)? else { continue };
+        let size = source.sample_size();
+        (rows, bytes) = (rows + size.0, bytes + size.1);
+        sources.push(source);
+        let enough = rows >= SAMPLE_ROWS / 2 || bytes >= SAMPLE_BYTES / 2;
+        if schema.is_some() || enough || sources.len() == MAX_OPEN {
+            break;
+        }
+    }
+    Ok(sources)
+}

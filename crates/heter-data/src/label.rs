@@ -1,0 +1,76 @@
+//! Reading labels.
+
+use std::path::Path;
+
+use crate::Error;
+use crate::error::quote;
+use crate::number::{self, DecimalMark, Number};
+
+/// The names that make a column the label, best first.
+pub(crate) const NAMES: [&str; 4] = ["label", "click", "clicked", "target"];
+
+/// The truth that a word stands for.
+pub(crate) fn truth(cell: &[u8]) -> Option<bool> {
+    [("true", true), ("false", false), ("yes", true), ("no", false)]
+        .into_iter()
+        .find_map(|(word, truth)| cell.eq_ignore_ascii_case(word.as_bytes()).then_some(truth))
+}
+
+/// Turns a cell into 0 or 1.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct LabelRule {
+    pub(crate) positive_at: Option<f64>,
+    pub(crate) mark: Option<DecimalMark>,
+}
+
+impl LabelRule {
+    #[inline]
+    pub(crate) fn read(self, cell: &[u8]) -> Result<f32, String> {
+        let number = number::parse(cell, self.mark);
+        let positive = match (self.positive_at, number) {
+            (None, Number::Whole(whole @ -1..=1)) => Some(whole == 1),
+            (None, _) => truth(cell),
+            (Some(at), _) => number.value().filter(|x| x.is_finite()).map(|x| x >= at),
+        };
+        positive.map(f32::from).ok_or_else(|| self.complaint(cell, number))
+    }
+
+    #[cold]
+    fn complaint(self, cell: &[u8], number: Number) -> String {
+        let shown = quote(cell);
+        match (self.positive_at, number) {
+            _ if cell.is_empty() => "the label is empty; fill it in or remove the line".into(),
+            (_, Number::Ambiguous) => number::ambiguity(cell),
+            (Some(_), _) => format!("label {shown} is not a finite number, as --positive-at needs"),
+            (None, Number::Whole(_) | Number::Real(_)) => format!(
+                "label {shown} is not 0/1, -1/+1 or true/false; \
+                 choose the column with --label, or a threshold with --positive-at"
+            ),
+            (None, _) => format!(
+                "label {shown} is not 0/1, -1/+1 or true/false; choose the column with --label"
+            ),
+        }
+    }
+
+    /// Refuses a column that is no label at all, which skipping bad lines would only hide.
+    /// `sample` holds each cell with its file and line; `column` names the column in a message.
+    pub(crate) fn check(self, column: &str, sample: &[(&Path, u64, &[u8])]) -> Result<(), Error> {
+        let refuse = |&(file, line, _): &(&Path, u64, &[u8]), problem: String| {
+            Err(Error::ambiguous(file, line, format!("{column}: {problem}")))
+        };
+        let filled = || sample.iter().filter(|(.., cell)| !cell.is_empty());
+        let bad: Vec<_> = filled().filter_map(|at| Some((at, self.read(at.2).err()?))).collect();
+        if bad.len() * 2 > filled().count() {
+            return refuse(bad[0].0, bad[0].1.clone());
+        }
+        let first = |x| sample.iter().find(|at| number::parse(at.2, self.mark) == Number::Whole(x));
+        match (self.positive_at, first(-1), first(0)) {
+            (None, Some(at), Some(_)) => refuse(
+                at,
+                "the labels include both -1 and 0; say where positive starts with --positive-at"
+                    .into(),
+            ),
+            _ => Ok(()),
+        }
+    }
+}

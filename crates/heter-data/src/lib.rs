@@ -1,0 +1,36 @@
+#![doc = include_str!("../README.md")]
+#![forbid(unsafe_code)]
+
+mod batch;
+mod dataset;
+mod decode;
+mod error;
+mod format;
+mod input;
+mod key;
+mod label;
+mod lines;
+mod name;
+mod number;
+mod options;
+mod reader;
+mod schema;
+mod source;
+mod spool;
+mod survey;
+mod table;
+
+pub use batch::Batch;
+pub use dataset::Dataset;
+pub use error::Error;
+pub use format::Format;
+pub use number::DecimalMark;
+pub use options::Options;
+pub use reader::Reader;
+pub use schema::Schema;
+
+/// The longest line that is read, in bytes.
+pub const MAX_LINE_BYTES: usize = 4 << 20;
+
+/// The most values that one example may hold.
+pub const MAX_VALUES: usize = 1 << 16;

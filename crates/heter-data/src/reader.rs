@@ -1,0 +1,115 @@
+//! One pass over the examples.
+
+use std::fmt;
+
+use crate::source::{Examples, Source};
+use crate::{Batch, Dataset, Error};
+
+/// Reads the examples of a [`Dataset`] in order, holding one input open at a time.
+pub struct Reader {
+    data: Dataset,
+    opened_inputs: usize,
+    current: Option<Box<dyn Examples>>,
+    found_example: bool,
+    skipped_lines: u64,
+    first_skipped: Option<Error>,
+}
+
+impl Reader {
+    pub(crate) fn new(data: Dataset) -> Self {
+        Self {
+            data,
+            opened_inputs: 0,
+            current: None,
+            found_example: false,
+            skipped_lines: 0,
+            first_skipped: None,
+        }
+    }
+
+    /// Appends up to `examples` to `batch`, and returns how many: fewer only at the end.
+    ///
+    /// # Errors
+    /// If an input cannot be read, does not fit the schema, or has a bad line that is not to be
+    /// skipped. `batch` then holds the examples before the fault.
+    pub fn read(&mut self, batch: &mut Batch, examples: usize) -> Result<usize, Error> {
+        let mut read = 0;
+        while read < examples {
+            let Some(current) = &mut self.current else {
+                if self.open_next()? {
+                    continue;
+                }
+                break;
+            };
+            match current.next(batch) {
+                Ok(true) => {
+                    read += 1;
+                    self.found_example = true;
+                }
+                Ok(false) => self.current = None,
+                Err(error) => {
+                    batch.abandon_example();
+                    if !(self.data.options().skip_bad_lines
+                        && matches!(error, Error::BadLine { .. }))
+                    {
+                        return Err(error);
+                    }
+                    self.skipped_lines += 1;
+                    self.first_skipped.get_or_insert(error);
+                }
+            }
+        }
+        Ok(read)
+    }
+
+    /// Passes over up to `examples`, and returns how many: fewer only at the end.
+    ///
+    /// # Errors
+    /// As [`read`](Self::read): the lines are checked, so positions agree with it.
+    pub fn skip(&mut self, examples: u64) -> Result<u64, Error> {
+        const STEP: u64 = 64;
+        let (mut batch, mut skipped) = (Batch::default(), 0);
+        loop {
+            batch.clear();
+            match self.read(&mut batch, (examples - skipped).min(STEP) as usize)? {
+                0 => return Ok(skipped),
+                read => skipped += read as u64,
+            }
+        }
+    }
+
+    /// How many bad lines have been passed over so far.
+    pub fn skipped_lines(&self) -> u64 {
+        self.skipped_lines
+    }
+
+    /// What was wrong with the first of them.
+    pub fn first_skipped(&self) -> Option<&Error> {
+        self.first_skipped.as_ref()
+    }
+
+    fn open_next(&mut self) -> Result<bool, Error> {
+        let (inputs, schema) = (self.data.inputs(), self.data.schema());
+        let Some(input) = inputs.get(self.opened_inputs) else {
+            return match &self.first_skipped {
+                Some(first) if !self.found_example => {
+                    Err(Error::empty(&inputs[0].name, format!("every line is bad, as in {first}")))
+                }
+                _ => Ok(false),
+            };
+        };
+        let source = Source::open(input, self.data.options(), Some(schema))?;
+        self.current = source.map(|source| source.bind(schema, self.data.options())).transpose()?;
+        self.opened_inputs += 1;
+        Ok(true)
+    }
+}
+
+impl fmt::Debug for Reader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Reader")
+            .field("opened_inputs", &self.opened_inputs)
+            .field("skipped_lines", &self.skipped_lines)
+            .finish_non_exhaustive()
+    }
+}

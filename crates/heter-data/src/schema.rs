@@ -1,0 +1,181 @@
+//! What was decided about the columns, and is saved with a model.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Format, name};
+
+/// The revision of the rules that turn values into keys.
+const VERSION: u32 = 1;
+
+/// What a column is used for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Kind {
+    Label,
+    /// Whole numbers, each a category.
+    Id,
+    /// Texts, each a category.
+    Text,
+    /// One of Criteo's counts.
+    Count,
+    /// Numbers, bucketed by size.
+    Real,
+    /// Categories that each come with a weight.
+    Weighted,
+    Ignored,
+    /// Has no name or no values, so other files need not have it.
+    Blank,
+}
+
+impl Kind {
+    pub(crate) fn is_feature(self) -> bool {
+        !matches!(self, Self::Label | Self::Ignored | Self::Blank)
+    }
+
+    pub(crate) fn describe(self) -> &'static str {
+        match self {
+            Self::Label => "label",
+            Self::Id => "category (id)",
+            Self::Text => "category (text)",
+            Self::Count => "bucketed count",
+            Self::Real => "bucketed number",
+            Self::Weighted => "weighted",
+            Self::Ignored => "ignored",
+            Self::Blank => "unused",
+        }
+    }
+}
+
+/// A column of a table, or a slot of the other formats.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Column {
+    /// As the header has it, or else the column's number.
+    pub(crate) name: String,
+    /// The name that goes into its keys.
+    pub(crate) key_name: String,
+    pub(crate) kind: Kind,
+}
+
+impl Column {
+    pub(crate) fn new(name: String, kind: Kind) -> Self {
+        Self { key_name: name::fold(&name), name, kind }
+    }
+}
+
+/// The label, the features and how their values become keys.
+///
+/// Its [`Display`](fmt::Display) form tells a user what was detected.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Schema {
+    version: u32,
+    pub(crate) format: Format,
+    /// Whether the names came from the data, rather than from the columns' positions.
+    pub(crate) named: bool,
+    pub(crate) positive_at: Option<f64>,
+    /// In the order of the first file.
+    pub(crate) columns: Vec<Column>,
+}
+
+impl Schema {
+    pub(crate) fn new(
+        format: Format,
+        named: bool,
+        positive_at: Option<f64>,
+        columns: Vec<Column>,
+    ) -> Self {
+        Self { version: VERSION, format, named, positive_at, columns }
+    }
+
+    /// The format of the data that this was detected from.
+    pub fn format(&self) -> Format {
+        self.format
+    }
+
+    /// The number of slots: one for each feature column. Formats in which a slot can first appear
+    /// on any line have one more, shared by the slots that the first lines did not show.
+    pub fn slots(&self) -> usize {
+        let features = self.columns.iter().filter(|column| column.kind.is_feature()).count();
+        features + usize::from(self.format.names_slots())
+    }
+
+    /// How `other` reads data differently, a sentence each. None if both give the same examples.
+    pub fn differences(&self, other: &Schema) -> Vec<String> {
+        if !self.format.is_like(other.format) {
+            return vec![format!("the format was {}, and is now {}", self.format, other.format)];
+        }
+        let mut found = Vec::new();
+        if self.positive_at != other.positive_at {
+            let [was, now] = [self, other]
+                .map(|schema| schema.positive_at.map_or("unset".into(), |at| at.to_string()));
+            found.push(format!("--positive-at was {was}, and is now {now}"));
+        }
+        let kind_in = |schema: &Schema, column: &Column| {
+            let same = schema.columns.iter().find(|c| c.key_name == column.key_name);
+            same.map(|c| c.kind).filter(|kind| !matches!(kind, Kind::Ignored | Kind::Blank))
+        };
+        let added = other.columns.iter().filter(|column| kind_in(self, column).is_none());
+        for column in self.columns.iter().filter(|c| kind_in(self, c).is_some()).chain(added) {
+            let kinds = [self, other].map(|schema| kind_in(schema, column));
+            if kinds[0] != kinds[1] {
+                let [was, now] = kinds.map(|kind| kind.map_or("unused", Kind::describe));
+                found.push(format!("column {} was {was}, and is now {now}", column.name));
+            }
+        }
+        found
+    }
+
+    /// The index of the label among the columns.
+    pub(crate) fn label(&self) -> Option<usize> {
+        self.columns.iter().position(|column| column.kind == Kind::Label)
+    }
+
+    /// The index of each slot's column. Slots go by name, so the columns' order changes nothing.
+    pub(crate) fn slot_columns(&self) -> Vec<usize> {
+        let mut features: Vec<_> =
+            (0..self.columns.len()).filter(|&i| self.columns[i].kind.is_feature()).collect();
+        features.sort_by_cached_key(|&i| name::natural(&self.columns[i].key_name));
+        features
+    }
+
+    /// Refuses a schema that was stored by other rules, or has been damaged since.
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        if self.version != VERSION {
+            return Err(Error::Option(format!(
+                "the saved data settings have version {}, and this build reads version {VERSION}",
+                self.version
+            )));
+        }
+        if self.format == Format::Auto || self.label().is_none() || self.slots() == 0 {
+            return Err(Error::Option("the saved data settings are incomplete".into()));
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Schema {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        use Kind::*;
+        write!(f, "format: {}", self.format)?;
+        for kind in [Label, Count, Real, Id, Text, Weighted, Ignored, Blank] {
+            let columns = self.columns.iter().filter(|column| column.kind == kind);
+            let names: Vec<_> = columns.map(|column| column.name.as_str()).collect();
+            if names.is_empty() {
+                continue;
+            }
+            let noun = match self.format {
+                _ if !names.iter().all(|name| name.parse::<u64>().is_ok()) => "",
+                Format::Libffm => "field",
+                format if format.is_table() => "column",
+                _ => "slot",
+            };
+            let gap = if noun.is_empty() { "" } else { ["s ", " "][usize::from(names.len() == 1)] };
+            write!(f, "\n{}: {noun}{gap}{}", kind.describe(), name::list(names))?;
+            if let (Label, Some(at)) = (kind, self.positive_at) {
+                write!(f, ", positive from {at}")?;
+            }
+        }
+        Ok(())
+    }
+}

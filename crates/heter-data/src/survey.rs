@@ -1,0 +1,138 @@
+//! Deciding each column's kind from the first examples and the options.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use crate::number::{self, DecimalMark, Number};
+use crate::schema::{Column, Kind};
+use crate::{Error, Options, label, name};
+
+/// Detection looks at this many examples...
+pub(crate) const SAMPLE_ROWS: usize = 4096;
+/// ...or at fewer, if they take this much memory.
+pub(crate) const SAMPLE_BYTES: usize = 16 << 20;
+
+/// What the sampled values of one column look like.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Tally {
+    pub(crate) whole: usize,
+    pub(crate) fractional: usize,
+    /// Numbers beyond exact reach, which a hexadecimal id like `1234e567` also looks like.
+    pub(crate) huge: usize,
+    pub(crate) text: usize,
+}
+
+impl Tally {
+    pub(crate) fn of<'a>(cells: impl Iterator<Item = &'a [u8]>, mark: Option<DecimalMark>) -> Self {
+        let mut tally = Self::default();
+        for cell in cells {
+            match number::parse(cell, mark) {
+                Number::Whole(_) | Number::Ambiguous => tally.whole += 1,
+                Number::Real(real) if real.fract().abs() > 0.0 => tally.fractional += 1,
+                Number::Real(_) => tally.huge += 1,
+                Number::Text => tally.text += 1,
+                Number::Missing => {}
+            }
+        }
+        tally
+    }
+
+    pub(crate) fn numbers(self) -> usize {
+        self.whole + self.fractional + self.huge
+    }
+
+    /// Whether any text among the numbers is rare enough to be a mistake.
+    pub(crate) fn is_numeric(self) -> bool {
+        self.numbers() > self.text && self.text <= 1.max(self.numbers() / 50)
+    }
+
+    pub(crate) fn kind(self) -> Kind {
+        match self {
+            Self { fractional: 1.., .. } if self.is_numeric() => Kind::Real,
+            Self { whole: 1.., text: 0, .. } => Kind::Id,
+            _ => Kind::Text,
+        }
+    }
+}
+
+/// Marks the label and applies the options that name columns. `first` is the label of last resort.
+pub(crate) fn apply_options(
+    columns: &mut [Column],
+    first: usize,
+    options: &Options,
+    file: &Path,
+) -> Result<usize, Error> {
+    let mut chosen: Vec<Option<(&str, Kind)>> = vec![None; columns.len()];
+    for (flag, names, kind) in [
+        ("--label", options.label.as_slice(), Kind::Label),
+        ("--ignore", &options.ignore, Kind::Ignored),
+        ("--numeric", &options.numeric, Kind::Real),
+        ("--categorical", &options.categorical, Kind::Text),
+    ] {
+        for name in names {
+            let index = find(columns, name).ok_or_else(|| {
+                let known = name::list(columns.iter().map(|column| column.name.as_str()));
+                Error::columns(file, format!("{flag}: no column '{name}'; the columns are {known}"))
+            })?;
+            if let Some((other, _)) = chosen[index].replace((flag, kind))
+                && other != flag
+            {
+                let problem = format!("column '{name}' is named in both {other} and {flag}");
+                return Err(Error::columns(file, problem));
+            }
+        }
+    }
+    let free = |&index: &usize| chosen[index].is_none() && columns[index].kind != Kind::Blank;
+    let called = |label| columns.iter().position(|column| name::fold(&column.name) == label);
+    let label = (chosen.iter().position(|choice| matches!(choice, Some((_, Kind::Label)))))
+        .or_else(|| label::NAMES.into_iter().filter_map(called).find(free))
+        .or_else(|| (first..columns.len()).find(free))
+        .ok_or_else(|| Error::columns(file, "no column is left for the label"))?;
+    for (column, choice) in columns.iter_mut().zip(chosen) {
+        match (column.kind, choice) {
+            (Kind::Weighted, Some((flag, Kind::Real | Kind::Text))) => {
+                let problem = format!("{flag} does not apply to values that weigh their feature");
+                return Err(Error::columns(file, problem));
+            }
+            (Kind::Count, Some((_, Kind::Real))) | (Kind::Id, Some((_, Kind::Text))) => {}
+            (Kind::Real | Kind::Count, Some((_, Kind::Text))) => column.kind = Kind::Id,
+            (_, Some((_, kind))) => column.kind = kind,
+            (_, None) => {}
+        }
+    }
+    columns[label].kind = Kind::Label;
+    if !columns.iter().any(|column| column.kind.is_feature()) {
+        return Err(Error::columns(file, "there is a label but no feature to learn from"));
+    }
+    Ok(label)
+}
+
+/// A name wins over a number, since slots are often named by numbers.
+fn find(columns: &[Column], wanted: &str) -> Option<usize> {
+    let folded = name::fold(wanted);
+    (columns.iter().position(|column| column.name == wanted))
+        .or_else(|| columns.iter().position(|column| name::fold(&column.name) == folded))
+        .or_else(|| wanted.trim().parse::<usize>().ok()?.checked_sub(1))
+        .filter(|&index| index < columns.len())
+}
+
+/// Warns of a category that never repeats in `rows` examples, such as a row number.
+pub(crate) fn unique_warning<'a>(
+    column: &Column,
+    rows: usize,
+    mut cells: impl Iterator<Item = &'a [u8]>,
+) -> Option<String> {
+    const ENOUGH_ROWS: usize = 20;
+    let mut seen = HashSet::new();
+    let unique = matches!(column.kind, Kind::Id | Kind::Text)
+        && rows >= ENOUGH_ROWS
+        && cells.all(|cell| seen.insert(cell))
+        && seen.len() == rows;
+    unique.then(|| {
+        format!(
+            "column {0} is unique in each of the first {rows} rows, so it may only fill the \
+             table; leave it out with --ignore {0}",
+            column.name
+        )
+    })
+}

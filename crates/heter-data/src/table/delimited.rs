@@ -1,0 +1,79 @@
+//! Rows from lines of delimited text.
+
+use super::Rows;
+use super::row::{Row, Split};
+use crate::error::too_many_values;
+use crate::lines::{Line, Lines};
+use crate::{Error, MAX_LINE_BYTES, MAX_VALUES};
+
+/// How many lines a row's quoted cells may add to it.
+const MAX_CONTINUATIONS: usize = 256;
+
+pub(super) struct Delimited {
+    lines: Lines,
+    delimiter: u8,
+    /// The text of a row with quotes, as it was written.
+    written: Vec<u8>,
+}
+
+impl Delimited {
+    pub(super) fn new(lines: Lines, delimiter: u8) -> Self {
+        Self { lines, delimiter, written: Vec::new() }
+    }
+
+    /// Takes further lines only if they complete the row, so that a stray quote costs one line.
+    fn split_quoted(&mut self, row: &mut Row) -> Result<(), Error> {
+        std::mem::swap(&mut self.written, &mut row.line.text);
+        let Split::OpenQuote(cell) = row.split_quoted(&self.written, self.delimiter) else {
+            return Ok(());
+        };
+        for ahead in 0..MAX_CONTINUATIONS {
+            let Some(next) = self.lines.peek(ahead)? else { break };
+            if next.too_long || self.written.len() + next.text.len() > MAX_LINE_BYTES {
+                break;
+            }
+            self.written.push(b'\n');
+            self.written.extend_from_slice(&next.text);
+            if !next.text.contains(&b'"') {
+                continue;
+            }
+            match row.split_quoted(&self.written, self.delimiter) {
+                Split::OpenQuote(_) => {}
+                Split::Malformed => break,
+                Split::Done => {
+                    let mut taken = Line::default();
+                    return (0..=ahead).try_for_each(|_| self.lines.next(&mut taken).map(drop));
+                }
+            }
+        }
+        let problem = format!(
+            "column {}: the quote is never closed; close it, or write a quote as \"\" inside quotes",
+            cell + 1
+        );
+        Err(Error::bad_line(&self.lines.file, row.line.number, problem))
+    }
+}
+
+impl Rows for Delimited {
+    fn next(&mut self, row: &mut Row) -> Result<bool, Error> {
+        while self.lines.next(&mut row.line)? {
+            row.line.check_length(&self.lines.file)?;
+            if self.delimiter == b' ' {
+                row.line.text.dedup_by(|a, b| *a == b' ' && *b == b' ');
+                row.line.text = row.line.text.trim_ascii().to_vec();
+            }
+            if memchr::memchr(b'"', &row.line.text).is_some() {
+                self.split_quoted(row)?;
+            } else {
+                row.split_plain(self.delimiter);
+            }
+            if row.len() > MAX_VALUES {
+                return Err(Error::bad_line(&self.lines.file, row.line.number, too_many_values()));
+            }
+            if row.cells().any(|cell| !cell.is_empty()) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}

@@ -1,0 +1,94 @@
+//! Detecting a text table's delimiter and decimal mark.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use super::row::Row;
+use super::{Table, criteo};
+use crate::Error;
+use crate::error::quote;
+use crate::lines::Line;
+use crate::number::{self, DecimalMark};
+use crate::survey::Tally;
+
+/// The most frequent value and how often it occurs. Of equally frequent ones, the largest.
+pub(crate) fn mode(values: impl Iterator<Item = usize>) -> Option<(usize, usize)> {
+    let mut counts = BTreeMap::new();
+    values.for_each(|value| *counts.entry(value).or_insert(0) += 1);
+    counts.into_iter().max_by_key(|&(_, count)| count)
+}
+
+/// The delimiter that splits the most lines into equally many cells. Between equals, the one that
+/// leaves more numbers whole: `1;2,5` is split at the semicolon, and `1,a;b,2` at the commas.
+pub(super) fn delimiter(sample: &[Line]) -> Option<u8> {
+    let sample = &sample[..sample.len().min(128)];
+    let score = |delimiter| {
+        let rows: Vec<_> = (sample.iter())
+            .map(|line| {
+                let mut row = Row::default();
+                row.split_quoted(&line.text, delimiter);
+                row
+            })
+            .collect();
+        let split = || rows.iter().map(Row::len).filter(|&cells| cells > 1);
+        let (_, agreeing) = mode(split()).filter(|_| split().count() * 4 >= rows.len())?;
+        let numbers = rows.iter().map(|row| Tally::of(row.cells(), None).numbers()).sum::<usize>();
+        Some(((numbers > 0, agreeing, numbers), delimiter))
+    };
+    let best = b",|;\t".iter().copied().filter_map(score).max_by_key(|&(score, _)| score);
+    // Spaces are in all prose, so they count only where most lines agree and hold numbers.
+    let spaces = || score(b' ').filter(|&((any, lines, _), _)| any && lines * 2 > sample.len());
+    best.or_else(spaces).map(|(_, delimiter)| delimiter)
+}
+
+pub(super) fn no_table(file: &Path, first: &Line) -> Error {
+    let problem = format!(
+        "the format is not recognised, and no comma, tab, semicolon or bar separates columns in \
+         {}; name the format with --format to learn what does not fit",
+        quote(&first.text)
+    );
+    Error::ambiguous(file, first.number, problem)
+}
+
+/// The decimal mark that the numeric columns show, such as by `2,5` or `1,234,567`.
+///
+/// # Errors
+/// If cells like `1,234` occur and nothing settles their meaning.
+pub(super) fn decimal_mark(table: &Table, delimiter: u8) -> Result<Option<DecimalMark>, Error> {
+    let (mut points, mut commas) = (0, 0);
+    let mut doubts = Vec::new();
+    let is_marked = |cell: &[u8]| memchr::memchr2(b'.', b',', cell).is_some();
+    for column in 0..table.width {
+        let cells = table.sample().map(|row| row.cell(column));
+        if !cells.clone().any(is_marked) || !Tally::of(cells, None).is_numeric() {
+            continue;
+        }
+        for row in table.sample().filter(|row| is_marked(row.cell(column))) {
+            let marks = [DecimalMark::Point, DecimalMark::Comma];
+            match marks.map(|mark| number::with_mark(row.cell(column), mark)) {
+                [Some(_), None] => points += 1,
+                [None, Some(_)] => commas += 1,
+                [Some(_), Some(_)] => doubts.push((row, column)),
+                [None, None] => {}
+            }
+        }
+    }
+    match (points, commas) {
+        (1.., 0) => return Ok(Some(DecimalMark::Point)),
+        (0, 1..) => return Ok(Some(DecimalMark::Comma)),
+        _ => {}
+    }
+    // Semicolons are used because the comma is the decimal mark; elsewhere the point is usual,
+    // unless the columns are counts.
+    let usual = if delimiter == b';' { b',' } else { b'.' };
+    let counts = !doubts.is_empty() && criteo::first_count(table).is_some();
+    doubts.retain(|(row, column)| counts || !row.cell(*column).contains(&usual));
+    match doubts.into_iter().min_by_key(|(row, _)| row.line.number) {
+        Some((row, column)) => {
+            let problem =
+                format!("{}: {}", table.describe(column), number::ambiguity(row.cell(column)));
+            Err(Error::ambiguous(&table.file, row.line.number, problem))
+        }
+        None => Ok((delimiter == b';').then_some(DecimalMark::Comma)),
+    }
+}

@@ -1,0 +1,130 @@
+//! Telling a title, a header and the data apart.
+
+use std::collections::{HashSet, VecDeque};
+
+use super::dialect::mode;
+use super::row::Row;
+use crate::number::{self, Number};
+use crate::{Error, Options, Schema, label, name};
+
+/// How many rows the title and the header may take together.
+pub(super) const MAX_TOP_ROWS: usize = 32;
+
+/// What is above the data.
+pub(super) struct Top {
+    pub(super) header: Option<Vec<String>>,
+    pub(super) title_lines: usize,
+    /// The usual number of cells in the rows below.
+    pub(super) width: usize,
+}
+
+/// Removes the title and the header from the first rows of a table.
+pub(super) fn take(
+    first: &mut VecDeque<Result<Row, Error>>,
+    options: &Options,
+    schema: Option<&Schema>,
+) -> Top {
+    let top: Vec<_> = first.iter().take(MAX_TOP_ROWS).map_while(|row| row.as_ref().ok()).collect();
+    let shape = Shape::new(first.iter().flatten().take(256).collect(), options, schema);
+    let above = &top[..top.iter().take_while(|row| !shape.is_data(row)).count()];
+    // Of several rows of words, such as group names over column names, the best informed is taken.
+    let header = (above.iter().enumerate())
+        .filter(|(_, row)| shape.is_header(row))
+        .max_by_key(|&(at, row)| (shape.known_names(row), row.filled(), usize::MAX - at));
+    let (title_lines, header) = match header {
+        Some((at, row)) => (at, Some(names(row))),
+        None => (above.iter().take_while(|row| shape.is_title(row)).count(), None),
+    };
+    first.drain(..title_lines + usize::from(header.is_some()));
+    let width = mode(first.iter().flatten().map(Row::len)).map_or(0, |(width, _)| width);
+    Top { header, title_lines, width }
+}
+
+/// The names in a header. pandas writes `Unnamed: 0` for a column that had none.
+pub(super) fn names(header: &Row) -> Vec<String> {
+    let name = |cell| String::from_utf8_lossy(cell).replace(char::is_control, " ");
+    let unnamed = |name: &str| name.starts_with("Unnamed: ") || name.starts_with("__index_level_");
+    header.cells().map(name).map(|name| if unnamed(&name) { String::new() } else { name }).collect()
+}
+
+/// What the rows of a table mostly look like.
+struct Shape {
+    width: usize,
+    /// The columns that mostly hold numbers or truth values.
+    numeric: Vec<usize>,
+    /// How many columns are filled in most rows.
+    dense: usize,
+    /// Names that a header is expected to have.
+    known: HashSet<String>,
+}
+
+fn is_value(cell: &[u8]) -> bool {
+    number::parse(cell, None).is_number() || label::truth(cell).is_some()
+}
+
+fn is_word(cell: &[u8]) -> bool {
+    number::parse(cell, None) == Number::Text && label::truth(cell).is_none()
+}
+
+impl Shape {
+    fn new(mut rows: Vec<&Row>, options: &Options, schema: Option<&Schema>) -> Self {
+        let width = mode(rows.iter().map(|row| row.len())).map_or(0, |(width, _)| width);
+        rows.retain(|row| row.len() == width);
+        // The upper half of a short table may be all title and header.
+        let lower = &rows[(rows.len() / 2).min(MAX_TOP_ROWS)..];
+        let count = |column, test: fn(&[u8]) -> bool| {
+            lower.iter().filter(|row| test(row.cell(column))).count()
+        };
+        let saved = schema.iter().flat_map(|schema| &schema.columns).map(|column| &column.name);
+        let named = schema.is_some_and(|schema| schema.named);
+        let known = (options.mentioned().filter(|name| name.parse::<usize>().is_err()))
+            .chain(saved.filter(|name| named || name.parse::<usize>().is_err()))
+            .map(|name| name::fold(name))
+            .chain(label::NAMES.map(String::from));
+        Self {
+            width,
+            numeric: (0..width).filter(|&c| count(c, is_value) > count(c, is_word)).collect(),
+            dense: (0..width).filter(|&c| count(c, |x| !x.is_empty()) * 2 > lower.len()).count(),
+            known: known.collect(),
+        }
+    }
+
+    fn known_names(&self, row: &Row) -> usize {
+        let known = |cell| self.known.contains(&name::fold(&String::from_utf8_lossy(cell)));
+        row.cells().filter(|cell| known(cell)).count()
+    }
+
+    /// How many of the numeric columns pass `test` in `row`.
+    fn in_numeric(&self, row: &Row, test: fn(&[u8]) -> bool) -> usize {
+        self.numeric.iter().filter(|&&column| test(row.cell(column))).count()
+    }
+
+    fn is_wide(&self, row: &Row) -> bool {
+        row.filled() * 2 > self.dense
+    }
+
+    fn is_data(&self, row: &Row) -> bool {
+        self.is_wide(row)
+            && self.in_numeric(row, is_value) > 0
+            && self.in_numeric(row, is_word) == 0
+    }
+
+    fn is_header(&self, row: &Row) -> bool {
+        let all_words = self.in_numeric(row, is_word) > 0 && self.in_numeric(row, is_value) == 0;
+        let words_over_numbers = self.in_numeric(row, is_word) * 2 > self.numeric.len()
+            && row.len() == self.width
+            && row.filled() == self.width;
+        let known = self.known_names(row);
+        let named = known > 0 && (self.in_numeric(row, is_word) > 0 || known * 2 >= row.filled());
+        self.is_wide(row) && (all_words || words_over_numbers || named)
+    }
+
+    /// A damaged first row is not a title: it has to be reported.
+    fn is_title(&self, row: &Row) -> bool {
+        (row.len() != self.width || !self.is_wide(row))
+            && !self.numeric.is_empty()
+            && !is_value(row.cell(0))
+            && row.cells().filter(|cell| is_value(cell)).count() <= 1
+            && (row.filled() == 1 || !self.is_wide(row))
+    }
+}

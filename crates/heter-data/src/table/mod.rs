@@ -1,0 +1,133 @@
+//! Formats with rows and columns. All of them reach their keys as text cells, by one path.
+
+mod bind;
+mod criteo;
+mod delimited;
+mod dialect;
+mod header;
+mod infer;
+mod row;
+
+use std::collections::VecDeque;
+use std::path::PathBuf;
+
+pub(crate) use bind::bind;
+pub(crate) use infer::infer;
+
+use self::delimited::Delimited;
+use self::row::Row;
+use crate::lines::{Line, Lines};
+use crate::survey::{SAMPLE_BYTES, SAMPLE_ROWS};
+use crate::{DecimalMark, Error, Format, Options, Schema};
+
+/// The rows of one file.
+trait Rows: Send {
+    /// Fills `row`, or returns `false` at the end.
+    fn next(&mut self, row: &mut Row) -> Result<bool, Error>;
+}
+
+/// A table whose header and first rows have been read.
+pub(crate) struct Table {
+    file: PathBuf,
+    format: Format,
+    /// The columns' names, if it has any. An unnamed column has an empty one.
+    header: Option<Vec<String>>,
+    /// The usual number of cells in a row.
+    width: usize,
+    mark: Option<DecimalMark>,
+    /// The lines above the table that are not part of it.
+    title_lines: usize,
+    /// The first rows, with the bad lines among them in their places.
+    first: VecDeque<Result<Row, Error>>,
+    rest: Box<dyn Rows>,
+}
+
+impl Table {
+    /// Finds the table in a text, or returns `None` if it has no rows.
+    pub(crate) fn from_text(
+        lines: Lines,
+        sample: &[Line],
+        options: &Options,
+        schema: Option<&Schema>,
+    ) -> Result<Option<Self>, Error> {
+        let file = lines.file.clone();
+        let delimiter = match (dialect::delimiter(sample), schema) {
+            (Some(b' ') | None, Some(schema)) if schema.slots() == 1 => b'\t',
+            (Some(delimiter), _) => delimiter,
+            (None, _) => return Err(dialect::no_table(&file, &sample[0])),
+        };
+        let mut rest = Delimited::new(lines, delimiter);
+        let mut first = read_first(&mut rest)?;
+        let top = header::take(&mut first, options, schema);
+        if first.is_empty() {
+            return Ok(None);
+        }
+        let mut table = Self {
+            file,
+            format: Format::Csv,
+            header: top.header,
+            width: top.width,
+            mark: options.decimal,
+            title_lines: top.title_lines,
+            first,
+            rest: Box::new(rest),
+        };
+        if table.mark.is_none() {
+            table.mark = dialect::decimal_mark(&table, delimiter)?;
+        }
+        Ok(Some(table))
+    }
+
+    /// The rows and the bytes in the sample.
+    pub(crate) fn sample_size(&self) -> (usize, usize) {
+        (self.first.len(), self.sample().map(Row::bytes).sum())
+    }
+
+    pub(crate) fn note(&self) -> Option<String> {
+        let (file, lines) = (self.file.display(), self.title_lines);
+        (lines > 0).then(|| match lines {
+            1 => format!("{file}: passed over a title line above the table"),
+            _ => format!("{file}: passed over {lines} title lines above the table"),
+        })
+    }
+
+    /// The first rows that have the usual number of cells.
+    fn sample(&self) -> impl Iterator<Item = &Row> + Clone {
+        self.first.iter().flatten().filter(|row| row.len() == self.width)
+    }
+
+    /// A column as a message names it.
+    fn describe(&self, column: usize) -> String {
+        match self.header.as_ref().and_then(|names| names.get(column)) {
+            Some(name) if !name.is_empty() => format!("column {} ({name})", column + 1),
+            _ => format!("column {}", column + 1),
+        }
+    }
+
+    #[inline]
+    fn next(&mut self, row: &mut Row) -> Result<bool, Error> {
+        match self.first.pop_front() {
+            Some(first) => *row = first?,
+            None => return self.rest.next(row),
+        }
+        Ok(true)
+    }
+}
+
+fn read_first(rows: &mut dyn Rows) -> Result<VecDeque<Result<Row, Error>>, Error> {
+    let (mut first, mut bytes) = (VecDeque::new(), 0);
+    // The surplus leaves a full sample after the lines above the data are gone.
+    while first.len() < SAMPLE_ROWS + header::MAX_TOP_ROWS && bytes < SAMPLE_BYTES {
+        let mut row = Row::default();
+        match rows.next(&mut row) {
+            Ok(false) => break,
+            Ok(true) => {
+                bytes += row.bytes();
+                first.push_back(Ok(row));
+            }
+            Err(bad @ Error::BadLine { .. }) => first.push_back(Err(bad)),
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(first)
+}

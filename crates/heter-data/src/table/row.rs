@@ -1,0 +1,156 @@
+//! One row's cells, and the splitting of a line into them.
+
+use crate::MAX_VALUES;
+use crate::lines::Line;
+
+/// Stands between the values of a cell that holds a list. UTF-8 never uses this byte.
+pub(super) const LIST_SEPARATOR: u8 = 0xff;
+
+/// Cells as ranges of one text.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Row {
+    pub(super) line: Line,
+    /// Where each cell ends. The next starts one byte later.
+    ends: Vec<u32>,
+    /// Whether a cell may hold several values.
+    pub(super) has_lists: bool,
+}
+
+/// The outcome of splitting a text.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Split {
+    Done,
+    /// The quote that opens this cell is still open at the end.
+    OpenQuote(usize),
+    /// A quoted cell spans lines and then does not end as a cell must.
+    Malformed,
+}
+
+impl Row {
+    pub(super) fn len(&self) -> usize {
+        self.ends.len()
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.line.text.len() + size_of_val(&self.ends[..])
+    }
+
+    /// The cell without the spaces around it. Empty beyond the row's end.
+    #[inline]
+    pub(super) fn cell(&self, index: usize) -> &[u8] {
+        let Some(&end) = self.ends.get(index) else { return &[] };
+        let start = index.checked_sub(1).map_or(0, |before| self.ends[before] + 1);
+        trim(&self.line.text[start as usize..end as usize])
+    }
+
+    pub(super) fn cells(&self) -> impl Iterator<Item = &[u8]> + Clone {
+        (0..self.len()).map(|index| self.cell(index))
+    }
+
+    pub(super) fn filled(&self) -> usize {
+        self.cells().filter(|cell| !cell.is_empty()).count()
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.line.text.clear();
+        self.ends.clear();
+    }
+
+    /// Makes a cell of what was appended to the text since the last one.
+    pub(super) fn end_cell(&mut self) {
+        self.ends.push(self.line.text.len() as u32);
+        self.line.text.push(0);
+    }
+
+    /// Splits the row's own text, which has no quotes. Stops soon after [`MAX_VALUES`] cells.
+    pub(super) fn split_plain(&mut self, delimiter: u8) {
+        self.ends.clear();
+        let text = &self.line.text;
+        let (blocks, rest) = text.as_chunks::<64>();
+        let mut last = [0; 64];
+        last[..rest.len()].copy_from_slice(rest);
+        for (block, start) in blocks.iter().chain([&last]).zip((0..).step_by(64)) {
+            let mut found = positions(block, delimiter);
+            self.ends.extend((0..found.count_ones()).map(|_| {
+                let at = found.trailing_zeros();
+                found &= found - 1;
+                start + at
+            }));
+            if self.ends.len() > MAX_VALUES {
+                return;
+            }
+        }
+        self.ends.push(text.len() as u32);
+    }
+
+    /// Splits `text` by RFC 4180, allowing spaces around quotes. Quotes that do not enclose a whole
+    /// cell are ordinary characters.
+    pub(super) fn split_quoted(&mut self, mut text: &[u8], delimiter: u8) -> Split {
+        let is_padding = |&&byte: &&u8| byte == b' ' && byte != delimiter;
+        self.clear();
+        while self.len() <= MAX_VALUES {
+            let (start, mut literal) = (self.line.text.len(), true);
+            if let [b'"', inside @ ..] = &text[text.iter().take_while(is_padding).count()..] {
+                let Some(after) = unquote(inside, &mut self.line.text) else {
+                    return Split::OpenQuote(self.len());
+                };
+                let after = &after[after.iter().take_while(is_padding).count()..];
+                if after.first().is_none_or(|&byte| byte == delimiter) {
+                    (text, literal) = (after, false);
+                } else if self.line.text[start..].contains(&b'\n') {
+                    return Split::Malformed;
+                }
+            }
+            if literal {
+                let end = memchr::memchr(delimiter, text).unwrap_or(text.len());
+                self.line.text.truncate(start);
+                self.line.text.extend_from_slice(&text[..end]);
+                text = &text[end..];
+            }
+            self.end_cell();
+            let [_, rest @ ..] = text else { break };
+            text = rest;
+        }
+        Split::Done
+    }
+}
+
+/// Copies a quoted text to `out`, and returns what follows its closing quote.
+fn unquote<'a>(mut text: &'a [u8], out: &mut Vec<u8>) -> Option<&'a [u8]> {
+    loop {
+        let quote = memchr::memchr(b'"', text)?;
+        out.extend_from_slice(&text[..quote]);
+        match &text[quote + 1..] {
+            [b'"', rest @ ..] => text = rest,
+            rest => return Some(rest),
+        }
+        out.push(b'"');
+    }
+}
+
+/// A bit for each byte of `block` that equals `wanted`, found eight bytes at a time so that no
+/// branch depends on the lengths of the cells.
+#[inline]
+fn positions(block: &[u8; 64], wanted: u8) -> u64 {
+    const ONES: u64 = 0x0101_0101_0101_0101;
+    const LOW_BITS: u64 = 0x7f * ONES;
+    // Multiplying by this gathers the lowest bit of each byte in the top byte.
+    const GATHER: u64 = 0x0102_0408_1020_4080;
+    block.as_chunks().0.iter().enumerate().fold(0, |found, (index, word)| {
+        let differs = u64::from_le_bytes(*word) ^ (u64::from(wanted) * ONES);
+        let equal = !(((differs & LOW_BITS) + LOW_BITS) | differs | LOW_BITS) >> 7;
+        found | (equal.wrapping_mul(GATHER) >> 56) << (8 * index)
+    })
+}
+
+/// Drops spaces, no-break spaces and control characters from both ends.
+#[inline]
+pub(super) fn trim(mut cell: &[u8]) -> &[u8] {
+    while let [..=b' ', rest @ ..] | [0xc2, 0xa0, rest @ ..] = cell {
+        cell = rest;
+    }
+    while let [rest @ .., ..=b' '] | [rest @ .., 0xc2, 0xa0] = cell {
+        cell = rest;
+    }
+    cell
+}
