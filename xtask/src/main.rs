@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod build;
+mod mpi;
 mod shell;
 mod test;
 
@@ -13,6 +14,8 @@ use clap::Parser;
 enum Task {
     /// Build, also with `--features cuda` where no CUDA toolkit is installed
     Build(build::Args),
+    /// Build with the `mpi` feature and launch ranks on this machine
+    Mpi(mpi::Args),
     /// Run the tests: every suite, or those named
     Test(test::Args),
 }
@@ -20,6 +23,7 @@ enum Task {
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Build(args) => build::run(&args),
+        Task::Mpi(args) => mpi::run(&args),
         Task::Test(args) => test::run(&args),
     }
 }

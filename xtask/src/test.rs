@@ -14,11 +14,14 @@ pub(crate) struct Args {
 enum Suite {
     /// Everything that needs Rust alone
     Cpu,
+    /// Jobs of several processes under real MPI, and clippy on that feature
+    Mpi,
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
     let suites = if args.suites.is_empty() { Suite::value_variants() } else { &args.suites };
     suites.iter().try_for_each(|suite| match suite {
         Suite::Cpu => shell::run(shell::cargo().args(["test", "--workspace"])),
+        Suite::Mpi => crate::mpi::test(),
     })
 }

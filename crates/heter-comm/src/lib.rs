@@ -7,15 +7,29 @@ pub mod conformance;
 mod element;
 mod error;
 mod group;
+mod launch;
 mod message;
+#[cfg(feature = "mpi")]
+#[allow(unsafe_code)]
+mod mpi;
+mod relaunch;
 mod stamp;
 mod threads;
 mod topology;
 
+#[cfg(feature = "mpi")]
+pub use self::mpi::Mpi;
 pub use backend::{Call, Collective};
 pub use element::{Element, Reduce};
 pub use error::Error;
 pub use group::{Group, Progress, Traffic};
+pub use launch::Launch;
 pub use message::{Message, Sections};
 pub use threads::{run_threads, threads};
 pub use topology::{Rank, Topology};
+
+/// What the tests of the other heter-ps crates need. It may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::relaunch::{launcher, test_as_ranks};
+}

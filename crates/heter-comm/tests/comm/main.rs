@@ -1,3 +1,5 @@
 //! The backends under the conformance suite, and their failures.
 
+#[cfg(feature = "mpi")]
+mod mpi;
 mod threads;

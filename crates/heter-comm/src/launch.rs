@@ -1,0 +1,31 @@
+//! What an MPI launcher tells a process before MPI starts.
+
+use crate::Rank;
+
+/// The variables with a process's rank and the job's size: Open MPI's, MPICH's and Slurm's.
+const VARIABLES: [(&str, &str); 3] = [
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
+    ("PMIX_RANK", "SLURM_STEP_NUM_TASKS"),
+];
+
+/// This process's place in a job that `mpirun`, `mpiexec` or `srun` started.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Launch {
+    /// This process.
+    pub rank: Rank,
+    /// The number of processes.
+    pub size: usize,
+}
+
+impl Launch {
+    /// Reads the launcher's environment variables. It needs no MPI library.
+    pub fn detect() -> Option<Self> {
+        let number = |name| std::env::var(name).ok()?.parse().ok();
+        VARIABLES.into_iter().find_map(|(rank, size)| {
+            let (rank, size) = (number(rank)?, number(size)?);
+            (rank < size).then_some(Self { rank: Rank(rank), size })
+        })
+    }
+}
