@@ -1,0 +1,229 @@
+//! One rank's share of a checkpoint that is not yet committed.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::disk::Disk;
+use crate::error::{Error, Result};
+use crate::header::Notes;
+use crate::manifest::{self, CheckpointId, Manifest, Section, SectionEntry, TableEntry};
+use crate::sealed::Metadata;
+use crate::source::Source;
+use crate::tensor::Tensor;
+use crate::tensor_file::{self, FileSum, Plan, PlanWriter};
+use crate::{shard, workers};
+
+/// Each file costs the source one pass over its keys, so beyond this number files grow instead.
+const MAX_FILES: u64 = 32;
+
+/// How files are written.
+#[derive(Clone)]
+pub(crate) struct Settings {
+    pub(crate) disk: Disk,
+    pub(crate) threads: usize,
+    pub(crate) file_bytes: u64,
+}
+
+/// What a rank has written, as it reports it to the one that commits.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Receipt {
+    tables: Vec<(TableEntry, Option<RangeInclusive<u64>>)>,
+    tensor_files: Vec<FileSum>,
+    tensor_names: Vec<String>,
+    metadata: Metadata,
+}
+
+/// The checkpoint that [`Writer::write`](crate::Writer::write) is about to commit.
+pub struct Draft {
+    pub(crate) settings: Settings,
+    pub(crate) folder: PathBuf,
+    pub(crate) rank: usize,
+    pub(crate) is_delta: bool,
+    pub(crate) receipt: Receipt,
+}
+
+impl Draft {
+    /// Whether tables are to give only their changes since the base, and not all their rows.
+    pub fn is_delta(&self) -> bool {
+        self.is_delta
+    }
+
+    /// Adds a table of which this rank holds `rows` rows: those with an owner hash in `hashes`.
+    ///
+    /// Every rank adds the same tables in the same order. Their ranges must tile all hashes, so a
+    /// rank that only holds a replica gives `None`.
+    pub fn table(
+        &mut self,
+        name: &str,
+        hashes: impl Into<Option<RangeInclusive<u64>>>,
+        rows: u64,
+    ) -> TableDraft<'_> {
+        let hashes = hashes.into().filter(|hashes| !hashes.is_empty());
+        let rows = if hashes.is_some() { rows } else { 0 };
+        let entry = TableEntry {
+            name: name.into(),
+            rows,
+            metadata: Metadata::default(),
+            sections: BTreeMap::new(),
+        };
+        self.receipt.tables.push((entry, hashes));
+        TableDraft { index: self.receipt.tables.len() - 1, draft: self }
+    }
+
+    /// Writes dense tensors. The checkpoint holds those of all ranks, so each name must be unique.
+    pub fn tensors(&mut self, tensors: &BTreeMap<String, Tensor>) -> Result<()> {
+        if tensors.is_empty() {
+            return Ok(());
+        }
+        let name =
+            format!("dense-{:04}-{}.safetensors", self.rank, self.receipt.tensor_files.len());
+        let plan = Plan::safetensors(&tensor_file::infos(tensors), &Notes::new())?;
+        let mut file =
+            PlanWriter::create(&self.settings.disk, self.folder.join(&name), name, &plan)?;
+        file.append_all(tensors.values())?;
+        self.receipt.tensor_files.push(file.finish()?);
+        self.receipt.tensor_names.extend(tensors.keys().cloned());
+        Ok(())
+    }
+
+    /// Stores a value in the manifest. Of several ranks that use one name, the lowest counts.
+    pub fn metadata(&mut self, name: &str, value: &impl Serialize) -> Result<()> {
+        self.receipt.metadata.set(name, value)
+    }
+}
+
+/// A table within a [`Draft`]. It needs at least [`Section::Rows`].
+pub struct TableDraft<'a> {
+    draft: &'a mut Draft,
+    index: usize,
+}
+
+impl TableDraft<'_> {
+    /// Stores a value with the table, such as its settings. All ranks must give the same.
+    pub fn metadata(&mut self, name: &str, value: &impl Serialize) -> Result<()> {
+        self.draft.receipt.tables[self.index].0.metadata.set(name, value)
+    }
+
+    /// Writes the records of `source` that lie in this rank's range, several files at a time.
+    pub fn write(&mut self, section: Section, source: &dyn Source) -> Result<()> {
+        let Draft { settings, folder, rank, receipt, .. } = &mut *self.draft;
+        let (table, hashes) = &mut receipt.tables[self.index];
+        let invalid = |reason| Error::Invalid(format!("table '{}': {reason}", table.name));
+        let label = format!("{section:?}").to_lowercase();
+        if table.sections.contains_key(&section) {
+            return Err(invalid(format!("its {label} section is written twice")));
+        }
+        let fields = source.fields();
+        manifest::check_fields(&fields).map_err(invalid)?;
+        let bytes = source.size_hint().saturating_mul(manifest::row_bytes(&fields) as u64);
+        let count = bytes.div_ceil(settings.file_bytes).clamp(1, MAX_FILES);
+        let ranges: Vec<_> =
+            hashes.iter().flat_map(|hashes| split(hashes, count)).enumerate().collect();
+        // The name is only a hint to people, since the index tells tables apart.
+        let hint =
+            table.name.chars().take(40).map(|c| if c.is_ascii_alphanumeric() { c } else { '_' });
+        let stem = format!("{}-{}-{label}-{rank:04}", self.index, hint.collect::<String>());
+        let files = workers::map(&ranges, settings.threads, |(part, hashes)| {
+            shard::write(
+                &settings.disk,
+                folder,
+                format!("{stem}-{part:02}.safetensors"),
+                source,
+                hashes,
+            )
+        })?;
+        table
+            .sections
+            .insert(section, SectionEntry { fields, files: files.into_iter().flatten().collect() });
+        Ok(())
+    }
+}
+
+/// Cuts a range in the way that [`heter_table::owned_hashes`] cuts the whole.
+fn split(hashes: &RangeInclusive<u64>, parts: u64) -> impl Iterator<Item = RangeInclusive<u64>> {
+    let (first, length) =
+        (u128::from(*hashes.start()), u128::from(hashes.end() - hashes.start()) + 1);
+    let parts = length.min(parts.into());
+    let start = move |part: u128| first + (length * part).div_ceil(parts);
+    (0..parts).map(move |part| start(part) as u64..=(start(part + 1) - 1) as u64)
+}
+
+/// Joins the receipts of all ranks, if together they describe one whole checkpoint.
+pub(crate) fn assemble(
+    checkpoint: CheckpointId,
+    base: Option<CheckpointId>,
+    receipts: Vec<Receipt>,
+) -> Result<Manifest> {
+    let mut whole = Receipt::default();
+    let mut ranges: Vec<Vec<RangeInclusive<u64>>> = Vec::new();
+    for (rank, receipt) in receipts.into_iter().enumerate() {
+        if rank == 0 {
+            ranges =
+                receipt.tables.iter().map(|(_, hashes)| hashes.iter().cloned().collect()).collect();
+            whole.tables = receipt.tables;
+        } else if receipt.tables.len() != whole.tables.len() {
+            return Err(Error::Invalid(format!(
+                "ranks 0 and {rank} save different numbers of tables"
+            )));
+        } else {
+            for (at, (share, hashes)) in receipt.tables.into_iter().enumerate() {
+                merge(&mut whole.tables[at].0, share, rank)?;
+                ranges[at].extend(hashes);
+            }
+        }
+        whole.tensor_files.extend(receipt.tensor_files);
+        whole.tensor_names.extend(receipt.tensor_names);
+        for (name, value) in receipt.metadata.0 {
+            whole.metadata.0.entry(name).or_insert(value);
+        }
+    }
+    for ((table, _), mut ranges) in whole.tables.iter().zip(ranges) {
+        ranges.sort_by_key(|range| *range.start());
+        let follow = |next, range: &RangeInclusive<u64>| {
+            (u128::from(*range.start()) == next).then(|| u128::from(*range.end()) + 1)
+        };
+        if ranges.iter().try_fold(0, follow) != Some(1 << 64) {
+            return Err(Error::Invalid(format!(
+                "table '{}': the ranks' ranges overlap or leave a gap",
+                table.name
+            )));
+        }
+    }
+    whole.tensor_names.sort();
+    if let Some(pair) = whole.tensor_names.windows(2).find(|pair| pair[0] == pair[1]) {
+        return Err(Error::Invalid(format!(
+            "tensor '{}' is saved twice; let one rank save it",
+            pair[0]
+        )));
+    }
+    let tables = whole.tables.into_iter().map(|(table, _)| table).collect();
+    Ok(Manifest {
+        checkpoint,
+        base,
+        metadata: whole.metadata,
+        tables,
+        tensor_files: whole.tensor_files,
+    })
+}
+
+fn merge(table: &mut TableEntry, share: TableEntry, rank: usize) -> Result<()> {
+    let shape = |table: &TableEntry| -> Vec<_> {
+        table.sections.iter().map(|(&section, entry)| (section, entry.fields.clone())).collect()
+    };
+    if (&table.name, &table.metadata, shape(table)) != (&share.name, &share.metadata, shape(&share))
+    {
+        let reason = format!(
+            "table '{}': ranks 0 and {rank} disagree on its name, fields or settings",
+            table.name
+        );
+        return Err(Error::Invalid(reason));
+    }
+    table.rows += share.rows;
+    for (section, share) in table.sections.values_mut().zip(share.sections.into_values()) {
+        section.files.extend(share.files);
+    }
+    Ok(())
+}

@@ -1,0 +1,22 @@
+//! Exports for inference: for each rank a file of tensors, with attributes that say how to merge them.
+
+mod inference;
+mod prefix;
+mod publish;
+mod reader;
+mod table;
+mod tables;
+
+pub use inference::{
+    DistModel, InferenceOptions, Parameter, Pieces, Staging, save_for_auto_inference,
+};
+pub use prefix::Format;
+pub use publish::Exported;
+pub use reader::Export;
+pub use table::{ExportedTable, TablePart};
+pub use tables::ExportOptions;
+
+/// The note of a safetensors file that holds what Paddle puts in `.pdattr`.
+const ATTRIBUTES_NOTE: &str = "dist_attr";
+const KEYS: &str = ".keys";
+const WEIGHTS: &str = ".weights";

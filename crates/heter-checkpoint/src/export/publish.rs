@@ -1,0 +1,148 @@
+//! Writing an export, so that it replaces the last one at its prefix all at once.
+//!
+//! Files are synced under hidden names. Renaming the manifest commits them; they get their own
+//! names after that, and until then a reader finds them by the manifest's id.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde_json::json;
+
+use super::ATTRIBUTES_NOTE;
+use super::prefix::{Format, Manifest, Prefix};
+use crate::disk::{Disk, expect_shared, names_in, unique_id};
+use crate::error::Result;
+use crate::folder::Lock;
+use crate::header::Notes;
+use crate::mesh::Attribute;
+use crate::paddle::pickle_writer;
+use crate::sealed::Metadata;
+use crate::team::Team;
+use crate::tensor::TensorInfo;
+use crate::tensor_file::{FileSum, Plan, PlanWriter};
+
+/// An export that has just been written.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Exported {
+    /// What [`Export::open`](crate::Export::open) takes.
+    pub prefix: PathBuf,
+    /// The files of all ranks, without the manifest.
+    pub files: Vec<PathBuf>,
+    /// Their size.
+    pub bytes: u64,
+}
+
+/// An export whose files are being written.
+pub(super) struct Unpublished<'a> {
+    disk: &'a Disk,
+    prefix: &'a Prefix,
+    id: &'a str,
+    ranks: usize,
+    written: Vec<FileSum>,
+}
+
+impl Unpublished<'_> {
+    /// Starts the files of `rank`, with a slot for the values of each of `tensors`.
+    pub(super) fn start_rank(
+        &mut self,
+        rank: usize,
+        tensors: &[(TensorInfo, Attribute)],
+    ) -> Result<PlanWriter> {
+        let infos: Vec<_> = tensors.iter().map(|(info, _)| info.clone()).collect();
+        let attributes: BTreeMap<_, _> =
+            tensors.iter().map(|(info, attribute)| (info.name.clone(), json!(attribute))).collect();
+        let extensions = self.prefix.format.extensions();
+        let plan = match self.prefix.format {
+            Format::Safetensors => Plan::safetensors(
+                &infos,
+                &Notes::from([(ATTRIBUTES_NOTE.into(), json!(attributes).to_string())]),
+            )?,
+            Format::Paddle => {
+                let file =
+                    self.create(rank, extensions[1], &pickle_writer::plan(&[], &attributes)?)?;
+                self.finish_rank(file)?;
+                pickle_writer::plan(&infos, &BTreeMap::new())?
+            }
+        };
+        self.create(rank, extensions[0], &plan)
+    }
+
+    pub(super) fn finish_rank(&mut self, file: PlanWriter) -> Result<()> {
+        self.written.push(file.finish()?);
+        Ok(())
+    }
+
+    fn create(&self, rank: usize, extension: &str, plan: &Plan) -> Result<PlanWriter> {
+        let name = self.prefix.file_name(rank, self.ranks, extension);
+        let path = self.prefix.folder.join(self.prefix.partial(self.id, &name));
+        PlanWriter::create(self.disk, path, name, plan)
+    }
+}
+
+/// Has each member of `team` `fill` in its files, of `ranks` in all, and commits them.
+pub(super) fn publish(
+    disk: &Disk,
+    team: &Team,
+    prefix: &Prefix,
+    ranks: usize,
+    metadata: &Metadata,
+    fill: impl FnOnce(&mut Unpublished<'_>) -> Result<()>,
+) -> Result<Exported> {
+    let mut lock = None;
+    let id = team.lead("start the export", || {
+        disk.create_folder(&prefix.folder)?;
+        lock = Some(Lock::writer(&prefix.folder, &prefix.hidden("lock"))?);
+        Ok(unique_id())
+    })?;
+    let mut unpublished = Unpublished { disk, prefix, id: &id, ranks, written: Vec::new() };
+    let written = fill(&mut unpublished).map(|()| unpublished.written);
+    let published = team.share("write the export", written).and_then(|written| {
+        let manifest = Manifest { id, metadata: metadata.clone(), files: written.concat() };
+        team.lead("commit the export", || commit(disk, prefix, &manifest)).map(|()| manifest.files)
+    });
+    if lock.is_some()
+        && let Err(error) = sweep(disk, prefix)
+    {
+        tracing::warn!("files of an earlier export stay: {error}");
+    }
+    let files = published?;
+    Ok(Exported {
+        prefix: prefix.path(),
+        bytes: files.iter().map(|file| file.bytes).sum(),
+        files: files.into_iter().map(|file| prefix.folder.join(file.name)).collect(),
+    })
+}
+
+fn commit(disk: &Disk, prefix: &Prefix, manifest: &Manifest) -> Result<()> {
+    let partial = |name: &str| prefix.folder.join(prefix.partial(&manifest.id, name));
+    manifest.files.iter().try_for_each(|file| expect_shared(&partial(&file.name), file.bytes))?;
+    let name = prefix.manifest_name();
+    disk.write(partial(&name), &manifest.encode()?)?;
+    disk.sync_folder(&prefix.folder)?;
+    disk.rename(&partial(&name), &prefix.folder.join(name))?;
+    disk.sync_folder(&prefix.folder)?;
+    // Paddle reads no manifest, so it would merge the files of a former export on more ranks.
+    for name in names_in(&prefix.folder)? {
+        if prefix.parse(&name).is_some() && manifest.files.iter().all(|file| file.name != name) {
+            disk.remove(&prefix.folder.join(name))?;
+        }
+    }
+    for file in &manifest.files {
+        disk.rename(&partial(&file.name), &prefix.folder.join(&file.name))?;
+    }
+    disk.sync_folder(&prefix.folder)
+}
+
+/// Removes the unfinished files that the committed manifest does not refer to.
+fn sweep(disk: &Disk, prefix: &Prefix) -> Result<()> {
+    let in_use = prefix.manifest()?.map(|manifest| prefix.partial(&manifest.id, ""));
+    let is_stale = |name: &String| {
+        name.starts_with(&prefix.hidden("partial-"))
+            && in_use.as_ref().is_none_or(|used| !name.starts_with(used))
+    };
+    names_in(&prefix.folder)?
+        .into_iter()
+        .filter(is_stale)
+        .try_for_each(|name| disk.remove(&prefix.folder.join(name)))
+}

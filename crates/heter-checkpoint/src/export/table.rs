@@ -1,0 +1,131 @@
+//! A table in an export: keys and weights, split by rows.
+
+use std::fs::File;
+use std::path::Path;
+
+use bytemuck::cast_slice_mut;
+
+use super::reader::Export;
+use super::{KEYS, WEIGHTS};
+use crate::disk::OpenFile;
+use crate::error::{Error, Result};
+use crate::tensor::ElementType;
+
+const BLOCK_BYTES: usize = 512 << 10;
+
+/// A table in an [`Export`].
+#[derive(Debug)]
+pub struct ExportedTable<'a> {
+    dim: usize,
+    parts: Vec<TablePart<'a>>,
+}
+
+/// The rows of a table that one file holds, for those who map it.
+#[derive(Debug)]
+pub struct TablePart<'a> {
+    file: &'a OpenFile,
+    /// The number of rows.
+    pub rows: usize,
+    /// Where their keys start, at any alignment.
+    pub keys_offset: u64,
+    /// Where their weights start, at any alignment.
+    pub weights_offset: u64,
+}
+
+impl TablePart<'_> {
+    /// The open file.
+    pub fn file(&self) -> &File {
+        &self.file.file
+    }
+
+    /// The name that it was opened by.
+    pub fn path(&self) -> &Path {
+        &self.file.path
+    }
+}
+
+impl Export {
+    /// The table called `name`.
+    ///
+    /// # Errors
+    /// Unless its keys are 64-bit integers, its weights a row of F32 for each, and both split alike.
+    pub fn table(&self, name: &str) -> Result<ExportedTable<'_>> {
+        let tensor = |suffix| self.tensors.get(&format!("{name}{suffix}"));
+        let (keys, weights) = tensor(KEYS)
+            .zip(tensor(WEIGHTS))
+            .ok_or_else(|| self.unknown("table", name, self.table_names()))?;
+        let malformed =
+            |reason| Error::malformed(&self.prefix, format!("table '{name}': {reason}"));
+        let dim = match (
+            keys.info.element_type,
+            &keys.info.shape[..],
+            weights.info.element_type,
+            &weights.info.shape[..],
+        ) {
+            (ElementType::I64 | ElementType::U64, &[count], ElementType::F32, &[rows, dim])
+                if count == rows && dim > 0 =>
+            {
+                dim
+            }
+            _ => {
+                return Err(malformed(
+                    "it needs 64-bit keys of shape [rows] and F32 weights of shape [rows, dim]",
+                ));
+            }
+        };
+        let pairs = keys.pieces.iter().zip(&weights.pieces);
+        let parts = pairs.map(|((file, keys), (other, weights))| {
+            let rows = keys.info.shape[0];
+            (file == other && weights.info.shape == [rows, dim]).then(|| TablePart {
+                file: &self.files[*file],
+                rows,
+                keys_offset: keys.offset,
+                weights_offset: weights.offset,
+            })
+        });
+        let parts = parts
+            .collect::<Option<_>>()
+            .ok_or_else(|| malformed("its keys and weights must be split alike, by rows"))?;
+        Ok(ExportedTable { dim, parts })
+    }
+}
+
+impl<'a> ExportedTable<'a> {
+    /// The width of a row.
+    pub fn dim(&self) -> usize {
+        self.dim
+    }
+
+    /// The number of rows.
+    pub fn rows(&self) -> usize {
+        self.parts.iter().map(|part| part.rows).sum()
+    }
+
+    #[doc(hidden)]
+    pub fn parts(&self) -> &[TablePart<'a>] {
+        &self.parts
+    }
+
+    /// Hands `take` the keys and their weights, in order, a block at a time.
+    pub fn read<E: From<Error>>(
+        &self,
+        mut take: impl FnMut(&[u64], &[f32]) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let block_rows = (BLOCK_BYTES / 4 / self.dim).max(1);
+        let (mut keys, mut weights) = (Vec::new(), Vec::new());
+        for part in &self.parts {
+            for first in (0..part.rows).step_by(block_rows) {
+                keys.resize(block_rows.min(part.rows - first), 0u64);
+                weights.resize(keys.len() * self.dim, 0f32);
+                part.file
+                    .read_at(cast_slice_mut(&mut keys), part.keys_offset + 8 * first as u64)?;
+                part.file.read_at(
+                    cast_slice_mut(&mut weights),
+                    part.weights_offset + 4 * (first * self.dim) as u64,
+                )?;
+                take(&keys, &weights)?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,115 @@
+//! A folder of numbered checkpoints: their names, their locks, and the removal of old ones.
+
+use std::collections::BTreeSet;
+use std::fs::{File, TryLockError};
+use std::path::{Path, PathBuf};
+
+use crate::disk::{Disk, OpenFile, names_in};
+use crate::error::{Error, Result};
+use crate::manifest::{self, CheckpointId, Manifest};
+
+const PREFIX: &str = "checkpoint-";
+/// Marks what is not yet, or no longer, a checkpoint. Readers pass over it and writers remove it.
+const SCRATCH_PREFIX: &str = ".partial-checkpoint-";
+
+fn name(number: u64) -> String {
+    format!("{PREFIX}{number:08}")
+}
+
+pub(crate) fn path(folder: &Path, number: u64) -> PathBuf {
+    folder.join(name(number))
+}
+
+/// The id is part of the name, so a rank left over from an earlier job cannot write into it.
+pub(crate) fn staging_path(folder: &Path, id: &CheckpointId) -> PathBuf {
+    folder.join(format!("{SCRATCH_PREFIX}{:08}-{}", id.number, id.id))
+}
+
+fn number(found: &str) -> Option<u64> {
+    found.strip_prefix(PREFIX)?.parse().ok().filter(|&number| name(number) == found)
+}
+
+/// Whether `path` is a folder with the name of a committed checkpoint.
+pub(crate) fn is_checkpoint(path: &Path) -> bool {
+    path.is_dir() && path.file_name().and_then(|name| number(name.to_str()?)).is_some()
+}
+
+/// The numbers of the committed checkpoints, oldest first.
+pub(crate) fn numbers(folder: &Path) -> Result<Vec<u64>> {
+    let mut numbers: Vec<u64> = names_in(folder)?.iter().filter_map(|name| number(name)).collect();
+    numbers.sort_unstable();
+    Ok(numbers)
+}
+
+/// An advisory lock, which the system lifts if the process dies.
+#[derive(Debug)]
+pub(crate) struct Lock(File);
+
+impl Lock {
+    /// The right to change what the file `name` in `folder` guards.
+    pub(crate) fn writer(folder: &Path, name: &str) -> Result<Self> {
+        let path = folder.join(name);
+        let file = File::options()
+            .create(true)
+            .append(true)
+            .open(&path)
+            .map_err(Error::io("create", &path))?;
+        match file.try_lock() {
+            Ok(()) => Ok(Self(file)),
+            Err(TryLockError::WouldBlock) => Err(Error::Locked { path: folder.into() }),
+            Err(TryLockError::Error(error)) => Err(Error::io("lock", &path)(error)),
+        }
+    }
+
+    /// Asks writers to spare the checkpoint of this manifest.
+    ///
+    /// Without the lock a reader only risks an error, so one that is refused goes ahead.
+    pub(crate) fn reader(manifest: File) -> Self {
+        manifest.try_lock_shared().ok();
+        Self(manifest)
+    }
+}
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        // Closing is not enough while a forked child holds a copy of the descriptor.
+        self.0.unlock().ok();
+    }
+}
+
+/// Removes what interrupted saves have left. The caller holds the writer's lock.
+pub(crate) fn sweep(disk: &Disk, folder: &Path) -> Result<()> {
+    let scratch = names_in(folder)?.into_iter().filter(|name| name.starts_with(SCRATCH_PREFIX));
+    scratch.for_each(|name| disk.discard(&folder.join(name)));
+    Ok(())
+}
+
+/// Removes all but the newest `keep` checkpoints, those being read, and the bases that these need.
+///
+/// It goes from new to old, so that stopping at any point leaves no delta without its base.
+pub(crate) fn prune(disk: &Disk, folder: &Path, keep: usize) -> Result<()> {
+    let mut needed = BTreeSet::new();
+    for (age, number) in numbers(folder)?.into_iter().rev().enumerate() {
+        let checkpoint = path(folder, number);
+        let manifest = checkpoint.join(manifest::FILE_NAME);
+        let file = File::options().read(true).write(true).open(&manifest).ok();
+        let lock = file.map(Lock);
+        let is_read = || {
+            matches!(
+                lock.as_ref().map(|lock| lock.0.try_lock()),
+                Some(Err(TryLockError::WouldBlock))
+            )
+        };
+        if age < keep || needed.contains(&number) || is_read() {
+            needed.extend(Manifest::read(&OpenFile::open(manifest)?)?.base.map(|base| base.number));
+        } else {
+            let scratch = folder.join(format!("{SCRATCH_PREFIX}{number:08}"));
+            disk.rename(&checkpoint, &scratch)?;
+            // Its files must not vanish while a power cut could still bring its name back.
+            disk.sync_folder(folder)?;
+            drop(lock);
+            disk.remove(&scratch)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,109 @@
+//! The header of a safetensors file, apart from the values, which are streamed.
+
+use std::collections::BTreeMap;
+
+use safetensors::tensor::Metadata;
+use serde_json::{Map, json};
+
+use crate::disk::OpenFile;
+use crate::error::{Error, Result};
+use crate::tensor::{ElementType, TensorInfo};
+
+/// The limit that the reference implementation sets.
+const MAX_HEADER_BYTES: u64 = 100_000_000;
+/// Values start on a cache line, so that a mapped file is aligned for any type.
+const ALIGNMENT: usize = 64;
+const NOTES: &str = "__metadata__";
+
+/// The strings under `__metadata__`.
+pub(crate) type Notes = BTreeMap<String, String>;
+
+/// A tensor whose values start at `offset` in a file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Placed {
+    pub(crate) info: TensorInfo,
+    pub(crate) offset: u64,
+}
+
+/// The header of a file of `tensors`, and where the values of each one go.
+///
+/// Wider types come first, which keeps every tensor aligned.
+pub(crate) fn encode(tensors: &[TensorInfo], notes: &Notes) -> Result<(Vec<u8>, Vec<u64>)> {
+    let mut order: Vec<_> = (0..tensors.len()).collect();
+    order.sort_by_key(|&at| std::cmp::Reverse(tensors[at].element_type.bytes()));
+    let mut entries = Map::from_iter([(NOTES.to_owned(), json!(notes))]);
+    let (mut offsets, mut end) = (vec![0; tensors.len()], 0);
+    for at in order {
+        let TensorInfo { name, element_type, shape } = &tensors[at];
+        offsets[at] = end;
+        end += tensors[at].bytes();
+        let entry = json!({
+            "dtype": element_type.to_string(),
+            "shape": shape,
+            "data_offsets": [offsets[at], end],
+        });
+        if entries.insert(name.clone(), entry).is_some() {
+            return Err(Error::Invalid(format!("the tensor name '{name}' is taken")));
+        }
+    }
+    let text = json!(entries).to_string();
+    let length = (8 + text.len()).next_multiple_of(ALIGNMENT);
+    if length as u64 > MAX_HEADER_BYTES {
+        return Err(Error::Invalid(format!(
+            "{length} bytes of names and metadata are too many for one file"
+        )));
+    }
+    let mut header = [&(length as u64 - 8).to_le_bytes(), text.as_bytes()].concat();
+    header.resize(length, b' ');
+    Ok((header, offsets.into_iter().map(|offset| length as u64 + offset).collect()))
+}
+
+/// The bytes that precede the values, if the length that they claim is possible.
+pub(crate) fn read(file: &OpenFile) -> Result<Vec<u8>> {
+    let Some(room) = file.bytes.checked_sub(8) else {
+        return Err(Error::damaged(
+            &file.path,
+            format!("{} bytes are too few for a header", file.bytes),
+        ));
+    };
+    let mut length = [0; 8];
+    file.read_at(&mut length, 0)?;
+    let length = u64::from_le_bytes(length);
+    if length > room.min(MAX_HEADER_BYTES) {
+        let reason = format!("the header claims {length} bytes in a file of {}", file.bytes);
+        return Err(Error::damaged(&file.path, reason));
+    }
+    let mut header = vec![0; 8 + length as usize];
+    file.read_at(&mut header, 0)?;
+    Ok(header)
+}
+
+/// The tensors that a header from [`read`] describes, in file order. They fill the file exactly.
+pub(crate) fn decode(header: &[u8], file: &OpenFile) -> Result<(Vec<Placed>, Notes)> {
+    let malformed = |reason| Error::malformed(&file.path, reason);
+    let metadata: Metadata = serde_json::from_slice(&header[8..])
+        .map_err(|error| malformed(format!("not a safetensors header: {error}")))?;
+    let (start, claimed) = (header.len() as u64, metadata.data_len() as u64);
+    if claimed != file.bytes - start {
+        let reason = format!(
+            "the header claims {claimed} bytes of values, but {} follow",
+            file.bytes - start
+        );
+        return Err(Error::damaged(&file.path, reason));
+    }
+    let mut placed = Vec::new();
+    for (name, entry) in metadata.tensors() {
+        let dtype = entry.dtype.to_string();
+        let known = ElementType::ALL.into_iter().find(|element| element.to_string() == dtype);
+        let Some(element) = known.filter(|element| element.bytes_of(&entry.shape).is_some()) else {
+            return Err(malformed(format!(
+                "tensor '{name}': {dtype} {:?} is not supported",
+                entry.shape
+            )));
+        };
+        let info = TensorInfo::new(name, element, &entry.shape);
+        placed.push(Placed { info, offset: start + entry.data_offsets.0 as u64 });
+    }
+    placed.sort_by(|a, b| (a.offset, &a.info.name).cmp(&(b.offset, &b.info.name)));
+    Ok((placed, metadata.metadata().clone().into_iter().flatten().collect()))
+}

@@ -1,0 +1,54 @@
+#![doc = include_str!("../README.md")]
+#![forbid(unsafe_code)]
+
+#[cfg(target_endian = "big")]
+compile_error!("files hold numbers as they lie in memory, which must be little-endian");
+
+mod disk;
+mod draft;
+mod error;
+mod export;
+mod folder;
+mod gather;
+mod header;
+mod manifest;
+mod mesh;
+pub mod paddle;
+mod reader;
+mod saved_table;
+mod sealed;
+mod shard;
+mod source;
+mod state_dict;
+mod team;
+mod tensor;
+mod tensor_file;
+mod workers;
+mod writer;
+
+pub use draft::{Draft, TableDraft};
+pub use error::Error;
+pub use export::{
+    DistModel, Export, ExportOptions, Exported, ExportedTable, Format, InferenceOptions, Parameter,
+    Pieces, Staging, save_for_auto_inference,
+};
+pub use gather::{ByteSize, SaveOptions, StateType, save};
+pub use manifest::{CheckpointId, Section};
+pub use mesh::{Mesh, MeshAxis};
+pub use reader::Checkpoint;
+pub use saved_table::{ALL_HASHES, SavedTable};
+pub use sealed::FORMAT_VERSION;
+pub use source::Source;
+pub use state_dict::{StateDict, load};
+pub use tensor::{Element, ElementType, Tensor, TensorInfo};
+pub use writer::{Saved, Writer};
+
+/// How the name of a dense tensor starts if it is optimizer state, which an export leaves out.
+pub const OPTIMIZER_PREFIX: &str = "optimizer.";
+
+/// Serves the sibling crates and their tests only, and may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::disk::{Change, Interceptor};
+    pub use crate::export::TablePart;
+}

@@ -1,0 +1,226 @@
+//! `manifest.json`: what a checkpoint consists of.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use heter_table::{Dtype, Field};
+use serde::{Deserialize, Serialize};
+
+use crate::disk::OpenFile;
+use crate::error::{Error, Result};
+use crate::sealed::{self, Metadata};
+use crate::tensor_file::FileSum;
+
+pub(crate) const FILE_NAME: &str = "manifest.json";
+const FORMAT: &str = "heter-ps checkpoint";
+/// Far above any real row, and low enough that sums of widths cannot overflow.
+const MAX_FIELD_WIDTH: usize = 1 << 24;
+const DTYPES: [(Dtype, &str); 4] =
+    [(Dtype::F32, "F32"), (Dtype::I32, "I32"), (Dtype::U32, "U32"), (Dtype::U64, "U64")];
+
+/// Names one checkpoint for good.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct CheckpointId {
+    /// Its place in its folder, counted from 1.
+    pub number: u64,
+    /// Random digits, which tell it from the same number of another run.
+    pub id: String,
+}
+
+/// A set of keyed records that belongs to a table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Section {
+    /// Weights with their optimizer and life-cycle state. A delta holds the changed ones.
+    Rows,
+    /// The counts of keys that have no row yet. A delta holds all of them.
+    Admission,
+    /// In a delta, the keys whose rows were removed since its base.
+    Removed,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Manifest {
+    pub(crate) checkpoint: CheckpointId,
+    pub(crate) base: Option<CheckpointId>,
+    pub(crate) metadata: Metadata,
+    pub(crate) tables: Vec<TableEntry>,
+    pub(crate) tensor_files: Vec<FileSum>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct TableEntry {
+    pub(crate) name: String,
+    /// The rows of the table, including those that only a base holds.
+    pub(crate) rows: u64,
+    pub(crate) metadata: Metadata,
+    pub(crate) sections: BTreeMap<Section, SectionEntry>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct SectionEntry {
+    #[serde(with = "fields")]
+    pub(crate) fields: Arc<[Field]>,
+    pub(crate) files: Vec<ShardEntry>,
+}
+
+/// One file of records, all with an owner hash in `first_hash..=last_hash`.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct ShardEntry {
+    pub(crate) name: String,
+    pub(crate) first_hash: u64,
+    pub(crate) last_hash: u64,
+    pub(crate) rows: u64,
+    pub(crate) bytes: u64,
+    pub(crate) header_crc32: u32,
+}
+
+impl ShardEntry {
+    pub(crate) fn overlaps(&self, hashes: &RangeInclusive<u64>) -> bool {
+        self.first_hash.max(*hashes.start()) <= self.last_hash.min(*hashes.end())
+    }
+}
+
+impl Manifest {
+    pub(crate) fn encode(&self) -> Result<Vec<u8>> {
+        self.check().map_err(Error::Invalid)?;
+        sealed::encode(FORMAT, self)
+    }
+
+    pub(crate) fn read(file: &OpenFile) -> Result<Self> {
+        let manifest: Self = sealed::read(FORMAT, file)?;
+        manifest.check().map_err(|reason| Error::malformed(&file.path, reason))?;
+        Ok(manifest)
+    }
+
+    pub(crate) fn table(&self, name: &str) -> Option<&TableEntry> {
+        self.tables.iter().find(|table| table.name == name)
+    }
+
+    /// The name and size of every file but the manifest.
+    pub(crate) fn files(&self) -> impl Iterator<Item = (&str, u64)> {
+        let sections = self.tables.iter().flat_map(|table| table.sections.values());
+        let shards =
+            sections.flat_map(|section| &section.files).map(|file| (&*file.name, file.bytes));
+        shards.chain(self.tensor_files.iter().map(|file| (&*file.name, file.bytes)))
+    }
+
+    /// Whether `delta` has this checkpoint's tables, with the same fields.
+    pub(crate) fn admits_delta(&self, delta: &Manifest) -> Result<(), String> {
+        let differs = |table: &&TableEntry| {
+            self.table(&table.name).is_none_or(|base| base.fields() != table.fields())
+        };
+        match delta.tables.iter().find(differs) {
+            Some(table) => Err(format!(
+                "table '{}' is absent from the delta's base, or has other fields there",
+                table.name
+            )),
+            None => Ok(()),
+        }
+    }
+
+    fn check(&self) -> Result<(), String> {
+        if self.base.as_ref().is_some_and(|base| base.number >= self.checkpoint.number) {
+            return Err("a delta cannot precede its base".into());
+        }
+        check_file_names(self.files().map(|(name, _)| name))?;
+        let mut names = BTreeSet::new();
+        for table in &self.tables {
+            let checked = match names.insert(&table.name) {
+                true => table.check(self.base.is_some()),
+                false => Err("it is listed twice".into()),
+            };
+            checked.map_err(|reason| format!("table '{}': {reason}", table.name))?;
+        }
+        Ok(())
+    }
+}
+
+impl TableEntry {
+    /// The fields of a row. [`Manifest::read`] has seen to it that there is such a section.
+    pub(crate) fn fields(&self) -> &Arc<[Field]> {
+        &self.sections[&Section::Rows].fields
+    }
+
+    fn check(&self, is_delta: bool) -> Result<(), String> {
+        for section in self.sections.values() {
+            check_fields(&section.fields)?;
+            let row_bytes = row_bytes(&section.fields) as u64;
+            if let Some(file) = section.files.iter().find(|file| file.rows > file.bytes / row_bytes)
+            {
+                return Err(format!(
+                    "{} rows cannot fit in the {} bytes of {}",
+                    file.rows, file.bytes, file.name
+                ));
+            }
+        }
+        let rows = self.sections.get(&Section::Rows).ok_or("it has no rows section")?;
+        let stored: u128 = rows.files.iter().map(|file| u128::from(file.rows)).sum();
+        if stored > self.rows.into() || !is_delta && stored < self.rows.into() {
+            return Err(format!("it has {} rows, but its files hold {stored}", self.rows));
+        }
+        Ok(())
+    }
+}
+
+/// Refuses names that repeat or that lead out of the folder.
+pub(crate) fn check_file_names<'a>(mut names: impl Iterator<Item = &'a str>) -> Result<(), String> {
+    let mut seen = BTreeSet::new();
+    match names
+        .find(|&name| name.contains('/') || matches!(name, "" | "." | "..") || !seen.insert(name))
+    {
+        Some(name) => Err(format!("the file name '{name}' is repeated or leads out of the folder")),
+        None => Ok(()),
+    }
+}
+
+pub(crate) fn check_fields(fields: &[Field]) -> Result<(), String> {
+    let mut names = BTreeSet::from(["keys"]);
+    match fields.iter().find(|field| field.width > MAX_FIELD_WIDTH || !names.insert(&field.name)) {
+        Some(field) => Err(format!(
+            "field '{}' of width {} is too wide, or its name is taken",
+            field.name, field.width
+        )),
+        None => Ok(()),
+    }
+}
+
+/// The size of a record with its key.
+pub(crate) fn row_bytes(fields: &[Field]) -> usize {
+    8 + 4 * fields.iter().map(Field::words).sum::<usize>()
+}
+
+mod fields {
+    use serde::{Deserializer, Serializer, de, ser};
+
+    use super::*;
+
+    #[derive(Serialize, Deserialize)]
+    struct Entry {
+        name: String,
+        dtype: String,
+        width: usize,
+    }
+
+    pub(super) fn serialize<S: Serializer>(fields: &[Field], to: S) -> Result<S::Ok, S::Error> {
+        let entry = |field: &Field| {
+            let &(_, dtype) = DTYPES.iter().find(|(dtype, _)| *dtype == field.dtype)?;
+            Some(Entry { name: field.name.clone(), dtype: dtype.into(), width: field.width })
+        };
+        let entries: Option<Vec<_>> = fields.iter().map(entry).collect();
+        entries.ok_or_else(|| ser::Error::custom("a field's type cannot be stored"))?.serialize(to)
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(
+        from: D,
+    ) -> Result<Arc<[Field]>, D::Error> {
+        let field = |entry: Entry| match DTYPES.iter().find(|(_, name)| *name == entry.dtype) {
+            Some(&(dtype, _)) => Ok(Field::new(entry.name, dtype, entry.width)),
+            None => Err(de::Error::custom(format!("unknown dtype '{}'", entry.dtype))),
+        };
+        Vec::<Entry>::deserialize(from)?.into_iter().map(field).collect()
+    }
+}

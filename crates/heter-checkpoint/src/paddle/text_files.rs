@@ -1,0 +1,178 @@
+//! The files of a saved sparse table: `<folder>/<table id>/part-<server>-<shard>[.gz]`.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::path::{Path, PathBuf};
+
+use flate2::bufread::MultiGzDecoder;
+
+use super::text_row::{TextFormat, TextRow};
+use crate::disk::{Disk, folder_of, names_in, unique_id};
+use crate::error::{Error, Result};
+
+const MAX_LINE_BYTES: u64 = 16 << 20;
+const MAX_SHARDS: usize = 100_000;
+/// What all shards together hold back before they write.
+const BUFFER_BYTES: usize = 32 << 20;
+
+impl TextFormat {
+    /// Hands `take` each row of the table at `path`: a folder of `part-*` files, the folder above
+    /// it if that holds just one table, or a single file.
+    ///
+    /// Files may be gzipped. Blank lines are passed over, and a row counts whichever file it is in.
+    ///
+    /// # Errors
+    /// [`Error::Line`] for a bad line, or for one that `take` refuses with [`Error::Invalid`].
+    pub fn read(
+        &self,
+        path: impl AsRef<Path>,
+        mut take: impl FnMut(&TextRow) -> Result<()>,
+    ) -> Result<()> {
+        let (mut row, mut bytes) = (TextRow::default(), Vec::new());
+        for path in part_files(path.as_ref())? {
+            let mut text = open(&path)?;
+            for line in 1.. {
+                let fault = |reason| Error::Line { path: path.clone(), line, reason };
+                bytes.clear();
+                let read = text.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut bytes);
+                match read.map_err(|error| fault(format!("cannot read: {error}")))? as u64 {
+                    0 => break,
+                    MAX_LINE_BYTES => return Err(fault("the line does not end".into())),
+                    _ => {}
+                }
+                let text =
+                    str::from_utf8(&bytes).map_err(|_| fault("this is not UTF-8 text".into()))?;
+                let text = text.trim_start_matches('\u{feff}').trim();
+                if !text.is_empty() {
+                    self.parse(text, &mut row).map_err(fault)?;
+                    take(&row).map_err(|error| {
+                        if let Error::Invalid(reason) = error { fault(reason) } else { error }
+                    })?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Starts a table of `shards` files in the new folder `path`, which Paddle expects to be named
+    /// after the table's id, as in `model/000`. `shards` must be Paddle's `shard_num`.
+    ///
+    /// # Errors
+    /// [`Error::Invalid`] if `path` holds something already, or unless `shards` is 1 to 100,000.
+    pub fn create(&self, path: impl AsRef<Path>, shards: usize) -> Result<TextWriter> {
+        let path = path.as_ref();
+        if !(1..=MAX_SHARDS).contains(&shards) {
+            return Err(Error::Invalid(format!(
+                "a text table has 1 to {MAX_SHARDS} shards, not {shards}"
+            )));
+        }
+        if !names_in(path)?.is_empty() {
+            return Err(Error::Invalid(format!(
+                "{}: not empty; export to a new folder",
+                path.display()
+            )));
+        }
+        let staging = folder_of(path).join(format!(".partial-{}", unique_id()));
+        Disk::default().create_folder(&staging)?;
+        Ok(TextWriter {
+            format: *self,
+            path: path.into(),
+            staging,
+            buffers: vec![String::new(); shards],
+        })
+    }
+}
+
+fn open(path: &Path) -> Result<Box<dyn BufRead>> {
+    let mut file = BufReader::new(File::open(path).map_err(Error::io("open", path))?);
+    let is_gzip = file.fill_buf().map_err(Error::io("read", path))?.starts_with(&[0x1f, 0x8b]);
+    // The decoder also refuses a `.gz` file that was cut before its first bytes.
+    Ok(match is_gzip || path.extension().is_some_and(|extension| extension == "gz") {
+        true => Box::new(BufReader::new(MultiGzDecoder::new(file))),
+        false => Box::new(file),
+    })
+}
+
+fn part_files(path: &Path) -> Result<Vec<PathBuf>> {
+    if !path.metadata().map_err(Error::io("open", path))?.is_dir() {
+        return Ok(vec![path.into()]);
+    }
+    let (parts, others): (Vec<_>, Vec<_>) =
+        names_in(path)?.into_iter().partition(|name| name.starts_with("part-"));
+    if parts.is_empty() {
+        let is_table = |name: &&String| {
+            name.len() == 3 && name.parse::<u16>().is_ok() && path.join(name).is_dir()
+        };
+        return match &others.iter().filter(is_table).collect::<Vec<_>>()[..] {
+            [] => Err(Error::malformed(
+                path,
+                "no part-* files here, nor a table's folder such as 000",
+            )),
+            [table] => part_files(&path.join(table)),
+            tables => Err(Error::malformed(
+                path,
+                format!("several tables here; name the folder of one of {tables:?}"),
+            )),
+        };
+    }
+    // Paddle writes a file even for an empty shard, so a gap in the numbers is a loss.
+    let shard =
+        |name: &String| name.trim_end_matches(".gz").rsplit('-').next()?.parse::<u32>().ok();
+    let mut shards: Vec<_> = parts.iter().filter_map(shard).collect();
+    shards.sort_unstable();
+    if let Some(pair) = shards.windows(2).find(|pair| pair[1] - pair[0] > 1) {
+        return Err(Error::damaged(path, format!("the file of shard {} is missing", pair[0] + 1)));
+    }
+    Ok(parts.into_iter().map(|name| path.join(name)).collect())
+}
+
+/// A text table being written. It appears, whole, at [`finish`](Self::finish).
+#[derive(Debug)]
+pub struct TextWriter {
+    format: TextFormat,
+    path: PathBuf,
+    staging: PathBuf,
+    buffers: Vec<String>,
+}
+
+impl TextWriter {
+    /// Adds a row to the file where Paddle looks for its key.
+    pub fn write(&mut self, row: &TextRow) -> Result<()> {
+        let shard = (row.key % self.buffers.len() as u64) as usize;
+        self.format.print(row, &mut self.buffers[shard])?;
+        if self.buffers[shard].len() > BUFFER_BYTES / self.buffers.len() {
+            self.flush(shard)?;
+        }
+        Ok(())
+    }
+
+    /// Syncs the files and gives their folder its name.
+    pub fn finish(mut self) -> Result<()> {
+        for shard in 0..self.buffers.len() {
+            self.flush(shard)?.sync_all().map_err(Error::io("sync", &self.staging))?;
+        }
+        let disk = Disk::default();
+        disk.sync_folder(&self.staging)?;
+        disk.rename(&self.staging, &self.path)?;
+        disk.sync_folder(folder_of(&self.path))
+    }
+
+    /// Opens the file anew each time, since there may be more shards than descriptors.
+    fn flush(&mut self, shard: usize) -> Result<File> {
+        let path = self.staging.join(format!("part-000-{shard:05}"));
+        let mut file = File::options()
+            .create(true)
+            .append(true)
+            .open(&path)
+            .map_err(Error::io("create", &path))?;
+        file.write_all(self.buffers[shard].as_bytes()).map_err(Error::io("write", &path))?;
+        self.buffers[shard].clear();
+        Ok(file)
+    }
+}
+
+impl Drop for TextWriter {
+    fn drop(&mut self) {
+        Disk::default().discard(&self.staging);
+    }
+}

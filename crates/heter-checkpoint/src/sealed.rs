@@ -1,0 +1,93 @@
+//! JSON documents that name their format and carry their own checksum.
+//!
+//! The first line is `{"crc32": "xxxxxxxx",` and the checksum covers every byte after it.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::disk::OpenFile;
+use crate::error::{Error, Result};
+
+/// The version of the checkpoint and export formats that this release writes, and the newest that it reads.
+pub const FORMAT_VERSION: u64 = 1;
+const MAX_BYTES: u64 = 1 << 30;
+
+#[derive(Serialize, Deserialize)]
+struct Envelope<T> {
+    format: String,
+    version: u64,
+    #[serde(flatten)]
+    body: T,
+}
+
+#[derive(Deserialize)]
+struct Nothing {}
+
+fn first_line(rest: &[u8]) -> String {
+    format!("{{\"crc32\": \"{:08x}\",\n", crc32fast::hash(rest))
+}
+
+pub(crate) fn encode(format: &str, body: &impl Serialize) -> Result<Vec<u8>> {
+    let envelope = Envelope { format: format.into(), version: FORMAT_VERSION, body };
+    let text = serde_json::to_string_pretty(&envelope)
+        .map_err(|error| Error::Invalid(error.to_string()))?;
+    let rest = format!("{}\n", &text["{\n".len()..]);
+    Ok((first_line(rest.as_bytes()) + &rest).into_bytes())
+}
+
+pub(crate) fn read<T: DeserializeOwned>(format: &str, file: &OpenFile) -> Result<T> {
+    let path = &file.path;
+    if file.bytes > MAX_BYTES {
+        return Err(Error::damaged(
+            path,
+            format!("{} bytes are too many for a manifest", file.bytes),
+        ));
+    }
+    let mut text = vec![0; file.bytes as usize];
+    file.read_at(&mut text, 0)?;
+    let Envelope { format: found, version, body: Nothing {} } =
+        serde_json::from_slice(&text).map_err(|error| Error::damaged(path, error))?;
+    // The version is judged first, since a later one may be sealed in another way.
+    if found == format && version > FORMAT_VERSION {
+        return Err(Error::NewerVersion {
+            path: path.clone(),
+            found: version,
+            supported: FORMAT_VERSION,
+        });
+    }
+    match text.split_at_checked(first_line(&[]).len()) {
+        Some((line, rest)) if line == first_line(rest).as_bytes() => {}
+        _ => return Err(Error::damaged(path, "the checksum does not match")),
+    }
+    if found != format {
+        return Err(Error::malformed(path, format!("this is a '{found}', not a '{format}'")));
+    }
+    serde_json::from_slice(&text).map_err(|error| Error::malformed(path, error))
+}
+
+/// What the caller stores beside the numbers, by name.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub(crate) struct Metadata(pub(crate) BTreeMap<String, serde_json::Value>);
+
+impl Metadata {
+    pub(crate) fn set(&mut self, name: &str, value: &impl Serialize) -> Result<()> {
+        let invalid =
+            |error| Error::Invalid(format!("metadata '{name}' cannot be stored as JSON: {error}"));
+        let value = serde_json::to_value(value).map_err(invalid)?;
+        // The parser bounds nesting and the writer does not: refuse now what could never be read.
+        let nested = format!("[[[[{value}]]]]");
+        serde_json::from_str::<serde_json::Value>(&nested).map_err(invalid)?;
+        self.0.insert(name.into(), value);
+        Ok(())
+    }
+
+    /// `origin` is the file to blame if the value is not a `T`.
+    pub(crate) fn get<T: DeserializeOwned>(&self, name: &str, origin: &Path) -> Result<Option<T>> {
+        let value = self.0.get(name).map(T::deserialize).transpose();
+        value.map_err(|error| Error::malformed(origin, format!("metadata '{name}': {error}")))
+    }
+}

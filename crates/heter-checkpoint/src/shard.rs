@@ -1,0 +1,176 @@
+//! A shard file: a safetensors file of records, one tensor per field, checksummed block by block.
+//!
+//! The manifest vouches for the header and the header for each block, so a reader needs one block
+//! of memory and still hands on no byte unchecked.
+
+use std::ops::RangeInclusive;
+use std::path::Path;
+use std::sync::Arc;
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use heter_table::{Dtype, Field, Records, owner_hash};
+
+use crate::disk::{Disk, OpenFile};
+use crate::error::{Error, Result};
+use crate::header::{self, Notes};
+use crate::manifest::{ShardEntry, row_bytes};
+use crate::source::Source;
+use crate::tensor::{ElementType, TensorInfo};
+
+/// A block stays in a core's cache from the copy that fills it to the one that drains it.
+const BLOCK_BYTES: usize = 512 << 10;
+/// Blocks grow in a huge file, so that its header stays small.
+const MAX_BLOCKS: usize = 1 << 20;
+
+/// The tensors of a file of so many rows: the keys, then each field.
+fn tensors(fields: &[Field], rows: usize) -> Vec<TensorInfo> {
+    let field = |field: &Field| {
+        let element = match field.dtype {
+            Dtype::F32 => ElementType::F32,
+            Dtype::I32 => ElementType::I32,
+            Dtype::U64 => ElementType::U64,
+            _ => ElementType::U32,
+        };
+        TensorInfo::new(&field.name, element, &[rows, field.width])
+    };
+    let keys = TensorInfo::new("keys", ElementType::U64, &[rows]);
+    std::iter::once(keys).chain(fields.iter().map(field)).collect()
+}
+
+fn columns(block: &Records) -> impl Iterator<Item = &[u8]> {
+    std::iter::once(cast_slice(block.keys()))
+        .chain(block.columns().map(|(_, words)| cast_slice(words)))
+}
+
+fn checksum(block: &Records) -> String {
+    let mut hasher = crc32fast::Hasher::new();
+    columns(block).for_each(|bytes| hasher.update(bytes));
+    format!("{:08x}", hasher.finalize())
+}
+
+/// Writes and syncs the records of `source` in `hashes`. No file is made for none.
+pub(crate) fn write(
+    disk: &Disk,
+    folder: &Path,
+    name: String,
+    source: &dyn Source,
+    hashes: &RangeInclusive<u64>,
+) -> Result<Option<ShardEntry>> {
+    let selected = source.select(hashes)?;
+    if selected.is_empty() {
+        return Ok(None);
+    }
+    let fields = source.fields();
+    let tensors = tensors(&fields, selected.len());
+    let block_rows = (BLOCK_BYTES / row_bytes(&fields)).max(selected.len().div_ceil(MAX_BLOCKS));
+    let encode = |sums: &[String]| {
+        let notes = [("block_rows", block_rows.to_string()), ("block_crc32", sums.join(" "))];
+        header::encode(
+            &tensors,
+            &notes.into_iter().map(|(name, note)| (name.into(), note)).collect(),
+        )
+    };
+    // Checksums have a fixed width, so the header's length is known before they are.
+    let mut sums = vec!["0".repeat(8); selected.len().div_ceil(block_rows)];
+    let (_, mut offsets) = encode(&sums)?;
+
+    let file = disk.create(folder.join(&name))?;
+    let mut block = Records::new(fields.clone());
+    for (handles, sum) in selected.chunks(block_rows).zip(&mut sums) {
+        source.read(handles, &mut block)?;
+        let in_range = block.keys().iter().all(|&key| hashes.contains(&owner_hash(key)));
+        if block.len() != handles.len() || *block.fields() != fields || !in_range {
+            return Err(Error::Invalid(format!(
+                "{name}: the source gave other records than it selected"
+            )));
+        }
+        *sum = checksum(&block);
+        for (bytes, offset) in columns(&block).zip(&mut offsets) {
+            file.write_at(bytes, *offset)?;
+            *offset += bytes.len() as u64;
+        }
+    }
+    let (header, _) = encode(&sums)?;
+    file.write_at(&header, 0)?;
+    file.sync()?;
+    Ok(Some(ShardEntry {
+        name,
+        first_hash: *hashes.start(),
+        last_hash: *hashes.end(),
+        rows: selected.len() as u64,
+        bytes: header.len() as u64 + tensors.iter().map(TensorInfo::bytes).sum::<u64>(),
+        header_crc32: crc32fast::hash(&header),
+    }))
+}
+
+/// Reads a file block by block, and hands `take` each one that has passed its checksum.
+pub(crate) fn read<E: From<Error>>(
+    folder: &Path,
+    entry: &ShardEntry,
+    fields: &Arc<[Field]>,
+    mut take: impl FnMut(&Records) -> Result<(), E>,
+) -> Result<(), E> {
+    let file = OpenFile::open(folder.join(&entry.name))?;
+    let (mut offsets, notes) = read_header(&file, entry, fields)?;
+    let rows = entry.rows as usize;
+    let sums: Vec<_> =
+        notes.get("block_crc32").map_or(Vec::new(), |sums| sums.split(' ').collect());
+    let block_rows = notes.get("block_rows").and_then(|rows| rows.parse().ok());
+    let block_rows = block_rows
+        .filter(|&block_rows| block_rows > 0 && rows.div_ceil(block_rows) == sums.len())
+        .ok_or_else(|| Error::malformed(&file.path, "the block checksums do not cover the rows"))?;
+
+    let mut block = Records::new(fields.clone());
+    for (first, sum) in (0..rows).step_by(block_rows).zip(sums) {
+        block.resize(block_rows.min(rows - first));
+        let mut fill = |column: usize, bytes: &mut [u8]| {
+            let offset = offsets[column];
+            offsets[column] += bytes.len() as u64;
+            file.read_at(bytes, offset)
+        };
+        fill(0, cast_slice_mut(block.keys_mut()))?;
+        for (field, (_, words)) in block.columns_mut().enumerate() {
+            fill(field + 1, cast_slice_mut(words))?;
+        }
+        if checksum(&block) != sum {
+            let reason = format!(
+                "the checksum of rows {first} to {} does not match",
+                first + block.len() - 1
+            );
+            return Err(Error::damaged(&file.path, reason).into());
+        }
+        let hashes = entry.first_hash..=entry.last_hash;
+        if let Some(key) = block.keys().iter().find(|&&key| !hashes.contains(&owner_hash(key))) {
+            return Err(Error::malformed(
+                &file.path,
+                format!("key {key} is outside the file's range"),
+            )
+            .into());
+        }
+        take(&block)?;
+    }
+    Ok(())
+}
+
+/// Where the keys and each field start, once the file has proved to be the manifest's.
+fn read_header(file: &OpenFile, entry: &ShardEntry, fields: &[Field]) -> Result<(Vec<u64>, Notes)> {
+    file.expect_bytes(entry.bytes)?;
+    let header = header::read(file)?;
+    if crc32fast::hash(&header) != entry.header_crc32 {
+        let reason =
+            "the header's checksum does not match: the file was changed, or swapped with another";
+        return Err(Error::damaged(&file.path, reason));
+    }
+    let (placed, notes) = header::decode(&header, file)?;
+    let offset = |wanted: TensorInfo| match placed.iter().find(|placed| placed.info == wanted) {
+        Some(placed) => Ok(placed.offset),
+        None => Err(Error::malformed(
+            &file.path,
+            format!("tensor '{}' is not as the manifest says", wanted.name),
+        )),
+    };
+    Ok((
+        tensors(fields, entry.rows as usize).into_iter().map(offset).collect::<Result<_>>()?,
+        notes,
+    ))
+}

@@ -1,0 +1,91 @@
+//! Named tensors in one file, and [`load`].
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::disk::OpenFile;
+use crate::error::{Error, Result};
+use crate::header::Notes;
+use crate::paddle::{pickle_reader, pickle_writer};
+use crate::sealed::Metadata;
+use crate::tensor::{Tensor, TensorInfo};
+use crate::tensor_file::{self, Plan};
+
+/// The note of a safetensors file that holds the plain values.
+const VALUES_NOTE: &str = "values";
+
+/// A model's parameters or an optimizer's state: tensors by name, and plain values beside them.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct StateDict {
+    pub(crate) tensors: BTreeMap<String, Tensor>,
+    values: Metadata,
+}
+
+impl StateDict {
+    /// An empty one.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds or replaces a tensor. In Paddle's format, `master_weights/NAME` is an inner entry.
+    pub fn insert(&mut self, name: impl Into<String>, tensor: Tensor) {
+        self.tensors.insert(name.into(), tensor);
+    }
+
+    /// The tensors.
+    pub fn tensors(&self) -> &BTreeMap<String, Tensor> {
+        &self.tensors
+    }
+
+    /// Adds or replaces a plain value, such as `LR_Scheduler`. Values are never gathered.
+    pub fn set_value(&mut self, name: &str, value: &impl Serialize) -> Result<()> {
+        self.values.set(name, value)
+    }
+
+    /// The plain value called `name`, if any.
+    pub fn value<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
+        self.values.get(name, Path::new("the state dict"))
+    }
+
+    /// The layout of a file at `path` with these `tensors` and this one's values.
+    pub(crate) fn plan(&self, path: &Path, tensors: &[TensorInfo]) -> Result<Plan> {
+        if is_pickle(path) {
+            return pickle_writer::plan(tensors, &self.values.0);
+        }
+        Plan::safetensors(
+            tensors,
+            &Notes::from([(VALUES_NOTE.into(), serde_json::json!(self.values).to_string())]),
+        )
+    }
+}
+
+impl<N: Into<String>> FromIterator<(N, Tensor)> for StateDict {
+    fn from_iter<I: IntoIterator<Item = (N, Tensor)>>(tensors: I) -> Self {
+        let tensors = tensors.into_iter().map(|(name, tensor)| (name.into(), tensor)).collect();
+        Self { tensors, values: Metadata::default() }
+    }
+}
+
+fn is_pickle(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == "pdparams" || extension == "pdopt")
+}
+
+/// Reads what [`save`](crate::save) or `paddle.save` wrote: a pickle if the name ends in
+/// `.pdparams` or `.pdopt`, and safetensors otherwise. A pickle is parsed as data, never executed.
+pub fn load(path: impl AsRef<Path>) -> Result<StateDict> {
+    let file = OpenFile::open(path.as_ref().into())?;
+    let (placed, values) = if is_pickle(&file.path) {
+        pickle_reader::list(&file)?
+    } else {
+        let (placed, notes) = tensor_file::list(&file)?;
+        let values = notes.get(VALUES_NOTE).map(|note| serde_json::from_str(note)).transpose();
+        (placed, values.map_err(|error| Error::malformed(&file.path, error))?.unwrap_or_default())
+    };
+    let tensors = placed
+        .iter()
+        .map(|placed| Ok((placed.info.name.clone(), tensor_file::read(&file, placed)?)));
+    Ok(StateDict { tensors: tensors.collect::<Result<_>>()?, values })
+}

@@ -1,0 +1,146 @@
+//! Files of dense tensors, as safetensors or as Paddle's pickles, with one checksum over the whole.
+//!
+//! Either format is some fixed bytes around the raw values. A [`Plan`] lays them out in advance, so
+//! the values can be streamed into their places.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use crc32fast::Hasher;
+use serde::{Deserialize, Serialize};
+
+use crate::disk::{Disk, NewFile, OpenFile};
+use crate::error::{Error, Result};
+use crate::header::{self, Notes, Placed};
+use crate::tensor::{Tensor, TensorInfo};
+
+const READ_BYTES: usize = 512 << 10;
+
+/// What a manifest knows of such a file.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct FileSum {
+    pub(crate) name: String,
+    pub(crate) bytes: u64,
+    pub(crate) crc32: u32,
+}
+
+impl FileSum {
+    /// Opens the file and reads it through.
+    pub(crate) fn open(&self, folder: &Path) -> Result<OpenFile> {
+        let file = OpenFile::open(folder.join(&self.name))?;
+        self.check(&file).map(|()| file)
+    }
+
+    pub(crate) fn check(&self, file: &OpenFile) -> Result<()> {
+        file.expect_bytes(self.bytes)?;
+        let (mut hasher, mut buffer) =
+            (Hasher::new(), vec![0; READ_BYTES.min(file.bytes as usize)]);
+        for offset in (0..file.bytes).step_by(READ_BYTES) {
+            let chunk = &mut buffer[..READ_BYTES.min((file.bytes - offset) as usize)];
+            file.read_at(chunk, offset)?;
+            hasher.update(chunk);
+        }
+        if hasher.finalize() != self.crc32 {
+            return Err(Error::damaged(&file.path, "the checksum does not match"));
+        }
+        Ok(())
+    }
+}
+
+/// The layout of a file. Its parts tile it.
+#[derive(Default)]
+pub(crate) struct Plan {
+    /// The offset and the bytes of everything but the values.
+    pub(crate) fixed: Vec<(u64, Vec<u8>)>,
+    /// The offset and the size of each tensor's values.
+    pub(crate) slots: Vec<(u64, u64)>,
+}
+
+impl Plan {
+    pub(crate) fn safetensors(tensors: &[TensorInfo], notes: &Notes) -> Result<Self> {
+        let (header, offsets) = header::encode(tensors, notes)?;
+        let slots = offsets.into_iter().zip(tensors.iter().map(TensorInfo::bytes)).collect();
+        Ok(Self { fixed: vec![(0, header)], slots })
+    }
+}
+
+struct Span {
+    offset: u64,
+    bytes: u64,
+    written: u64,
+    hasher: Hasher,
+}
+
+/// Fills the slots of a [`Plan`], each from its start, in any interleaving.
+pub(crate) struct PlanWriter {
+    file: NewFile,
+    /// What a manifest will call it.
+    name: String,
+    /// The slots, then the fixed parts.
+    spans: Vec<Span>,
+}
+
+impl PlanWriter {
+    pub(crate) fn create(disk: &Disk, path: PathBuf, name: String, plan: &Plan) -> Result<Self> {
+        let fixed = plan.fixed.iter().map(|(offset, bytes)| (*offset, bytes.len() as u64));
+        let span = |(offset, bytes)| Span { offset, bytes, written: 0, hasher: Hasher::new() };
+        let spans = plan.slots.iter().copied().chain(fixed).map(span).collect();
+        let mut writer = Self { file: disk.create(path)?, name, spans };
+        for (at, (_, bytes)) in plan.fixed.iter().enumerate() {
+            writer.append(plan.slots.len() + at, bytes)?;
+        }
+        Ok(writer)
+    }
+
+    pub(crate) fn append(&mut self, slot: usize, bytes: &[u8]) -> Result<()> {
+        let span = &mut self.spans[slot];
+        self.file.write_at(bytes, span.offset + span.written)?;
+        span.written += bytes.len() as u64;
+        span.hasher.update(bytes);
+        Ok(())
+    }
+
+    /// Syncs the file.
+    pub(crate) fn finish(mut self) -> Result<FileSum> {
+        let name = self.name;
+        if self.spans.iter().any(|span| span.written != span.bytes) {
+            return Err(Error::Invalid(format!("{name}: the values do not fill their tensors")));
+        }
+        self.file.sync()?;
+        self.spans.sort_by_key(|span| span.offset);
+        let mut whole = Hasher::new();
+        self.spans.iter().for_each(|span| whole.combine(&span.hasher));
+        Ok(FileSum {
+            name,
+            bytes: self.spans.iter().map(|span| span.bytes).sum(),
+            crc32: whole.finalize(),
+        })
+    }
+
+    /// Fills the first slots with `tensors`.
+    pub(crate) fn append_all<'a>(
+        &mut self,
+        tensors: impl IntoIterator<Item = &'a Tensor>,
+    ) -> Result<()> {
+        tensors
+            .into_iter()
+            .enumerate()
+            .try_for_each(|(slot, tensor)| self.append(slot, tensor.bytes()))
+    }
+}
+
+pub(crate) fn infos(tensors: &BTreeMap<String, Tensor>) -> Vec<TensorInfo> {
+    tensors.iter().map(|(name, tensor)| TensorInfo::of(name, tensor)).collect()
+}
+
+/// The tensors and notes of a safetensors file.
+pub(crate) fn list(file: &OpenFile) -> Result<(Vec<Placed>, Notes)> {
+    header::decode(&header::read(file)?, file)
+}
+
+/// Reads a tensor that a parser has found to lie within `file`.
+pub(crate) fn read(file: &OpenFile, placed: &Placed) -> Result<Tensor> {
+    let mut bytes = vec![0; placed.info.bytes() as usize];
+    file.read_at(&mut bytes, placed.offset)?;
+    Tensor::from_bytes(placed.info.element_type, &placed.info.shape, bytes)
+}
