@@ -133,6 +133,36 @@ impl Optimizer {
         Ok(())
     }
 
+    /// Steps consecutive rows of `dim` weights. Each piece of `state` holds all rows.
+    ///
+    /// # Panics
+    /// If `grads` or `state` is too short.
+    #[doc(hidden)]
+    pub fn step_rows(
+        &self,
+        dim: usize,
+        weights: &mut [f32],
+        grads: &[f32],
+        state: &mut [&mut [f32]],
+    ) {
+        let (elements, rows) = state.split_at_mut(self.spec.per_element.len());
+        let mut elements: Vec<_> = elements.iter_mut().map(|p| p.chunks_exact_mut(dim)).collect();
+        let (mut per_element, mut per_row) = (Vec::new(), vec![0.0; rows.len()]);
+        for (row, weights) in weights.chunks_exact_mut(dim).enumerate() {
+            per_element.clear();
+            per_element.extend(elements.iter_mut().map(|p| p.next().expect("state for each row")));
+            per_row.iter_mut().zip(&*rows).for_each(|(value, piece)| *value = piece[row]);
+            self.kernel.update_slices(RowParts {
+                hyper: &self.spec.values,
+                weights,
+                grads: &grads[row * dim..][..dim],
+                per_element: &mut per_element,
+                per_row: &mut per_row,
+            });
+            rows.iter_mut().zip(&per_row).for_each(|(piece, value)| piece[row] = *value);
+        }
+    }
+
     /// Whether a CTR table divides the gradient by the push's show count for this rule.
     #[doc(hidden)]
     pub fn divides_by_show(&self) -> bool {

@@ -1,0 +1,14 @@
+#![doc = include_str!("../README.md")]
+#![forbid(unsafe_code)]
+
+mod builder;
+mod dense;
+mod error;
+mod layout;
+mod strategy;
+
+pub use builder::Builder;
+pub use dense::{Dense, Memory};
+pub use error::Error;
+pub use layout::Unit;
+pub use strategy::Strategy;

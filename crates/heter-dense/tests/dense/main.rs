@@ -1,0 +1,6 @@
+//! Every strategy against one rank, on ranks that are threads.
+
+mod faults;
+mod memory;
+mod model;
+mod strategies;
