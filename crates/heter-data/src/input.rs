@@ -27,6 +27,17 @@ impl Input {
         })
     }
 
+    /// The input as a file with a position of its own. A stream is copied to its end for that.
+    #[cfg(feature = "parquet")]
+    pub(crate) fn open_seekable(&self) -> Result<File, Error> {
+        let copy = |spool: &Arc<Spool>| {
+            let mut file = tempfile::tempfile()?;
+            io::copy(&mut spool.replay(), &mut file).map(|_| file)
+        };
+        let file = self.spool.as_ref().map_or_else(|| File::open(&self.name), copy);
+        file.map_err(|e| Error::io(&self.name, e))
+    }
+
     /// Declares that what has not been read yet will be read only once.
     pub(crate) fn stop_spooling(&self) {
         if let Some(spool) = &self.spool {

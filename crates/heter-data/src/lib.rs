@@ -19,6 +19,7 @@ mod source;
 mod spool;
 mod survey;
 mod table;
+mod tokens;
 
 pub use batch::Batch;
 pub use dataset::Dataset;

@@ -1,9 +1,12 @@
 //! An opened input, and the choice of its parser.
 
+use std::path::PathBuf;
+
 use crate::decode::{self, Content};
 use crate::input::Input;
 use crate::lines::Lines;
 use crate::table::{self, Table};
+use crate::tokens::{self, Tokens};
 use crate::{Batch, Error, Format, Options, Schema};
 
 /// The examples of one input.
@@ -14,8 +17,14 @@ pub(crate) trait Examples: Send {
 }
 
 /// An input whose format is known and whose first examples have been looked at.
-pub(crate) enum Source {
+pub(crate) struct Source {
+    file: PathBuf,
+    parser: Parser,
+}
+
+enum Parser {
     Table(Table),
+    Tokens(Tokens),
 }
 
 impl Source {
@@ -25,33 +34,34 @@ impl Source {
         options: &Options,
         schema: Option<&Schema>,
     ) -> Result<Option<Self>, Error> {
-        let text = match decode::open(input)? {
-            Content::Text(text) => text,
-            Content::Parquet => return Err(Error::unreadable(&input.name, "this is Parquet")),
+        let file = &input.name;
+        let parser = match (decode::open(input)?, options.format) {
+            (Content::Parquet, Format::Auto | Format::Parquet | Format::Criteo) => {
+                Table::from_parquet(input)?.map(Parser::Table)
+            }
+            (Content::Parquet, format) => {
+                let problem = format!("this is Parquet, not {format}; leave --format out");
+                return Err(Error::unreadable(file, problem));
+            }
+            (Content::Text(_), Format::Parquet) => {
+                return Err(Error::unreadable(file, "this is not Parquet; leave --format out"));
+            }
+            (Content::Text(text), _) => Parser::for_text(Lines::new(file, text), options, schema)?,
         };
-        let mut lines = Lines::new(&input.name, text);
-        let sample = lines.sample(options.skip_bad_lines)?;
-        if sample.is_empty() {
-            return Ok(None);
-        }
-        if options.format != Format::Auto && !options.format.is_table() {
-            return Err(Error::unreadable(&input.name, "this is not a table"));
-        }
-        Ok(Table::from_text(lines, &sample, options, schema)?.map(Self::Table))
+        Ok(parser.map(|parser| Self { file: file.clone(), parser }))
     }
 
     /// The examples and the bytes in the sample.
     pub(crate) fn sample_size(&self) -> (usize, usize) {
-        match self {
-            Self::Table(table) => table.sample_size(),
+        match &self.parser {
+            Parser::Table(table) => table.sample_size(),
+            Parser::Tokens(tokens) => tokens.sample_size(),
         }
     }
 
     /// What was passed over on the way to the first example.
     pub(crate) fn note(&self) -> Option<String> {
-        match self {
-            Self::Table(table) => table.note(),
-        }
+        self.table().and_then(Table::note)
     }
 
     /// Matches the input's columns with those of `schema`.
@@ -60,9 +70,55 @@ impl Source {
         schema: &Schema,
         options: &Options,
     ) -> Result<Box<dyn Examples>, Error> {
-        match self {
-            Self::Table(table) => Ok(Box::new(table::bind(table, schema, options)?)),
+        let format = self.tokens().map_or(Format::Csv, Tokens::format);
+        if !format.is_like(schema.format) {
+            let found = if format.is_table() { "a table" } else { format.name() };
+            let problem = format!(
+                "this seems to be {found}, but the training data is {}; all inputs need the same \
+                 kind of format",
+                schema.format
+            );
+            return Err(Error::columns(&self.file, problem));
         }
+        Ok(match self.parser {
+            Parser::Table(table) => Box::new(table::bind(table, schema, options)?),
+            Parser::Tokens(tokens) => Box::new(tokens::bind(tokens, schema, options)),
+        })
+    }
+
+    fn table(&self) -> Option<&Table> {
+        match &self.parser {
+            Parser::Table(table) => Some(table),
+            Parser::Tokens(_) => None,
+        }
+    }
+
+    fn tokens(&self) -> Option<&Tokens> {
+        match &self.parser {
+            Parser::Tokens(tokens) => Some(tokens),
+            Parser::Table(_) => None,
+        }
+    }
+}
+
+impl Parser {
+    fn for_text(
+        mut lines: Lines,
+        options: &Options,
+        schema: Option<&Schema>,
+    ) -> Result<Option<Self>, Error> {
+        let sample = lines.sample(options.skip_bad_lines)?;
+        if sample.is_empty() {
+            return Ok(None);
+        }
+        let format = match options.format {
+            Format::Auto => tokens::detect(&lines.file, &sample, schema)?,
+            format => Some(format).filter(|format| !format.is_table()),
+        };
+        Ok(match format {
+            Some(format) => Tokens::new(format, lines, sample).map(Self::Tokens),
+            None => Table::from_text(lines, &sample, options, schema)?.map(Self::Table),
+        })
     }
 }
 
@@ -72,6 +128,9 @@ pub(crate) fn infer(
     options: &Options,
     warnings: &mut Vec<String>,
 ) -> Result<Schema, Error> {
-    let tables: Vec<_> = sources.iter().map(|Source::Table(table)| table).collect();
-    table::infer(&tables, options, warnings)
+    if sources[0].table().is_some() {
+        table::infer(&Vec::from_iter(sources.iter().filter_map(Source::table)), options, warnings)
+    } else {
+        tokens::infer(&Vec::from_iter(sources.iter().filter_map(Source::tokens)), options, warnings)
+    }
 }

@@ -1,6 +1,6 @@
 //! Deciding each column's kind from the first examples and the options.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
 use crate::number::{self, DecimalMark, Number};
@@ -11,6 +11,13 @@ use crate::{Error, Options, label, name};
 pub(crate) const SAMPLE_ROWS: usize = 4096;
 /// ...or at fewer, if they take this much memory.
 pub(crate) const SAMPLE_BYTES: usize = 16 << 20;
+
+/// The most frequent value and how often it occurs. Of equally frequent ones, the largest.
+pub(crate) fn mode(values: impl Iterator<Item = usize>) -> Option<(usize, usize)> {
+    let mut counts = BTreeMap::new();
+    values.for_each(|value| *counts.entry(value).or_insert(0) += 1);
+    counts.into_iter().max_by_key(|&(_, count)| count)
+}
 
 /// What the sampled values of one column look like.
 #[derive(Clone, Copy, Debug, Default)]
@@ -55,10 +62,9 @@ impl Tally {
     }
 }
 
-/// Marks the label and applies the options that name columns. `first` is the label of last resort.
+/// Marks the label and applies the options that name columns. Returns the label's index.
 pub(crate) fn apply_options(
     columns: &mut [Column],
-    first: usize,
     options: &Options,
     file: &Path,
 ) -> Result<usize, Error> {
@@ -86,7 +92,7 @@ pub(crate) fn apply_options(
     let called = |label| columns.iter().position(|column| name::fold(&column.name) == label);
     let label = (chosen.iter().position(|choice| matches!(choice, Some((_, Kind::Label)))))
         .or_else(|| label::NAMES.into_iter().filter_map(called).find(free))
-        .or_else(|| (first..columns.len()).find(free))
+        .or_else(|| (0..columns.len()).find(free))
         .ok_or_else(|| Error::columns(file, "no column is left for the label"))?;
     for (column, choice) in columns.iter_mut().zip(chosen) {
         match (column.kind, choice) {

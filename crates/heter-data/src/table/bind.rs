@@ -190,7 +190,7 @@ impl Bound {
         let same = |column: usize| self.row.cell(column) == header[column].as_bytes();
         header.iter().position(|name| !name.is_empty()).is_some_and(same)
             && self.table.format != Format::Parquet
-            && header::names(&self.row) == *header
+            && self.row.cells().map(header::name).eq(header.iter().map(String::as_str))
     }
 }
 

@@ -1,6 +1,5 @@
 //! Detecting a text table's delimiter and decimal mark.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::row::Row;
@@ -9,14 +8,7 @@ use crate::Error;
 use crate::error::quote;
 use crate::lines::Line;
 use crate::number::{self, DecimalMark};
-use crate::survey::Tally;
-
-/// The most frequent value and how often it occurs. Of equally frequent ones, the largest.
-pub(crate) fn mode(values: impl Iterator<Item = usize>) -> Option<(usize, usize)> {
-    let mut counts = BTreeMap::new();
-    values.for_each(|value| *counts.entry(value).or_insert(0) += 1);
-    counts.into_iter().max_by_key(|&(_, count)| count)
-}
+use crate::survey::{Tally, mode};
 
 /// The delimiter that splits the most lines into equally many cells. Between equals, the one that
 /// leaves more numbers whole: `1;2,5` is split at the semicolon, and `1,a;b,2` at the commas.

@@ -2,9 +2,9 @@
 
 use std::collections::{HashSet, VecDeque};
 
-use super::dialect::mode;
 use super::row::Row;
 use crate::number::{self, Number};
+use crate::survey::mode;
 use crate::{Error, Options, Schema, label, name};
 
 /// How many rows the title and the header may take together.
@@ -32,7 +32,7 @@ pub(super) fn take(
         .filter(|(_, row)| shape.is_header(row))
         .max_by_key(|&(at, row)| (shape.known_names(row), row.filled(), usize::MAX - at));
     let (title_lines, header) = match header {
-        Some((at, row)) => (at, Some(names(row))),
+        Some((at, row)) => (at, Some(row.cells().map(name).collect())),
         None => (above.iter().take_while(|row| shape.is_title(row)).count(), None),
     };
     first.drain(..title_lines + usize::from(header.is_some()));
@@ -40,11 +40,11 @@ pub(super) fn take(
     Top { header, title_lines, width }
 }
 
-/// The names in a header. pandas writes `Unnamed: 0` for a column that had none.
-pub(super) fn names(header: &Row) -> Vec<String> {
-    let name = |cell| String::from_utf8_lossy(cell).replace(char::is_control, " ");
-    let unnamed = |name: &str| name.starts_with("Unnamed: ") || name.starts_with("__index_level_");
-    header.cells().map(name).map(|name| if unnamed(&name) { String::new() } else { name }).collect()
+/// A column's name. pandas makes one up for a column that has none.
+pub(super) fn name(cell: &[u8]) -> String {
+    let name = String::from_utf8_lossy(cell).replace(char::is_control, " ");
+    let made_up = name.starts_with("Unnamed: ") || name.starts_with("__index_level_");
+    if made_up { String::new() } else { name }
 }
 
 /// What the rows of a table mostly look like.

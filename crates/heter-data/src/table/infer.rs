@@ -57,7 +57,7 @@ pub(crate) fn infer(
             column.kind = tally(index).kind();
         }
     }
-    let label = survey::apply_options(&mut columns, 0, options, &table.file)?;
+    let label = survey::apply_options(&mut columns, options, &table.file)?;
     if features.is_some() && label == 0 {
         columns[0].key_name = "label".into();
     }

@@ -6,6 +6,8 @@ mod delimited;
 mod dialect;
 mod header;
 mod infer;
+#[cfg(feature = "parquet")]
+mod parquet;
 mod row;
 
 use std::collections::VecDeque;
@@ -16,6 +18,7 @@ pub(crate) use infer::infer;
 
 use self::delimited::Delimited;
 use self::row::Row;
+use crate::input::Input;
 use crate::lines::{Line, Lines};
 use crate::survey::{SAMPLE_BYTES, SAMPLE_ROWS};
 use crate::{DecimalMark, Error, Format, Options, Schema};
@@ -76,6 +79,28 @@ impl Table {
             table.mark = dialect::decimal_mark(&table, delimiter)?;
         }
         Ok(Some(table))
+    }
+
+    /// Opens a Parquet file, or returns `None` if it has no rows.
+    #[cfg(feature = "parquet")]
+    pub(crate) fn from_parquet(input: &Input) -> Result<Option<Self>, Error> {
+        let mut rest = parquet::Parquet::open(input)?;
+        let (header, first) = (rest.header(), read_first(&mut rest)?);
+        Ok((!first.is_empty()).then(|| Self {
+            file: input.name.clone(),
+            format: Format::Parquet,
+            width: header.len(),
+            header: Some(header),
+            mark: Some(DecimalMark::Point),
+            title_lines: 0,
+            first,
+            rest: Box::new(rest),
+        }))
+    }
+
+    #[cfg(not(feature = "parquet"))]
+    pub(crate) fn from_parquet(input: &Input) -> Result<Option<Self>, Error> {
+        Err(Error::unreadable(&input.name, "this is Parquet; build with the feature 'parquet'"))
     }
 
     /// The rows and the bytes in the sample.

@@ -1,0 +1,126 @@
+//! Detecting the slots of a token format.
+
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
+
+use super::syntax::{self, LABEL_SLOT, LIBSVM_SLOT};
+use super::{MAX_WEIGHT, Tokens};
+use crate::label::LabelRule;
+use crate::lines::Line;
+use crate::schema::{Column, Kind};
+use crate::survey::{self, SAMPLE_ROWS, Tally, mode};
+use crate::{DecimalMark, Error, Format, Options, Schema};
+
+/// The most slots that a schema tells apart where lines name them. Further ones share the last.
+const MAX_NAMED_SLOTS: usize = 4096;
+
+/// The sampled values of one slot.
+#[derive(Default)]
+struct Slot {
+    name: String,
+    texts: Vec<u8>,
+    /// Each value's line in the sample, and where its text ends.
+    ends: Vec<(u32, u32)>,
+}
+
+impl Slot {
+    fn values(&self) -> impl Iterator<Item = (usize, &[u8])> {
+        let starts = [0].into_iter().chain(self.ends.iter().map(|&(_, end)| end as usize));
+        let values = self.ends.iter().zip(starts);
+        values.map(|(&(line, end), start)| (line as usize, &self.texts[start..end as usize]))
+    }
+
+    fn texts(&self) -> impl Iterator<Item = &[u8]> {
+        self.values().map(|(_, text)| text)
+    }
+
+    fn kind(&self, format: Format) -> Kind {
+        if matches!(format, Format::Libsvm | Format::Libffm) {
+            return Kind::Weighted;
+        }
+        Tally::of(self.texts(), Some(DecimalMark::Point)).kind()
+    }
+}
+
+/// Detects a schema from the first of `sources`, and the others that are in its format.
+pub(crate) fn infer(
+    sources: &[&Tokens],
+    options: &Options,
+    warnings: &mut Vec<String>,
+) -> Result<Schema, Error> {
+    let (format, file) = (sources[0].format, &*sources[0].lines.file);
+    let (lines, width) = good_lines(sources)?;
+    let mut slots: Vec<Slot> = match format {
+        Format::Libsvm => vec![LABEL_SLOT.into(), LIBSVM_SLOT.into()],
+        Format::Libffm => vec![LABEL_SLOT.into()],
+        _ => (1..=width).map(|number| number.to_string()).collect::<Vec<String>>(),
+    }
+    .into_iter()
+    .map(|name| Slot { name, ..Slot::default() })
+    .collect();
+    let mut indices: HashMap<_, _> =
+        slots.iter().map(|slot| slot.name.clone().into_bytes()).zip(0..).collect();
+    let mut heavy = None;
+    for (&(file, line), number) in lines.iter().zip(0..) {
+        let visit = |value: syntax::Value| {
+            if slots.len() < MAX_NAMED_SLOTS && !indices.contains_key(value.slot) {
+                indices.insert(value.slot.to_vec(), slots.len());
+                let name = String::from_utf8_lossy(value.slot).into();
+                slots.push(Slot { name, ..Slot::default() });
+            }
+            if let Some(slot) = indices.get(value.slot).map(|&index| &mut slots[index]) {
+                slot.texts.extend_from_slice(value.text);
+                slot.ends.push((number, slot.texts.len() as u32));
+            }
+            if value.weight.abs() > MAX_WEIGHT {
+                heavy.get_or_insert((file, line.number));
+            }
+            Ok(())
+        };
+        syntax::parse(format, &line.text, visit)
+            .map_err(|problem| Error::bad_line(file, line.number, problem))?;
+    }
+
+    let mut columns: Vec<_> =
+        slots.iter().map(|slot| Column::new(slot.name.clone(), slot.kind(format))).collect();
+    // Slots that differ only as names of columns may, such as `a_b` and `ab`, stay apart.
+    let mut taken = HashSet::new();
+    for column in columns.iter_mut().filter(|column| !taken.insert(column.key_name.clone())) {
+        column.key_name = format!(" {}", column.name);
+    }
+    let label = survey::apply_options(&mut columns, options, file)?;
+    if matches!(format, Format::Libsvm | Format::Libffm) && label != 0 {
+        return Err(Error::columns(file, format!("a {format} line starts with its label")));
+    }
+    if options.labels {
+        let at = |(line, text): (usize, _)| (lines[line].0, lines[line].1.number, text);
+        let rule = LabelRule { positive_at: options.positive_at, mark: Some(DecimalMark::Point) };
+        let labels: Vec<_> = slots[label].values().map(at).collect();
+        rule.check(&format!("slot {}", columns[label].name), &labels)?;
+    }
+    for (column, slot) in columns.iter().zip(&slots) {
+        warnings.extend(survey::unique_warning(column, lines.len(), slot.texts()));
+    }
+    warnings.extend(heavy.map(|(file, line)| {
+        format!("{}:{line}: values beyond ±{MAX_WEIGHT} count as that; scale them", file.display())
+    }));
+    Ok(Schema::new(format, format != Format::Multislot, options.positive_at, columns))
+}
+
+type Located<'a> = (&'a Path, &'a Line);
+
+/// The well-formed lines of the sample, and their number of slots if the format is MultiSlot.
+fn good_lines<'a>(sources: &[&'a Tokens]) -> Result<(Vec<Located<'a>>, usize), Error> {
+    let format = sources[0].format;
+    let parsed: Vec<_> = (sources.iter().filter(|source| source.format == format))
+        .flat_map(|source| source.sample.iter().map(|line| (&*source.lines.file, line)))
+        .take(SAMPLE_ROWS)
+        .map(|(file, line)| ((file, line), syntax::parse(format, &line.text, |_| Ok(()))))
+        .collect();
+    let Some((width, _)) = mode(parsed.iter().filter_map(|(_, slots)| slots.clone().ok())) else {
+        let ((file, line), problem) = &parsed[0];
+        return Err(Error::ambiguous(file, line.number, problem.clone().err().unwrap_or_default()));
+    };
+    let good = parsed.into_iter().filter(|(_, slots)| *slots == Ok(width));
+    Ok((good.map(|(line, _)| line).collect(), width))
+}

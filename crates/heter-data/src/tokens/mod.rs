@@ -1,0 +1,41 @@
+//! Formats in which an example is a line of space-separated tokens.
+
+mod bind;
+mod detect;
+mod infer;
+mod syntax;
+
+pub(crate) use bind::bind;
+pub(crate) use detect::detect;
+pub(crate) use infer::infer;
+
+use crate::Format;
+use crate::lines::{Line, Lines};
+
+/// The largest weight of a feature. A larger one counts as this, since a model multiplies weights
+/// and has to stay finite.
+const MAX_WEIGHT: f64 = 1e6;
+
+/// A text whose format is known and whose first lines have been looked at.
+pub(crate) struct Tokens {
+    format: Format,
+    lines: Lines,
+    sample: Vec<Line>,
+}
+
+impl Tokens {
+    /// Returns `None` if the text has only comments.
+    pub(crate) fn new(format: Format, lines: Lines, mut sample: Vec<Line>) -> Option<Self> {
+        sample.retain(|line| syntax::tokens(&line.text).next().is_some());
+        (!sample.is_empty()).then_some(Self { format, lines, sample })
+    }
+
+    /// The lines and the bytes in the sample.
+    pub(crate) fn sample_size(&self) -> (usize, usize) {
+        (self.sample.len(), self.sample.iter().map(|line| line.text.len()).sum())
+    }
+
+    pub(crate) fn format(&self) -> Format {
+        self.format
+    }
+}
