@@ -89,6 +89,21 @@ impl<K: Id> Part<K> {
         self.members.iter().zip(&self.groups).map(|(&at, &group)| (at as usize, group as usize))
     }
 
+    /// Splits `batch` among `parts` by `owner`, and groups each part.
+    pub fn build_all(
+        workers: &Workers,
+        parts: &mut [Self],
+        batch: &[K],
+        owner: impl Fn(K) -> usize,
+    ) {
+        parts.iter_mut().for_each(|part| part.members.clear());
+        batch.iter().zip(0..).for_each(|(&id, at)| parts[owner(id)].members.push(at));
+        workers.for_bytes(batch.len() * 64).each(parts.iter_mut(), |part| {
+            part.number(batch);
+            part.sort();
+        });
+    }
+
     /// Groups those ids of `batch` that are `own`.
     #[inline]
     pub fn build(&mut self, batch: &[K], own: impl Fn(K) -> bool) {

@@ -47,7 +47,7 @@ pub mod internal {
     pub use crate::init::Initializer;
     pub use crate::prefetch::{prefetch, rows_ahead};
     pub use crate::read::lookup;
-    pub use crate::reduce::{Block, Gradients, Spread, for_each_sum, write_sums};
+    pub use crate::reduce::{BLOCK_ROWS, Block, Gradients, Spread, for_each_sum, write_sums};
     pub use crate::row::RowNumbers;
     pub use crate::row_map::RowMap;
     pub use crate::width::MAX_WIDTH;

@@ -55,6 +55,13 @@ impl Records {
         Self { columns: vec![Vec::new(); fields.len()], keys: Vec::new(), fields }
     }
 
+    /// A row of zeros for each of `keys`.
+    pub fn zeroed(fields: impl Into<Arc<[Field]>>, keys: &[u64]) -> Self {
+        let fields = fields.into();
+        let columns = fields.iter().map(|field| vec![0; keys.len() * field.words()]).collect();
+        Self { fields, keys: keys.to_vec(), columns }
+    }
+
     /// The number of rows.
     pub fn len(&self) -> usize {
         self.keys.len()
@@ -119,6 +126,12 @@ impl Records {
     /// The field called `name`, read as floats, to be changed.
     pub fn floats_mut(&mut self, name: &str) -> Option<&mut [f32]> {
         self.words_mut(name).map(bytemuck::cast_slice_mut)
+    }
+
+    /// The field called `name`, read as 64-bit integers. There are none if there is no such field.
+    pub fn wide(&self, name: &str) -> impl Iterator<Item = u64> + use<'_> {
+        let pairs = self.words(name).unwrap_or_default().chunks_exact(2);
+        pairs.map(|pair| u64::from(pair[0]) | u64::from(pair[1]) << 32)
     }
 
     /// Each field with its words.

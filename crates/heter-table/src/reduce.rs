@@ -9,8 +9,10 @@ use crate::prefetch::{prefetch_range, rows_ahead};
 use crate::width::{Width, with_width};
 use crate::workers::{Workers, task_rows};
 
-/// The most sums in a block, and the floats that hold them: they stay in the first cache.
-const BLOCK_ROWS: usize = 64;
+/// The most sums in a block.
+pub const BLOCK_ROWS: usize = 64;
+
+/// The most floats in a block's sums, which stay in the first cache.
 const BLOCK_FLOATS: usize = 4096;
 
 /// The gradient of each position of a batch.
@@ -25,28 +27,27 @@ pub struct Gradients<'a> {
 /// For each position of a pooled batch, its bag and its share of that bag's gradient.
 #[derive(Default)]
 pub struct Spread {
+    pooled: bool,
     bags: Vec<u32>,
     pub(crate) shares: Vec<f32>,
 }
 
 impl Spread {
-    /// The gradients of `batch`, which has been checked against `values`.
-    pub fn gradients<'a>(
-        &'a mut self,
-        batch: Batch,
-        values: &'a [f32],
-        width: usize,
-    ) -> Gradients<'a> {
-        let spread = batch.bags.map(|bags| {
-            self.shares.clear();
-            bags.append_shares(&mut self.shares);
-            self.bags.clear();
-            for (&end, bag) in bags.offsets[1..].iter().zip(0..) {
-                self.bags.resize(end, bag);
-            }
-            &*self
-        });
-        Gradients { values, width, spread }
+    /// Lays out a checked batch.
+    pub fn plan(&mut self, batch: Batch) {
+        self.pooled = batch.bags.is_some();
+        let Some(bags) = batch.bags else { return };
+        self.shares.clear();
+        bags.append_shares(&mut self.shares);
+        self.bags.clear();
+        for (&end, bag) in bags.offsets[1..].iter().zip(0..) {
+            self.bags.resize(end, bag);
+        }
+    }
+
+    /// The gradients of the planned batch, which `values` holds for each of its rows.
+    pub fn gradients<'a>(&'a self, values: &'a [f32], width: usize) -> Gradients<'a> {
+        Gradients { values, width, spread: self.pooled.then_some(self) }
     }
 }
 

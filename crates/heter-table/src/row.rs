@@ -31,6 +31,11 @@ impl RowNumbers {
         self.end as usize - self.free.len()
     }
 
+    /// The first number that was never taken.
+    pub fn end(&self) -> usize {
+        self.end as usize
+    }
+
     /// How many rows the columns must hold before `additional` numbers may be taken.
     pub fn end_after(&self, additional: usize) -> Result<usize, Error> {
         let end = self.end as usize + additional.saturating_sub(self.free.len());

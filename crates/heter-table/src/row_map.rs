@@ -80,9 +80,14 @@ impl RowMap {
         find(&self.index, &self.workers, keys, rows);
     }
 
+    /// Whether `keys` is the planned batch.
+    pub fn is_planned(&self, keys: &[u64]) -> bool {
+        self.plan.current && self.plan.keys == keys
+    }
+
     /// Makes `keys` the planned batch.
     pub fn plan(&mut self, keys: &[u64]) {
-        if self.plan.current && self.plan.keys == keys {
+        if self.is_planned(keys) {
             return;
         }
         if self.plan.keys.capacity() > KEPT_KEYS.max(8 * keys.len()) {

@@ -129,7 +129,8 @@ impl Table {
         let (batch, dim) = (Batch { keys, bags }, self.dim());
         batch.check("grads", grads.len(), dim)?;
         let mut spread = std::mem::take(&mut self.spread);
-        let gradients = spread.gradients(batch, grads, dim);
+        spread.plan(batch);
+        let gradients = spread.gradients(grads, dim);
         self.map.plan(keys);
         self.map.check(gradients)?;
         self.create()?;

@@ -1,0 +1,276 @@
+//! A shard in host memory.
+
+mod ctr;
+mod packed;
+mod usage;
+mod vectors;
+
+use std::path::Path;
+
+use heter_table::internal::{Batch, Probes, RowMap, Spread, Workers, for_each_sum, gather, lookup};
+use heter_table::{Records, Row};
+
+use self::ctr::CtrRows;
+use self::usage::Usage;
+use self::vectors::{Vectors, with_clipped};
+use crate::error::Result;
+use crate::sharded::Sharded;
+use crate::store::{Backend, Clock, Memory, Store, Unknown, Update, Victim, Weights};
+use crate::store::{keep_lowest, score_rank};
+use crate::{Eviction, Layout};
+
+/// Shards in host memory, served by a pool of threads.
+#[derive(Clone)]
+pub struct Host {
+    /// The number of shards, at least one.
+    pub shards: usize,
+    /// Their threads.
+    pub workers: Workers,
+}
+
+impl Backend for Host {
+    fn store(&self, layout: &Layout) -> Result<Box<dyn Store>> {
+        let shard = |_| Ok(Box::new(Shard::new(layout, self.workers.clone())?) as Box<dyn Store>);
+        let shards = (0..self.shards).map(shard).collect::<Result<_>>()?;
+        Ok(Sharded::join(shards, layout.width(), self.workers.clone()))
+    }
+}
+
+struct Shard {
+    map: RowMap,
+    workers: Workers,
+    /// Under the map's row numbers: the vectors, or the scalars of CTR rows.
+    weights: Vectors,
+    ctr: Option<CtrRows>,
+    usage: Option<Usage>,
+    width: usize,
+    clip: Option<f32>,
+    spread: Spread,
+}
+
+impl Shard {
+    fn new(layout: &Layout, workers: Workers) -> Result<Self> {
+        let vectors = Vectors::of(layout)?;
+        let (weights, ctr) = match &layout.ctr {
+            Some((ctr, rule)) => (Vectors::scalars(rule)?, Some(CtrRows::new(*ctr, vectors))),
+            None => (vectors, None),
+        };
+        Ok(Self {
+            map: RowMap::new(workers.clone())?,
+            workers,
+            weights,
+            ctr,
+            usage: layout.usage.then(Usage::new),
+            width: layout.width(),
+            clip: layout.clip,
+            spread: Spread::default(),
+        })
+    }
+
+    /// Makes room for the unknown keys of the planned batch.
+    fn reserve_planned(&mut self) -> Result {
+        let rows = self.map.reserve()?;
+        self.weights.reserve(rows)?;
+        self.ctr.as_mut().map_or(Ok(()), |ctr| ctr.reserve(rows))?;
+        self.usage.as_mut().map_or(Ok(()), |usage| usage.reserve(rows))
+    }
+
+    /// Creates the unknown keys of the planned batch. What `given` is about to set is left out.
+    fn create_planned(&mut self, now: Clock, given: Option<&Records>) -> Result {
+        if self.map.missing().is_empty() {
+            return Ok(());
+        }
+        self.reserve_planned()?;
+        let (keys, rows) = self.map.create();
+        // SAFETY: each new key was given a row of its own.
+        unsafe { self.weights.create(&self.workers, keys, rows, given) };
+        self.ctr.iter_mut().for_each(|ctr| ctr.create(rows));
+        self.usage.iter_mut().for_each(|usage| usage.create(rows, now));
+        Ok(())
+    }
+
+    fn plan(&mut self, keys: &[u64], unknown: Unknown, now: Clock) -> Result {
+        self.map.plan(keys);
+        if unknown == Unknown::Create { self.create_planned(now, None) } else { Ok(()) }
+    }
+
+    fn rows_of(&self, keys: &[u64]) -> Vec<Row> {
+        let mut rows = Vec::new();
+        self.map.find(keys, &mut rows);
+        rows
+    }
+
+    fn all_weights(&mut self) -> impl Iterator<Item = &mut Vectors> {
+        std::iter::once(&mut self.weights).chain(self.ctr.as_mut().map(|ctr| &mut ctr.vectors))
+    }
+}
+
+impl Store for Shard {
+    fn rows(&self) -> usize {
+        self.map.len()
+    }
+
+    fn expect(&mut self, rows: usize) -> Result {
+        Ok(self.map.expect(rows)?)
+    }
+
+    fn missing(&self, keys: &[u64]) -> Result<Vec<u32>> {
+        if self.map.is_planned(keys) {
+            return Ok(self.map.missing().to_vec());
+        }
+        let missing = self.rows_of(keys).into_iter().zip(0..).filter(|(row, _)| *row == Row::NONE);
+        Ok(missing.map(|(_, at)| at).collect())
+    }
+
+    fn reserve(&mut self, keys: &[u64]) -> Result {
+        self.map.plan(keys);
+        self.reserve_planned()
+    }
+
+    fn touch(&mut self, keys: &[u64], unknown: Unknown, now: Clock) -> Result {
+        self.plan(keys, unknown, now)?;
+        self.usage.iter_mut().for_each(|usage| usage.touch(self.map.rows(), now));
+        Ok(())
+    }
+
+    fn pull(&mut self, batch: Batch, unknown: Unknown, now: Clock, out: &mut [f32]) -> Result {
+        self.touch(batch.keys, unknown, now)?;
+        let (workers, rows) = (&self.workers, self.map.rows());
+        match &self.ctr {
+            Some(ctr) => gather(workers, &ctr.source(&self.weights), rows, batch.bags, out),
+            None => gather(workers, &self.weights.column, rows, batch.bags, out),
+        }
+        Ok(())
+    }
+
+    fn lookup(&self, batch: Batch, out: &mut [f32]) -> Result {
+        match &self.ctr {
+            Some(ctr) => lookup(&self.map, &ctr.source(&self.weights), batch, out),
+            None => lookup(&self.map, &self.weights.column, batch, out),
+        }
+        Ok(())
+    }
+
+    fn prepare(&mut self, update: Update) -> Result {
+        self.map.plan(update.batch.keys);
+        self.spread.plan(update.batch);
+        self.map.check(self.spread.gradients(update.grads, self.width))?;
+        self.reserve_planned()?;
+        self.ctr.as_mut().map_or(Ok(()), |ctr| ctr.reserve_vectors(update.batch.keys.len()))
+    }
+
+    fn commit(&mut self, update: Update, unknown: Unknown, now: Clock) -> Result {
+        self.plan(update.batch.keys, unknown, now)?;
+        let gradients = self.spread.gradients(update.grads, self.width);
+        let (workers, parts, clip) = (&self.workers, self.map.groups(), self.clip);
+        if let Some(ctr) = &mut self.ctr {
+            ctr.update(workers, &mut self.weights, parts, gradients, update, clip);
+        } else {
+            let updater = self.weights.updater();
+            for_each_sum(workers, parts, gradients, &|block| {
+                // SAFETY: a row is in one group, and a group in one block.
+                let apply = |sums: &[&[f32]]| unsafe { updater.apply(block.ids, sums) };
+                with_clipped(block.sums, clip, apply);
+            });
+        }
+        if let Some(usage) = &mut self.usage {
+            parts.iter().for_each(|part| usage.count_push(part.ids(), now));
+        }
+        Ok(())
+    }
+
+    fn erase(&mut self, keys: &[u64]) -> Result<Vec<u64>> {
+        let mut erased = Vec::new();
+        self.map.erase(keys, |key, row| {
+            self.ctr.iter_mut().for_each(|ctr| ctr.drop_vector(row));
+            erased.push(key);
+        });
+        Ok(erased)
+    }
+
+    fn lowest(&self, eviction: Eviction, count: usize, spared: u64) -> Result<Vec<Victim>> {
+        let Some(usage) = &self.usage else { return Ok(Vec::new()) };
+        let lowest = parking_lot::Mutex::new(Vec::new());
+        self.workers.each(0..self.map.parts(), |part| {
+            let mut victims = Vec::new();
+            self.map.scan(part, |keys, rows| {
+                usage.visit(rows, |at, used| {
+                    let value = match (eviction, &self.ctr) {
+                        (Eviction::Lfu, _) => u64::from(used.count),
+                        (Eviction::Score, Some(ctr)) => score_rank(ctr.score(rows[at])),
+                        _ => used.tick,
+                    };
+                    victims.extend((used.tick != spared).then_some((value, keys[at])));
+                });
+            });
+            keep_lowest(&mut victims, count);
+            let mut lowest = lowest.lock();
+            lowest.append(&mut victims);
+            if lowest.len() / 2 > count {
+                keep_lowest(&mut lowest, count);
+            }
+        });
+        let mut lowest = lowest.into_inner();
+        keep_lowest(&mut lowest, count);
+        Ok(lowest)
+    }
+
+    fn parts(&self) -> usize {
+        self.map.parts()
+    }
+
+    fn keys(&self, part: usize) -> Result<Vec<u64>> {
+        let mut all = Vec::new();
+        self.map.scan(part, |keys, _| all.extend_from_slice(keys));
+        Ok(all)
+    }
+
+    fn read(&self, records: &mut Records) -> Result {
+        let rows = self.rows_of(records.keys());
+        self.weights.read(&rows, records)?;
+        self.usage.iter().for_each(|usage| usage.read(&rows, records));
+        self.ctr.as_ref().map_or(Ok(()), |ctr| ctr.read(&rows, records))
+    }
+
+    fn write(&mut self, records: &Records, now: Clock) -> Result {
+        self.map.plan(records.keys());
+        self.ctr.as_mut().map_or(Ok(()), |ctr| ctr.reserve_vectors(records.len()))?;
+        self.create_planned(now, Some(records))?;
+        let (workers, rows) = (&self.workers, self.map.rows());
+        self.usage.iter_mut().for_each(|usage| usage.write(rows, records));
+        self.weights.write(workers, rows, records)?;
+        self.ctr.as_mut().map_or(Ok(()), |ctr| ctr.write(workers, rows, records))
+    }
+
+    fn set_hyperparameter(&mut self, weights: Weights, name: &str, value: f32) -> Result {
+        let weights = match (weights, &mut self.ctr) {
+            (Weights::Vector, Some(ctr)) => &mut ctr.vectors,
+            _ => &mut self.weights,
+        };
+        Ok(weights.state.set_hyperparameter(name, value)?)
+    }
+
+    fn offload(&mut self, dir: Option<&Path>) -> Result {
+        Ok(self.all_weights().try_for_each(|weights| weights.state.offload(dir))?)
+    }
+
+    fn reload(&mut self) -> Result {
+        Ok(self.all_weights().try_for_each(|weights| weights.state.reload())?)
+    }
+
+    fn is_offloaded(&self) -> bool {
+        self.weights.state.is_offloaded()
+            || self.ctr.as_ref().is_some_and(|ctr| ctr.vectors.state.is_offloaded())
+    }
+
+    fn memory(&self) -> Memory {
+        let index_bytes = self.map.bytes();
+        let host_bytes = index_bytes + self.usage.as_ref().map_or(0, Usage::bytes);
+        let own = Memory { host_bytes, index_bytes, ..Memory::default() };
+        [own, self.weights.memory()].into_iter().chain(self.ctr.iter().map(CtrRows::memory)).sum()
+    }
+
+    fn probes(&self) -> Result<Probes> {
+        Ok(self.map.probes())
+    }
+}

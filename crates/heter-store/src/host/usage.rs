@@ -1,0 +1,73 @@
+//! When and how often each row was used: what eviction, expiry and deltas go by.
+
+use heter_table::internal::Column;
+use heter_table::{Records, Row};
+
+use super::packed::{self, Member, member};
+use crate::error::Result;
+use crate::layout::field;
+use crate::store::Clock;
+
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub(super) struct Used {
+    pub(super) tick: u64,
+    step: u64,
+    pub(super) count: u32,
+    day: u32,
+}
+
+impl Used {
+    fn at(now: Clock, count: u32) -> Self {
+        Self { tick: now.tick, step: now.step, count, day: now.day }
+    }
+}
+
+const MEMBERS: &[Member] = &[
+    member!(field::TICK, Used, tick: u64),
+    member!(field::STEP, Used, step: u64),
+    member!(field::COUNT, Used, count: u32),
+    member!(field::DAY, Used, day: u32),
+];
+
+pub(super) struct Usage(Column<Used>);
+
+impl Usage {
+    pub(super) fn new() -> Self {
+        Self(Column::new(1))
+    }
+
+    pub(super) fn reserve(&mut self, rows: usize) -> Result {
+        Ok(self.0.reserve(rows)?)
+    }
+
+    pub(super) fn create(&mut self, rows: &[Row], now: Clock) {
+        self.0.visit_mut(rows, |_, used| used[0] = Used::at(now, 0));
+    }
+
+    pub(super) fn touch(&mut self, rows: &[Row], now: Clock) {
+        self.0.visit_mut(rows, |_, used| used[0].tick = now.tick);
+    }
+
+    /// Notes one push for each of the distinct `rows`.
+    pub(super) fn count_push(&mut self, rows: &[Row], now: Clock) {
+        self.0.visit_mut(rows, |_, used| used[0] = Used::at(now, used[0].count.saturating_add(1)));
+    }
+
+    #[inline]
+    pub(super) fn visit(&self, rows: &[Row], mut visit: impl FnMut(usize, &Used)) {
+        self.0.visit(rows, |at, used| visit(at, &used[0]));
+    }
+
+    pub(super) fn read(&self, rows: &[Row], records: &mut Records) {
+        packed::read(&self.0, MEMBERS, rows, records);
+    }
+
+    pub(super) fn write(&mut self, rows: &[Row], records: &Records) {
+        packed::write(&mut self.0, MEMBERS, rows, records);
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.0.bytes()
+    }
+}

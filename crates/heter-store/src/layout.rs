@@ -1,0 +1,167 @@
+//! What a row consists of: the one definition that every store of a table follows.
+
+use std::sync::Arc;
+
+use heter_optim::Optimizer;
+use heter_table::internal::{Initializer, check_dim};
+use heter_table::{Dtype, Field, Records};
+
+use crate::ctr::CTR_HEAD;
+use crate::error::{Error, Result};
+use crate::{Ctr, Eviction, TableConfig};
+
+/// The names of a row's fields. State is `state.<name>`, and a scalar's `scalar.state.<name>`.
+pub mod field {
+    /// The vector.
+    pub const WEIGHTS: &str = "weights";
+    /// The tick of the last pull, push or assignment.
+    pub const TICK: &str = "usage.tick";
+    /// The step of the last push, or of the row's creation.
+    pub const STEP: &str = "usage.step";
+    /// The number of pushes.
+    pub const COUNT: &str = "usage.count";
+    /// The day of the last push, or of the row's creation.
+    pub const DAY: &str = "usage.day";
+    /// The decayed sum of shows.
+    pub const SHOW: &str = "ctr.show";
+    /// The decayed sum of clicks.
+    pub const CLICK: &str = "ctr.click";
+    /// The score gained since the row was last saved for serving.
+    pub const DELTA_SCORE: &str = "ctr.delta_score";
+    /// The slot that last pushed the key, or −1.
+    pub const SLOT: &str = "ctr.slot";
+    /// 1 if the vector exists. If 0, the vector and its state read as zeros.
+    pub const HAS_VECTOR: &str = "ctr.has_vector";
+    /// What comes before the names of the scalar's weight and state.
+    pub const SCALAR: &str = "scalar.";
+    /// The scalar weight.
+    pub const SCALAR_WEIGHTS: &str = "scalar.weights";
+}
+
+/// The checked shape and arithmetic of a table's rows.
+#[derive(Clone, Debug)]
+pub struct Layout {
+    /// Floats in the vector.
+    pub dim: usize,
+    /// The vector's first value. A scalar weight starts at zero.
+    pub initializer: Initializer,
+    /// The vector's rule.
+    pub optimizer: Optimizer,
+    /// For CTR rows, their settings and the scalar's rule.
+    pub ctr: Option<(Ctr, Optimizer)>,
+    /// The norm to which a row's summed gradient is clipped.
+    pub clip: Option<f32>,
+    /// Whether rows keep the `usage` fields.
+    pub usage: bool,
+    /// Every field of a row.
+    pub fields: Arc<[Field]>,
+}
+
+impl Layout {
+    /// Checks `config`, and binds it to `seed`.
+    pub fn new(config: &TableConfig, seed: u64) -> Result<Self> {
+        check(config)?;
+        let TableConfig { dim, ref optimizer, ref options, .. } = *config;
+        let scalar = config.scalar_optimizer.as_ref().unwrap_or(optimizer);
+        let evicts = options.limit.is_some_and(|(_, eviction)| eviction != Eviction::Refuse);
+        let usage =
+            evicts || options.expiry.is_some() || options.ctr.is_some() || options.track_changes;
+
+        let one = |name, dtype| Field::new(name, dtype, 1);
+        let mut fields = vec![Field::new(field::WEIGHTS, Dtype::F32, dim)];
+        fields.extend(optimizer.state_fields("", dim));
+        if options.ctr.is_some() {
+            let floats = [field::SHOW, field::CLICK, field::DELTA_SCORE, field::SCALAR_WEIGHTS];
+            fields.extend(floats.map(|name| one(name, Dtype::F32)));
+            fields.extend(scalar.state_fields(field::SCALAR, 1));
+            fields.extend([one(field::SLOT, Dtype::I32), one(field::HAS_VECTOR, Dtype::U32)]);
+        }
+        if usage {
+            fields.extend([field::TICK, field::STEP].map(|name| one(name, Dtype::U64)));
+            fields.extend([field::COUNT, field::DAY].map(|name| one(name, Dtype::U32)));
+        }
+        Ok(Self {
+            dim,
+            initializer: Initializer::new(options.init, seed, &config.name)?,
+            optimizer: optimizer.clone(),
+            ctr: options.ctr.map(|ctr| (ctr, scalar.clone())),
+            clip: options.clip,
+            usage,
+            fields: fields.into(),
+        })
+    }
+
+    /// Floats that a pull gives and a push takes for each key.
+    pub fn width(&self) -> usize {
+        self.dim + if self.ctr.is_some() { CTR_HEAD } else { 0 }
+    }
+
+    /// The size of a whole row with its key.
+    pub fn row_bytes(&self) -> usize {
+        size_of::<u64>() + 4 * self.fields.iter().map(Field::words).sum::<usize>()
+    }
+
+    /// Zeroed records for `keys`, with those of the row's fields that `names` lists.
+    pub fn records(&self, names: &[&str], keys: &[u64]) -> Records {
+        let fields = self.fields.iter().filter(|field| names.contains(&&*field.name));
+        Records::zeroed(fields.cloned().collect::<Vec<_>>(), keys)
+    }
+
+    /// Checks that `records` holds fields of this row, and of each rule's state all or none.
+    pub fn check_fields(&self, records: &Records) -> Result {
+        let refuse =
+            |field: &Field, reason| Err(Error::Field { field: field.name.clone(), reason });
+        for field in records.fields().iter() {
+            match self.fields.iter().find(|own| own.name == field.name) {
+                Some(own) if own == field => {}
+                Some(own) => {
+                    let (found, own) = ((field.width, field.dtype), (own.width, own.dtype));
+                    return refuse(
+                        field,
+                        format!("has width and type {found:?}, expected {own:?}"),
+                    );
+                }
+                None => return refuse(field, "is not part of this table's rows".into()),
+            }
+        }
+        for prefix in ["state.", "scalar.state."] {
+            let mut state = self.fields.iter().filter(|field| field.name.starts_with(prefix));
+            let is_given = |field: &&Field| records.fields().contains(field);
+            if state.clone().any(|field| is_given(&field))
+                && let Some(absent) = state.find(|field| !is_given(field))
+            {
+                return refuse(absent, "is missing: a rule's state comes whole".into());
+            }
+        }
+        Ok(())
+    }
+}
+
+fn check(config: &TableConfig) -> Result {
+    check_dim(config.dim)?;
+    config.optimizer.validate()?;
+    config.scalar_optimizer.as_ref().map_or(Ok(()), Optimizer::validate)?;
+    let options = &config.options;
+    options.ctr.as_ref().map_or(Ok(()), Ctr::check)?;
+    let by_score = matches!(options.limit, Some((_, Eviction::Score)));
+    let plain = options.ctr.is_none();
+    let faults = [
+        (config.name.is_empty(), "name", "a table needs one"),
+        (plain && config.scalar_optimizer.is_some(), "scalar_optimizer", "it needs CTR rows"),
+        (plain && by_score, "limit", "eviction by score needs CTR rows"),
+        (options.evict_at_once == Some(0), "evict_at_once", "it must be at least 1"),
+        (
+            options.evict_at_once.is_some() && options.limit.is_none(),
+            "evict_at_once",
+            "it needs a limit",
+        ),
+        (options.admit_after == Some(0), "admit_after", "it must be at least 1"),
+        (
+            options.clip.is_some_and(|x| !x.is_finite() || x <= 0.0),
+            "clip",
+            "it must be finite and above 0",
+        ),
+    ];
+    let fault = faults.into_iter().find(|(is_fault, ..)| *is_fault);
+    fault.map_or(Ok(()), |(_, option, reason)| Err(Error::option(option, reason)))
+}

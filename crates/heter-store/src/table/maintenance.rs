@@ -1,0 +1,107 @@
+//! The work between days: decay, expiry, and choosing the rows to serve.
+
+use heter_table::Records;
+
+use super::Table;
+use crate::error::{Error, Result};
+use crate::layout::field;
+use crate::{Ctr, Expiry, Selection};
+
+impl Table {
+    /// Lets days pass, for [`Expiry::Days`] and [`Ctr::keep_days`].
+    pub fn advance_days(&mut self, days: u32) {
+        self.clock.day = self.clock.day.saturating_add(days);
+    }
+
+    /// Removes expired rows. Of CTR rows, it first decays shows and clicks, and also removes those
+    /// whose score is then below [`Ctr::delete_threshold`]. Returns the number removed.
+    ///
+    /// # Errors
+    /// If a pass is open.
+    pub fn shrink(&mut self) -> Result<usize> {
+        let _span = self.span("shrink");
+        self.between_passes("shrink")?;
+        let (ctr, expiry) = (self.config.options.ctr, self.config.options.expiry);
+        let mut victims = Vec::new();
+        for part in (0..self.parts()).filter(|_| ctr.is_some() || expiry.is_some()) {
+            let names = [field::SHOW, field::CLICK, field::STEP, field::DAY];
+            let mut records = self.layout.records(&names, &self.keys_of(part)?);
+            self.home.read(&mut records)?;
+            let mut doomed =
+                expiry.map_or(vec![false; records.len()], |e| self.expired(e, &records));
+            if let Some(ctr) = ctr {
+                for name in [field::SHOW, field::CLICK] {
+                    records.floats_mut(name).into_iter().flatten().for_each(|n| *n *= ctr.decay);
+                }
+                self.overwrite(&records)?;
+                for (doomed, score) in doomed.iter_mut().zip(scores(ctr, &records)) {
+                    *doomed |= score < ctr.delete_threshold;
+                }
+            }
+            victims
+                .extend(records.keys().iter().zip(doomed).filter_map(|(&key, d)| d.then_some(key)));
+        }
+        Ok(self.evict(&victims)?.len())
+    }
+
+    /// The keys of the CTR rows that are worth serving, in rising order. Once they are saved,
+    /// [`Self::reset_delta_scores`] starts the next delta.
+    ///
+    /// # Errors
+    /// If the table has no CTR rows.
+    pub fn select(&self, selection: Selection) -> Result<Vec<u64>> {
+        let ctr = self.config.options.ctr.ok_or(Error::NotCtr { call: "select" })?;
+        let mut selected = Vec::new();
+        for part in 0..self.parts() {
+            let names = [field::SHOW, field::CLICK, field::DELTA_SCORE, field::DAY];
+            let mut records = self.layout.records(&names, &self.keys_of(part)?);
+            self.fill(&mut records)?;
+            let stale = self.expired(Expiry::Days(ctr.keep_days), &records);
+            let gains = records.floats(field::DELTA_SCORE).unwrap_or_default();
+            for (at, score) in scores(ctr, &records).enumerate() {
+                let gained = selection == Selection::Base || gains[at] >= ctr.delta_threshold;
+                if score >= ctr.base_threshold && gained && !stale[at] {
+                    selected.push(records.keys()[at]);
+                }
+            }
+        }
+        selected.sort_unstable();
+        Ok(selected)
+    }
+
+    /// Sets the delta score of those of `keys` that have a row to zero.
+    ///
+    /// # Errors
+    /// If the table has no CTR rows, or a pass is open.
+    pub fn reset_delta_scores(&mut self, keys: &[u64]) -> Result {
+        self.config.options.ctr.ok_or(Error::NotCtr { call: "reset_delta_scores" })?;
+        self.between_passes("reset_delta_scores")?;
+        let known = self.known(keys)?;
+        self.overwrite(&self.layout.records(&[field::DELTA_SCORE], &known))
+    }
+
+    /// Changes rows without using them. Their ticks do not show it, so the next save is a full one.
+    fn overwrite(&mut self, records: &Records) -> Result {
+        self.removed = None;
+        self.home.write(records, self.clock)
+    }
+
+    fn expired(&self, expiry: Expiry, records: &Records) -> Vec<bool> {
+        match expiry {
+            Expiry::Steps(most) => {
+                let steps = records.wide(field::STEP);
+                steps.map(|step| self.clock.step.saturating_sub(step) > most).collect()
+            }
+            Expiry::Days(most) => {
+                let days = records.words(field::DAY).unwrap_or_default().iter();
+                days.map(|&day| self.clock.day.saturating_sub(day) > most).collect()
+            }
+        }
+    }
+}
+
+fn scores(ctr: Ctr, records: &Records) -> impl Iterator<Item = f32> {
+    let [shows, clicks] =
+        [field::SHOW, field::CLICK].map(|n| records.floats(n).unwrap_or_default());
+    shows.iter().zip(clicks).map(move |(&show, &click)| ctr.score(show, click))
+}
