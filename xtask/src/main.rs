@@ -4,6 +4,7 @@
 
 mod build;
 mod mpi;
+mod ptx;
 mod shell;
 mod test;
 
@@ -16,6 +17,8 @@ enum Task {
     Build(build::Args),
     /// Build with the `mpi` feature and launch ranks on this machine
     Mpi(mpi::Args),
+    /// Compile the kernels and the built-in rules to PTX, or check that it is fresh
+    Ptx(ptx::Args),
     /// Run the tests: every suite, or those named
     Test(test::Args),
 }
@@ -24,6 +27,7 @@ fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Build(args) => build::run(&args),
         Task::Mpi(args) => mpi::run(&args),
+        Task::Ptx(args) => ptx::run(&args),
         Task::Test(args) => test::run(&args),
     }
 }

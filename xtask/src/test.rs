@@ -16,6 +16,8 @@ enum Suite {
     Cpu,
     /// Jobs of several processes under real MPI, and clippy on that feature
     Mpi,
+    /// That the committed PTX is fresh, assembles and spills no register
+    Ptx,
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
@@ -23,5 +25,6 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     suites.iter().try_for_each(|suite| match suite {
         Suite::Cpu => shell::run(shell::cargo().args(["test", "--workspace"])),
         Suite::Mpi => crate::mpi::test(),
+        Suite::Ptx => crate::ptx::check(),
     })
 }

@@ -1,0 +1,48 @@
+// The second half of find-or-insert: gives each key that was not found a row and its first value.
+#include "index.cuh"
+#include "team.cuh"
+
+// Row numbers follow from a key's rank among the missing ones, so they never vary between runs.
+KERNEL(insert_keys, InsertKeys) {
+    FOR_EACH(rank, count_of(a.len)) {
+        const u32 group = a.missing[rank];
+        const u32 row = rank < a.free_len ? *row_of<u32>(a.free, a.free_len - 1 - rank)
+                                          : a.end + rank - a.free_len;
+        insert(a.index, a.keys[group], row);
+        *row_of<u64>(a.row_keys, row) = a.keys[group];
+        a.rows[group] = row;
+    }
+}
+
+// The finaliser of MurmurHash3.
+DEVICE u32 mix32(u32 x) {
+    x = (x ^ (x >> 16)) * 0x85ebca6bu;
+    x = (x ^ (x >> 13)) * 0xc2b2ae35u;
+    return x ^ (x >> 16);
+}
+
+// The twin of `Initializer::fill` in heter-table.
+DEVICE float first_value(const Initial& initial, u64 hash, u32 element) {
+    if (initial.scale == 0.0f) return initial.offset;
+    const u32 a = mix32(u32(hash) + element * 0x9e3779b9u);
+    const u32 b = mix32(a ^ u32(hash >> 32));
+    const int bell = int((a & 0xffff) + (a >> 16) + (b & 0xffff) + (b >> 16)) - 131070;
+    return initial.offset + initial.scale * float(initial.bell ? bell : int(b >> 8));
+}
+
+template <int N>
+DEVICE void initialise(const InitialiseRows& a) {
+    const Team team(a.shape);
+    FOR_TEAM(i, team, count_of(a.len)) {
+        const u32 group = a.pick.groups ? a.pick.groups[i] : i;
+        const u64 hash = a.initial.scale == 0.0f ? 0 : mix(a.keys[group] ^ a.initial.stream);
+        float* row = row_of(a.to, a.pick.rows[group]);
+        FOR_LANE(piece, team, a.shape) {
+            Piece<N> value;
+            FOR_PIECE(c) value.at[c] = first_value(a.initial, hash, piece * N + c);
+            store(row, piece, value);
+        }
+    }
+}
+
+KERNEL(initialise_rows, InitialiseRows) { BY_PIECE(initialise, a); }

@@ -1,0 +1,40 @@
+// Pools the rows of each bag, and spreads a bag's gradient back over its keys.
+#include "team.cuh"
+
+DEVICE float divisor(const Bags& bags, u32 bag) {
+    return bags.mean ? float(max(u32(bags.offsets[bag + 1] - bags.offsets[bag]), 1u)) : 1.0f;
+}
+
+DEVICE float weight(const Bags& bags, u32 i) { return bags.weights ? bags.weights[i] : 1.0f; }
+
+template <int N>
+DEVICE void pool(const PoolRows& a) {
+    const Team team(a.shape);
+    FOR_TEAM(bag, team, a.bags.len) {
+        const u32 begin = a.bags.offsets[bag], end = a.bags.offsets[bag + 1];
+        FOR_LANE(piece, team, a.shape) {
+            Piece<N> sum = add_terms(splat<N>(0.0f), piece, begin, end, [&](u32 i) {
+                const u32 row = pick(a.from_pick, i);
+                return Term{row == NONE ? nullptr : row_of(a.from, row), weight(a.bags, i)};
+            });
+            if (a.bags.mean) FOR_PIECE(c) sum.at[c] /= divisor(a.bags, bag);
+            store(row_of(a.to, bag), piece, sum);
+        }
+    }
+}
+
+KERNEL(pool_rows, PoolRows) { BY_PIECE(pool, a); }
+
+// Gives each key the number of its bag and its share of that bag's gradient.
+KERNEL(spread_bags, SpreadBags) {
+    FOR_EACH(i, a.len) {
+        // The last bag that starts at or before `i`, since empty ones may start there too.
+        u32 bag = 0;
+        for (u32 end = a.bags.len; end - bag > 1;) {
+            const u32 middle = bag + (end - bag) / 2;
+            (a.bags.offsets[middle] <= i ? bag : end) = middle;
+        }
+        a.sources[i] = bag;
+        a.shares[i] = weight(a.bags, i) / divisor(a.bags, bag);
+    }
+}

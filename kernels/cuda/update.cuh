@@ -1,0 +1,85 @@
+// The fused update: one read-modify-write of the weights and the state of each distinct row.
+//
+// It follows the definition of a `struct Rule`, which heter-optim writes from a traced rule.
+#include "team.cuh"
+
+static_assert(Rule::HYPERS <= MAX_HYPERS, "too many hyperparameters");
+static_assert(Rule::ELEMENT_STATES + Rule::ROW_STATES <= MAX_STATES, "too many pieces of state");
+
+#define FOR_STATE(s, count) _Pragma("unroll") for (int s = 0; s < count; ++s)
+
+// One row, as a rule sees it. Each lane reads and writes only its own pieces.
+template <int N>
+struct Row {
+    // An array may not be empty, so each has a spare entry that nothing touches.
+    static constexpr int STATES = Rule::ELEMENT_STATES;
+
+    const Team& team;
+    const Shape& shape;
+    const float* gradient;
+    float* weights;
+    float* states[STATES + 1];
+
+    struct Elements {
+        Piece<N> w, g;
+        float state[N][STATES + 1];
+    };
+
+    __device__ __forceinline__ Elements read(u32 piece) const {
+        Elements e;
+        e.w = load<N>(weights, piece);
+        e.g = load<N>(gradient, piece);
+        FOR_STATE(s, STATES) {
+            const Piece<N> state = load<N>(states[s], piece);
+            FOR_PIECE(c) e.state[c][s] = state.at[c];
+        }
+        return e;
+    }
+
+    __device__ __forceinline__ float dim() const { return float(shape.dim); }
+
+    template <class Term>
+    __device__ __forceinline__ float sum(Term term) const {
+        return row_sum<N>(team, shape.dim, [&](u32 piece) {
+            const Elements e = read(piece);
+            Piece<N> terms;
+            FOR_PIECE(c) terms.at[c] = term(e.w.at[c], e.g.at[c], e.state[c]);
+            return terms;
+        });
+    }
+
+    template <class Step>
+    __device__ __forceinline__ void each(Step step) {
+        FOR_LANE(piece, team, shape) {
+            Elements e = read(piece);
+            FOR_PIECE(c) step(e.w.at[c], e.g.at[c], e.state[c]);
+            store(weights, piece, e.w);
+            FOR_STATE(s, STATES) {
+                Piece<N> state;
+                FOR_PIECE(c) state.at[c] = e.state[c][s];
+                store(states[s], piece, state);
+            }
+        }
+    }
+};
+
+template <int N>
+DEVICE void update(const UpdateRows& a) {
+    const Team team(a.shape);
+    FOR_TEAM(i, team, count_of(a.len)) {
+        const u32 number = a.rows ? a.rows[i] : i;
+        if (number == NONE) continue;
+        Row<N> row{team, a.shape, row_of(a.sums, i), row_of(a.weights, number)};
+        FOR_STATE(s, Rule::ELEMENT_STATES) row.states[s] = row_of(a.states[s], number);
+        // The first lane alone touches the row's own state, and shares it with the others.
+        const Rows* columns = a.states + Rule::ELEMENT_STATES;
+        float state[Rule::ROW_STATES + 1];
+        FOR_STATE(s, Rule::ROW_STATES) {
+            state[s] = team.share(team.lane == 0 ? *row_of(columns[s], number) : 0.0f, 0);
+        }
+        Rule::update(row, a.hyper, state);
+        if (team.lane == 0) FOR_STATE(s, Rule::ROW_STATES) *row_of(columns[s], number) = state[s];
+    }
+}
+
+KERNEL(update_rows, UpdateRows) { BY_PIECE(update, a); }

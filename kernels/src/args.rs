@@ -1,0 +1,170 @@
+//! The constants and arguments of every kernel.
+
+#![allow(missing_docs, reason = "a field that its struct's comment explains has none of its own")]
+
+use crate::abi::{Ptr, Value, interface};
+
+interface! {
+    /// Threads in a block.
+    const THREADS = 256;
+    /// The most bytes that the parameters of a launch may take.
+    const PARAM_BYTES = 4096;
+    /// The most tables that share a launch.
+    const MAX_JOBS = 32;
+    /// The most items in a job.
+    const MAX_ITEMS = 1 << 30;
+    /// Stands for no row and for no position.
+    const NONE = u32::MAX;
+    /// Rows in a page of storage.
+    const PAGE_ROWS = 1024;
+    /// The size of a bucket of the index: a cache line.
+    const BUCKET_BYTES = 128;
+    /// Keys in a bucket.
+    const BUCKET_SLOTS = 8;
+    /// The values that one pass of the sort tells apart.
+    const DIGITS = 256;
+    /// The most occurrences of a key whose gradients one team adds.
+    const HOT_RUN = 512;
+    /// The most hyperparameters of a rule.
+    const MAX_HYPERS = 16;
+    /// The most pieces of state of a rule.
+    const MAX_STATES = 8;
+    ---
+    /// A number of items: `*exact`, which is at most `bound`, or else `bound` itself.
+    struct Count { exact: Ptr<u32>, bound: u32 }
+    /// Rows `stride` words apart, from `address` on or in the pages that are listed there.
+    struct Rows { address: u64, stride: u32, paged: bool }
+    /// Item `i` has row `rows[groups[i]]`. A null list maps each number to itself.
+    struct Pick { groups: Ptr<u32>, rows: Ptr<u32> }
+    /// The words of a row that are moved, by how many lanes, and whether 16 bytes at a time.
+    struct Shape { dim: u32, team_log2: u32, wide: bool }
+    /// The counts of a scan, for at most `THREADS` spans.
+    struct Scan { counts: Ptr<u32>, spans: u32 }
+    /// The buckets of an index.
+    struct Index { words: Ptr<u64>, buckets: u32 }
+    /// `len` bags with one more offset, and a weight for each key unless null.
+    struct Bags { offsets: Ptr<u64>, weights: Ptr<f32>, len: u32, mean: bool }
+    /// Each element of a new row is `offset + scale × draw`.
+    struct Initial { stream: u64, offset: f32, scale: f32, bell: bool }
+    /// The gradients of a batch. Group `g` has the positions `order[starts[g]..starts[g + 1]]`.
+    struct Gradients {
+        values: Rows,
+        /// The row of `values` for each position, and its factor; null for a row per position.
+        sources: Ptr<u32>,
+        shares: Ptr<f32>,
+        order: Ptr<u32>,
+        starts: Ptr<u32>,
+    }
+
+    /// Sets `len` words.
+    struct FillWords in words::fill_words { to: Ptr<u32>, value: u32, len: u32 }
+    /// Copies `len` words.
+    struct CopyWords in words::copy_words { to: Ptr<u32>, from: Ptr<u32>, len: u32 }
+
+    /// Copies `keys` to `kept`, and clears `same` unless it may `compare` and finds them equal.
+    struct DedupKeep in dedup::dedup_keep {
+        keys: Ptr<u64>, kept: Ptr<u64>, same: Ptr<u32>, len: u32, compare: bool,
+    }
+    /// Enters each key in `slots`, which start as `NONE`, and notes its slot in `firsts`.
+    struct DedupClaim in dedup::dedup_claim {
+        keys: Ptr<u64>, slots: Ptr<u32>, firsts: Ptr<u32>, slot_count: u32, len: u32,
+    }
+    /// Replaces each slot in `firsts` with the first position of its key.
+    struct DedupCount in dedup::dedup_count {
+        slots: Ptr<u32>, firsts: Ptr<u32>, scan: Scan, len: u32,
+    }
+    /// Lists the `total` `distinct` keys, and gives each first position its group.
+    struct DedupRank in dedup::dedup_rank {
+        keys: Ptr<u64>, firsts: Ptr<u32>, distinct: Ptr<u64>, groups: Ptr<u32>, total: Ptr<u32>,
+        scan: Scan, len: u32,
+    }
+    /// Gives the other positions their group.
+    struct DedupSpread in dedup::dedup_spread { firsts: Ptr<u32>, groups: Ptr<u32>, len: u32 }
+    /// Finds the last position of each group.
+    struct DedupLast in dedup::dedup_last { groups: Ptr<u32>, lasts: Ptr<u32>, len: u32 }
+
+    /// Counts the digit at bit `shift` of each label: `DIGITS` counts for each span.
+    struct SortCount in sort::sort_count { labels: Ptr<u32>, scan: Scan, len: Count, shift: u32 }
+    /// Sorts by that digit. Null `positions` count up from 0. `totals` gets each digit's count.
+    struct SortScatter in sort::sort_scatter {
+        labels: Ptr<u32>, positions: Ptr<u32>, sorted_labels: Ptr<u32>, sorted_positions: Ptr<u32>,
+        totals: Ptr<u32>, scan: Scan, len: Count, shift: u32,
+    }
+    /// Finds where each of the sorted labels starts, and where the last one ends.
+    struct SortStarts in sort::sort_starts { labels: Ptr<u32>, starts: Ptr<u32>, len: u32 }
+
+    /// Labels each key with its owner.
+    struct PartitionLabel in partition::partition_label {
+        keys: Ptr<u64>, labels: Ptr<u32>, len: Count, owners: u32,
+    }
+    /// Copies the keys in `order`, and notes the place of each.
+    struct PartitionPlace in partition::partition_place {
+        keys: Ptr<u64>, order: Ptr<u32>, placed_keys: Ptr<u64>, places: Ptr<u32>, len: Count,
+    }
+
+    /// Finds the row of each key, or `NONE`.
+    struct FindRows in find::find_rows { index: Index, keys: Ptr<u64>, rows: Ptr<u32>, len: Count }
+    /// Counts the rows that are `present`, or those that are not.
+    struct SelectCount in find::select_count {
+        rows: Ptr<u32>, scan: Scan, len: Count, present: bool,
+    }
+    /// Lists the positions of those `total` rows.
+    struct SelectRank in find::select_rank {
+        rows: Ptr<u32>, chosen: Ptr<u32>, total: Ptr<u32>, scan: Scan, len: Count, present: bool,
+    }
+    /// Adds to `counts` the keys at each distance from home; the last of `lengths` takes the rest.
+    struct CountProbes in find::count_probes { index: Index, counts: Ptr<u32>, lengths: u32 }
+
+    /// Gives the `missing` keys rows: the top of the `free` stack first, then those from `end` on.
+    struct InsertKeys in insert::insert_keys {
+        index: Index, keys: Ptr<u64>, missing: Ptr<u32>, rows: Ptr<u32>, row_keys: Rows, free: Rows,
+        len: Count, free_len: u32, end: u32,
+    }
+    /// Writes the first values of the picked rows. `keys` goes by group, as `pick.rows` does.
+    struct InitialiseRows in insert::initialise_rows {
+        keys: Ptr<u64>, to: Rows, pick: Pick, initial: Initial, len: Count, shape: Shape,
+    }
+
+    /// Finds the row of each key and its place in the index.
+    struct EraseFind in erase::erase_find {
+        index: Index, keys: Ptr<u64>, rows: Ptr<u32>, places: Ptr<u32>, len: Count,
+    }
+    /// Erases the distinct keys at the positions `present`, and stacks their rows on `free`.
+    struct EraseKeys in erase::erase_keys {
+        index: Index, keys: Ptr<u64>, rows: Ptr<u32>, places: Ptr<u32>, present: Ptr<u32>,
+        free: Rows, len: Count, free_len: u32,
+    }
+
+    /// Inserts every key of one index in an empty one.
+    struct Rehash in rehash::rehash { from: Index, to: Index }
+
+    /// Copies a row for each item. A source of `NONE` gives zeros; a target of `NONE` is skipped.
+    struct CopyRows in gather::copy_rows {
+        from: Rows, from_pick: Pick, to: Rows, to_pick: Pick, len: Count, shape: Shape,
+    }
+
+    /// Writes one pooled row for each bag.
+    struct PoolRows in pool::pool_rows {
+        from: Rows, from_pick: Pick, to: Rows, bags: Bags, shape: Shape,
+    }
+    /// Writes the `sources` and `shares` of pooled [`Gradients`].
+    struct SpreadBags in pool::spread_bags {
+        bags: Bags, sources: Ptr<u32>, shares: Ptr<f32>, len: u32,
+    }
+
+    /// Sums the `runs` of hot keys. `labels` holds the group of each of the `len` sorted positions.
+    struct ReduceHot in reduce::reduce_hot {
+        gradients: Gradients, labels: Ptr<u32>, runs: Rows, shape: Shape, len: u32,
+    }
+    /// Writes each group's sum, at its place unless that is null. One above `limit` sets `refused`.
+    struct ReduceSums in reduce::reduce_sums {
+        gradients: Gradients, runs: Rows, sums: Rows, places: Ptr<u32>, refused: Ptr<u32>,
+        len: Count, shape: Shape, limit: f32,
+    }
+
+    /// Steps `rows[i]`, or row `i` if that is null, with sum `i`. The per-element states come first.
+    struct UpdateRows in rules::update_rows {
+        rows: Ptr<u32>, sums: Rows, weights: Rows, states: [Rows; MAX_STATES as usize],
+        hyper: [f32; MAX_HYPERS as usize], len: Count, shape: Shape,
+    }
+}
