@@ -4,7 +4,7 @@ use std::any::Any;
 use std::path::Path;
 
 use heter_table::Records;
-use heter_table::internal::{Batch, Probes};
+use heter_table::internal::{Batch, Probes, check_length};
 use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
@@ -47,6 +47,14 @@ impl<'a> Update<'a> {
     /// The gradients of `batch`, and nothing more.
     pub fn new(batch: Batch<'a>, grads: &'a [f32]) -> Self {
         Self { batch, grads, slots: None, counts: None }
+    }
+
+    /// Checks that every slice fits the keys, for rows of `width`.
+    pub fn check(&self, width: usize) -> Result {
+        self.batch.check("grads", self.grads.len(), width)?;
+        let keys = self.batch.keys.len();
+        self.slots.map_or(Ok(()), |all| check_length("slots", all.len(), keys, 1))?;
+        Ok(self.counts.map_or(Ok(()), |all| check_length("counts", all.len(), keys, 1))?)
     }
 }
 

@@ -23,6 +23,12 @@ struct Pool {
     process: u32,
 }
 
+impl std::fmt::Debug for Workers {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.debug_struct("Workers").field("threads", &self.threads()).finish()
+    }
+}
+
 impl Drop for Pool {
     fn drop(&mut self) {
         if self.process != std::process::id() {

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use heter_table::internal::{Batch, Packed, Workers, check_length, gather};
+use heter_table::internal::{Batch, Packed, Workers, check_size, gather};
 use heter_table::{Bags, Row};
 
 use super::Table;
@@ -66,7 +66,15 @@ impl Table {
     /// If `grads` or the bags do not fit the keys, a sum is not finite or above 1e15, or the new
     /// rows do not fit the table.
     pub fn push(&mut self, keys: &[u64], bags: Option<Bags>, grads: &[f32]) -> Result<Pushed> {
-        let update = Update::new(Batch { keys, bags }, grads);
+        self.push_update(Update::new(Batch { keys, bags }, grads))
+    }
+}
+
+/// The phases of a step, for calls that span tables or processes.
+#[doc(hidden)]
+impl Table {
+    /// All phases of a push.
+    pub fn push_update(&mut self, update: Update) -> Result<Pushed> {
         let mut checked = match self.check_push(update) {
             Err(error) if self.skips(&error) => return Ok(self.count_skipped()),
             checked => checked?,
@@ -75,11 +83,7 @@ impl Table {
         self.commit_push(update, checked)?;
         Ok(Pushed::Applied)
     }
-}
 
-/// The phases of a step, for calls that span tables or processes.
-#[doc(hidden)]
-impl Table {
     /// Several pulls as one batch: none evicts the rows of another.
     pub fn pull_together(&mut self, pulls: &mut [(Batch, &mut [f32])]) -> Result {
         let (_span, started) = (self.span("pull"), Instant::now());
@@ -89,7 +93,7 @@ impl Table {
             [(batch, _)] => batch.keys,
             _ => {
                 joined = pulls.iter().flat_map(|(batch, _)| batch.keys).copied().collect();
-                heter_table::internal::check_size(joined.len())?;
+                check_size(joined.len())?;
                 &joined
             }
         };
@@ -128,9 +132,7 @@ impl Table {
     pub fn check_push(&mut self, update: Update) -> Result<CheckedPush> {
         let (_span, started) = (self.span("check"), Instant::now());
         let keys = update.batch.keys;
-        update.batch.check("grads", update.grads.len(), self.width())?;
-        update.slots.map_or(Ok(()), |all| check_length("slots", all.len(), keys.len(), 1))?;
-        update.counts.map_or(Ok(()), |all| check_length("counts", all.len(), keys.len(), 1))?;
+        update.check(self.width())?;
         if update.slots.is_some() && self.layout.ctr.is_none() {
             return Err(Error::NotCtr { call: "a push with slots" });
         }

@@ -1,0 +1,85 @@
+//! The options of a parameter server.
+
+use std::num::NonZero;
+
+use heter_store::internal::Placement;
+use heter_store::{Table, TableConfig};
+use heter_table::internal::Workers;
+use parking_lot::RwLock;
+
+use crate::error::{Error, Result};
+use crate::{HeterPs, Resource};
+
+/// Puts a [`HeterPs`] together.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Builder {
+    pub(crate) resource: Resource,
+    pub(crate) threads: Option<usize>,
+    pub(crate) seed: u64,
+    pub(crate) capacity: usize,
+    pub(crate) by_passes: bool,
+    pub(crate) tables: Vec<TableConfig>,
+}
+
+impl Builder {
+    /// The devices. The default is one shard in host memory.
+    pub fn resource(self, resource: Resource) -> Self {
+        Self { resource, ..self }
+    }
+
+    /// The threads that share a large call, the caller included. The default is one for each core.
+    /// Results have the same bits at any number.
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads: Some(threads), ..self }
+    }
+
+    /// The seed that, with its table and key, decides a row's first value. The default is 0.
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+
+    /// The rows to expect in each table. It is only a hint: tables grow.
+    pub fn capacity(self, rows: usize) -> Self {
+        Self { capacity: rows, ..self }
+    }
+
+    /// Whether the tables live in host memory, and the devices hold only the rows of the current
+    /// [pass](HeterPs::begin_pass). Pulls and pushes outside a pass are then errors.
+    pub fn by_passes(self, by_passes: bool) -> Self {
+        Self { by_passes, ..self }
+    }
+
+    /// Adds a table.
+    pub fn table(mut self, table: TableConfig) -> Self {
+        self.tables.push(table);
+        self
+    }
+
+    /// A server whose tables are empty.
+    ///
+    /// # Errors
+    /// If an option is out of range, two tables have one name, or a device is missing.
+    pub fn build(self) -> Result<HeterPs> {
+        let cores = || std::thread::available_parallelism().map_or(1, NonZero::get);
+        let workers = Workers::new(self.threads.unwrap_or_else(cores));
+        let workers = workers.map_err(|error| Error::option("threads", error))?;
+        let device = self.resource.backend(&workers)?;
+        let home =
+            if self.by_passes { Resource::cpu(1).backend(&workers)? } else { device.clone() };
+        let placement = Placement { home, device, passes_only: self.by_passes };
+
+        let (mut names, mut tables) = (Vec::new(), Vec::new());
+        for config in self.tables {
+            let name = config.name.clone();
+            if names.contains(&name) {
+                return Err(Error::option("table", format!("two tables are called '{name}'")));
+            }
+            let table = Table::place(config, self.seed, placement.clone())
+                .and_then(|mut table| table.expect(self.capacity).map(|()| table));
+            tables.push(RwLock::new(table.map_err(|cause| Error::table(&name, cause))?));
+            names.push(name);
+        }
+        Ok(HeterPs { names: names.into_iter().collect(), tables, resource: self.resource, workers })
+    }
+}

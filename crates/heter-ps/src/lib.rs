@@ -1,0 +1,26 @@
+#![doc = include_str!("../README.md")]
+#![forbid(unsafe_code)]
+
+mod builder;
+mod error;
+mod merge;
+mod names;
+mod pass;
+mod request;
+mod resource;
+mod rows;
+mod server;
+mod step;
+
+pub use builder::Builder;
+pub use error::{Error, TableError};
+pub use heter_optim::{Adagrad, Adam, AdamW, Ftrl, Optimizer, RowwiseAdagrad, Sgd, paddle};
+pub use heter_optim::{Comparison, Initial, Num, RowView, Rule, Spec};
+pub use heter_store::{Counters, Ctr, Eviction, Expiry, Limit, Memory, Pushed, Selection};
+pub use heter_store::{Summary, TableConfig, field};
+pub use heter_table::{Bags, Dtype, Field, Init, Pooling, Records};
+pub use pass::Pass;
+pub use request::{Pull, Push};
+pub use resource::Resource;
+pub use rows::Staging;
+pub use server::HeterPs;

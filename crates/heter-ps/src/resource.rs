@@ -1,0 +1,110 @@
+//! The devices that hold the rows.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use heter_store::internal::{Backend, Host};
+use heter_table::internal::Workers;
+
+use crate::error::{Error, Result};
+
+/// More shards than this in one process are a mistake.
+const MAX_SHARDS: usize = 4096;
+
+/// The devices of one process. Every table has one shard on each.
+///
+/// It parses from `cpu` or `cuda:0,1`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Resource(Devices);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Devices {
+    Cpu { shards: usize },
+    Cuda { ids: Vec<usize> },
+}
+
+impl Resource {
+    /// Host memory, as `shards` devices with the ids 0, 1 and so on.
+    ///
+    /// Threads share the work of any number of shards, and one shard is the fastest.
+    pub fn cpu(shards: usize) -> Self {
+        Self(Devices::Cpu { shards })
+    }
+
+    /// The NVIDIA GPUs with these ids. It needs the `cuda` feature.
+    pub fn cuda(ids: impl IntoIterator<Item = usize>) -> Self {
+        Self(Devices::Cuda { ids: ids.into_iter().collect() })
+    }
+
+    /// Whether the devices are shards in host memory.
+    pub fn is_cpu(&self) -> bool {
+        matches!(self.0, Devices::Cpu { .. })
+    }
+
+    /// The number of devices.
+    pub fn shards(&self) -> usize {
+        match &self.0 {
+            Devices::Cpu { shards } => *shards,
+            Devices::Cuda { ids } => ids.len(),
+        }
+    }
+
+    pub(crate) fn ids(&self) -> Vec<usize> {
+        match &self.0 {
+            Devices::Cpu { shards } => (0..*shards).collect(),
+            Devices::Cuda { ids } => ids.clone(),
+        }
+    }
+
+    pub(crate) fn backend(&self, workers: &Workers) -> Result<Arc<dyn Backend>> {
+        if !(1..=MAX_SHARDS).contains(&self.shards()) {
+            let reason = format!("{} shards, but there must be 1 to {MAX_SHARDS}", self.shards());
+            return Err(Error::option("resource", reason));
+        }
+        let ids = self.ids();
+        if let Some(at) = (0..ids.len()).find(|&at| ids[..at].contains(&ids[at])) {
+            return Err(Error::option("resource", format!("device {} is named twice", ids[at])));
+        }
+        match &self.0 {
+            &Devices::Cpu { shards } => Ok(Arc::new(Host { shards, workers: workers.clone() })),
+            Devices::Cuda { .. } => Err(Error::option(
+                "resource",
+                format!("{self} needs a build with the cuda feature"),
+            )),
+        }
+    }
+}
+
+impl Default for Resource {
+    fn default() -> Self {
+        Self::cpu(1)
+    }
+}
+
+impl FromStr for Resource {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let ids = |list: &str| list.split(',').map(|id| id.trim().parse().ok()).collect();
+        let resource = match text.trim() {
+            "cpu" => Some(Self::cpu(1)),
+            "cuda" => Some(Self::cuda([0])),
+            text => text.strip_prefix("cuda:").and_then::<Vec<_>, _>(ids).map(Self::cuda),
+        };
+        let reason = || format!("'{text}' is neither 'cpu' nor a list such as 'cuda:0,1'");
+        resource.ok_or_else(|| Error::option("resource", reason()))
+    }
+}
+
+impl fmt::Display for Resource {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match &self.0 {
+            Devices::Cpu { .. } => f.write_str("cpu"),
+            Devices::Cuda { ids } => {
+                let ids: Vec<String> = ids.iter().map(usize::to_string).collect();
+                write!(f, "cuda:{}", ids.join(","))
+            }
+        }
+    }
+}

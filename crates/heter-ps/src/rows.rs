@@ -1,0 +1,107 @@
+//! Rows that are set, read and removed outright, and their life cycle.
+
+use heter_store::{Selection, Table};
+use heter_table::Records;
+
+use crate::HeterPs;
+use crate::error::{Error, Result};
+
+/// How [`HeterPs::build_ps`] moves its rows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Staging {
+    chunk_size: usize,
+    stream_num: usize,
+}
+
+impl Default for Staging {
+    fn default() -> Self {
+        Self { chunk_size: 65_536, stream_num: 2 }
+    }
+}
+
+impl Staging {
+    /// The rows in one staging buffer. The default is 65,536.
+    pub fn chunk_size(self, rows: usize) -> Self {
+        Self { chunk_size: rows, ..self }
+    }
+
+    /// The streams on which each GPU overlaps its copies. The default is 2. Host shards have none.
+    pub fn stream_num(self, streams: usize) -> Self {
+        Self { stream_num: streams, ..self }
+    }
+}
+
+impl HeterPs {
+    /// Sets what a pull gives for each key, creating its row whatever the admission count. Of a
+    /// repeated key the last value stays. The optimizer's state is kept.
+    ///
+    /// # Errors
+    /// If `values` does not fit the keys or is not finite, the new rows do not fit the table, or a
+    /// pass is open.
+    pub fn assign(&self, table: &str, keys: &[u64], values: &[f32]) -> Result {
+        self.write(table, |table| table.assign(keys, values))
+    }
+
+    /// As [`Self::assign`], for many rows: they go to their owners a chunk at a time.
+    ///
+    /// # Errors
+    /// As [`Self::assign`]. Only if memory runs out may earlier chunks have been stored.
+    pub fn build_ps(&self, table: &str, keys: &[u64], values: &[f32], staging: Staging) -> Result {
+        let Staging { chunk_size, stream_num } = staging;
+        for (option, value) in [("chunk_size", chunk_size), ("stream_num", stream_num)] {
+            if value == 0 {
+                return Err(Error::option(option, "it must be at least 1"));
+            }
+        }
+        self.write(table, |table| table.assign_in_chunks(keys, values, chunk_size))
+    }
+
+    /// Removes the rows of `keys`, and returns how many there were. Their memory is reused.
+    pub fn erase(&self, table: &str, keys: &[u64]) -> Result<usize> {
+        self.write(table, |table| table.erase(keys))
+    }
+
+    /// Every key of the table, in rising order.
+    pub fn keys(&self, table: &str) -> Result<Vec<u64>> {
+        self.read(table, Table::keys)
+    }
+
+    /// The whole rows of those of `keys` that have one, with all their [fields](crate::field).
+    pub fn read_rows(&self, table: &str, keys: &[u64]) -> Result<Records> {
+        self.read(table, |table| table.read_rows(keys))
+    }
+
+    /// Sets whichever [fields](crate::field) `records` has. In all else it is as [`Self::assign`].
+    pub fn write_rows(&self, table: &str, records: &Records) -> Result {
+        self.write(table, |table| table.write_rows(records))
+    }
+
+    /// Lets days pass in every table. Nothing else does.
+    pub fn advance_days(&self, days: u32) {
+        self.write_all().iter_mut().for_each(|table| table.advance_days(days));
+    }
+
+    /// Removes [expired](crate::Expiry) rows. Of [CTR rows](crate::Ctr), it first decays shows and
+    /// clicks, and also removes those whose score is then too low. Returns the number removed.
+    pub fn shrink(&self, table: &str) -> Result<usize> {
+        self.write(table, Table::shrink)
+    }
+
+    /// The keys evicted or shrunk away since the last call, if the table was built with
+    /// [`report_evicted`](crate::TableConfig::report_evicted).
+    pub fn take_evicted(&self, table: &str) -> Result<Vec<u64>> {
+        self.write(table, |table| Ok(table.take_evicted()))
+    }
+
+    /// The keys of the CTR rows that are worth serving, in rising order. Once they are saved,
+    /// [`Self::reset_delta_scores`] starts the next delta.
+    pub fn select(&self, table: &str, selection: Selection) -> Result<Vec<u64>> {
+        self.read(table, |table| table.select(selection))
+    }
+
+    /// Sets the delta score of the CTR rows of `keys` to zero.
+    pub fn reset_delta_scores(&self, table: &str, keys: &[u64]) -> Result {
+        self.write(table, |table| table.reset_delta_scores(keys))
+    }
+}

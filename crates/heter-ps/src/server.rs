@@ -1,0 +1,138 @@
+//! The server: named tables, each behind its own lock.
+
+use std::path::Path;
+
+use heter_store::{Counters, Memory, Summary, Table, TableConfig};
+use heter_table::internal::Workers;
+use parking_lot::{RwLock, RwLockWriteGuard};
+
+use crate::error::{Error, Result, TableError};
+use crate::names::Names;
+use crate::{Builder, Resource};
+
+/// Named embedding tables over a list of devices.
+///
+/// Threads may share it. Lookups run side by side, and other calls on one table take turns, each
+/// as a step of its own.
+#[derive(Debug)]
+pub struct HeterPs {
+    pub(crate) names: Names,
+    /// A call that holds several locks takes them in this order.
+    pub(crate) tables: Vec<RwLock<Table>>,
+    pub(crate) resource: Resource,
+    pub(crate) workers: Workers,
+}
+
+impl HeterPs {
+    /// Starts a server.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+
+    /// The names of the tables, in the order in which they were added.
+    pub fn table_names(&self) -> &[String] {
+        self.names.in_order()
+    }
+
+    /// The devices.
+    pub fn resource(&self) -> &Resource {
+        &self.resource
+    }
+
+    /// The position of the device with the id `devid` in the server's list.
+    pub fn get_index_by_devid(&self, devid: usize) -> Result<usize> {
+        let devices = self.resource.ids();
+        let index = devices.iter().position(|&id| id == devid);
+        index.ok_or(Error::UnknownDevice { id: devid, devices })
+    }
+
+    /// Floats that a pull gives and a push takes for each key: the dim, plus 3 for CTR rows.
+    pub fn width(&self, table: &str) -> Result<usize> {
+        self.read(table, |table| Ok(table.width()))
+    }
+
+    /// The number of rows.
+    pub fn len(&self, table: &str) -> Result<usize> {
+        self.read(table, |table| Ok(table.len()))
+    }
+
+    /// The table's options, with its current hyperparameters.
+    pub fn config(&self, table: &str) -> Result<TableConfig> {
+        self.read(table, |table| Ok(table.config().clone()))
+    }
+
+    /// What the table has done so far.
+    pub fn counters(&self, table: &str) -> Result<Counters> {
+        self.read(table, |table| Ok(table.counters()))
+    }
+
+    /// Where the table's bytes lie.
+    pub fn memory(&self, table: &str) -> Result<Memory> {
+        self.read(table, |table| Ok(table.memory()))
+    }
+
+    /// The table's size, load, probe lengths, bytes by tier and a few rows, ready to print. It
+    /// takes about as long as looking up every key.
+    pub fn show_one_table(&self, table: &str) -> Result<Summary> {
+        self.read(table, Table::summary)
+    }
+
+    /// Changes a hyperparameter, such as `lr`, from the next push on. A CTR table whose scalar has
+    /// an optimizer of its own reaches that one as `scalar.<name>`.
+    pub fn set_hyperparameter(&self, table: &str, name: &str, value: f32) -> Result {
+        self.write(table, |table| table.set_hyperparameter(name, value))
+    }
+
+    /// While a table is frozen, pulls create no rows and pushes change none.
+    pub fn set_frozen(&self, table: &str, frozen: bool) -> Result {
+        self.tables[self.names.number(table)?].write().set_frozen(frozen);
+        Ok(())
+    }
+
+    /// Moves every table's optimizer state out of the way: from host memory to a file in `dir` or
+    /// in the system's temporary folder, and from a GPU to pinned host memory. Pulls go on working,
+    /// and a push [reloads](TableConfig::reload_on_push).
+    pub fn offload(&self, dir: Option<&Path>) -> Result {
+        self.table_names().iter().try_for_each(|name| self.write(name, |table| table.offload(dir)))
+    }
+
+    /// Brings offloaded optimizer state back.
+    pub fn reload(&self) -> Result {
+        self.table_names().iter().try_for_each(|name| self.write(name, Table::reload))
+    }
+
+    /// Whether the table's optimizer state is offloaded.
+    pub fn is_offloaded(&self, table: &str) -> Result<bool> {
+        self.read(table, |table| Ok(table.is_offloaded()))
+    }
+
+    /// Runs `call` on a table that others may read meanwhile.
+    pub(crate) fn read<T>(
+        &self,
+        name: &str,
+        call: impl FnOnce(&Table) -> Result<T, TableError>,
+    ) -> Result<T> {
+        call(&self.tables[self.names.number(name)?].read()).map_err(|e| Error::table(name, e))
+    }
+
+    /// Runs `call` on a table that it has alone.
+    pub(crate) fn write<T>(
+        &self,
+        name: &str,
+        call: impl FnOnce(&mut Table) -> Result<T, TableError>,
+    ) -> Result<T> {
+        call(&mut self.tables[self.names.number(name)?].write()).map_err(|e| Error::table(name, e))
+    }
+
+    pub(crate) fn write_all(&self) -> Vec<RwLockWriteGuard<'_, Table>> {
+        self.tables.iter().map(RwLock::write).collect()
+    }
+}
+
+/// Runs `call` on a table that is locked already, and names it in the error.
+pub(crate) fn on<T>(
+    table: &mut Table,
+    call: impl FnOnce(&mut Table) -> Result<T, TableError>,
+) -> Result<T> {
+    call(table).map_err(|cause| Error::table(table.name(), cause))
+}
