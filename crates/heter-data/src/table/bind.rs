@@ -3,12 +3,13 @@
 use std::collections::HashMap;
 
 use super::row::{LIST_SEPARATOR, Row, trim};
-use super::{Table, criteo, header};
+use super::{Table, criteo};
 use crate::error::{quote, too_many_values};
 use crate::key::Encoder;
 use crate::label::LabelRule;
 use crate::schema::Kind;
 use crate::source::Examples;
+use crate::survey::Tally;
 use crate::{Batch, Error, Format, MAX_VALUES, Options, Schema, name};
 
 /// A table that is read by a schema.
@@ -23,8 +24,8 @@ pub(crate) struct Bound {
     /// ...and none that is filled beyond this many.
     max_cells: usize,
     is_criteo: bool,
-    /// Whether the first column holds ids, so that "Total" there is no value.
-    leading_ids: bool,
+    /// Whether the first column holds numbers, so that "Total" there is no value.
+    leading_numbers: bool,
 }
 
 pub(crate) fn bind(table: Table, schema: &Schema, options: &Options) -> Result<Bound, Error> {
@@ -58,7 +59,7 @@ pub(crate) fn bind(table: Table, schema: &Schema, options: &Options) -> Result<B
         min_cells: last_placed.max(last_named).map_or(0, |last| last + 1),
         max_cells: table.header.as_ref().map_or(table.width, Vec::len),
         is_criteo: schema.format == Format::Criteo,
-        leading_ids: placed().any(|placed| placed == (Kind::Id, 0)),
+        leading_numbers: Tally::of(table.sample().map(|row| row.cell(0)), table.mark).is_numeric(),
         table,
     })
 }
@@ -140,7 +141,7 @@ impl Bound {
             return Err(self.wrong_width());
         }
         let at = |column, problem| format!("{}: {problem}", self.table.describe(column));
-        if self.leading_ids && heads_totals(row.cell(0)) {
+        if self.leading_numbers && heads_totals(row.cell(0)) {
             return Err(at(0, format!("{} heads a row of sums; remove it", quote(row.cell(0)))));
         }
         let label = (self.label)
@@ -182,16 +183,6 @@ impl Bound {
         let plural = if cells == 1 { "" } else { "s" };
         format!("{cells} column{plural}, expected {expected} ({hint})")
     }
-
-    /// Files joined with `cat` repeat their header.
-    #[inline]
-    fn is_header(&self) -> bool {
-        let Some(header) = &self.table.header else { return false };
-        let same = |column: usize| self.row.cell(column) == header[column].as_bytes();
-        header.iter().position(|name| !name.is_empty()).is_some_and(same)
-            && self.table.format != Format::Parquet
-            && self.row.cells().map(header::name).eq(header.iter().map(String::as_str))
-    }
 }
 
 fn heads_totals(cell: &[u8]) -> bool {
@@ -201,13 +192,10 @@ fn heads_totals(cell: &[u8]) -> bool {
 
 impl Examples for Bound {
     fn next(&mut self, batch: &mut Batch) -> Result<bool, Error> {
-        while self.table.next(&mut self.row)? {
-            if !self.is_header() {
-                let bad =
-                    |problem| Error::bad_line(&self.table.file, self.row.line.number, problem);
-                return self.append(batch).map(|()| true).map_err(bad);
-            }
+        if !self.table.next(&mut self.row)? {
+            return Ok(false);
         }
-        Ok(false)
+        let bad = |problem| Error::bad_line(&self.table.file, self.row.line.number, problem);
+        self.append(batch).map(|()| true).map_err(bad)
     }
 }

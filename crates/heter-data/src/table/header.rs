@@ -32,12 +32,23 @@ pub(super) fn take(
         .filter(|(_, row)| shape.is_header(row))
         .max_by_key(|&(at, row)| (shape.known_names(row), row.filled(), usize::MAX - at));
     let (title_lines, header) = match header {
-        Some((at, row)) => (at, Some(row.cells().map(name).collect())),
+        Some((at, row)) => (at, Some(row.cells().map(name).collect::<Vec<_>>())),
         None => (above.iter().take_while(|row| shape.is_title(row)).count(), None),
     };
     first.drain(..title_lines + usize::from(header.is_some()));
+    if let Some(header) = &header {
+        first.retain(|row| !row.as_ref().is_ok_and(|row| repeats(header, row)));
+    }
     let width = mode(first.iter().flatten().map(Row::len)).map_or(0, |(width, _)| width);
     Top { header, title_lines, width }
+}
+
+/// Whether `row` is the header again, as in files that were joined with `cat`.
+#[inline]
+pub(super) fn repeats(header: &[String], row: &Row) -> bool {
+    let same = |column: usize| row.cell(column) == header[column].as_bytes();
+    header.iter().position(|name| !name.is_empty()).is_some_and(same)
+        && row.cells().map(name).eq(header.iter().map(String::as_str))
 }
 
 /// A column's name. pandas makes one up for a column that has none.
@@ -56,6 +67,8 @@ struct Shape {
     dense: usize,
     /// Names that a header is expected to have.
     known: HashSet<String>,
+    /// Whether a row of data must hold a label, and so cannot be all words.
+    labelled: bool,
 }
 
 fn is_value(cell: &[u8]) -> bool {
@@ -77,15 +90,17 @@ impl Shape {
         };
         let saved = schema.iter().flat_map(|schema| &schema.columns).map(|column| &column.name);
         let named = schema.is_some_and(|schema| schema.named);
-        let known = (options.mentioned().filter(|name| name.parse::<usize>().is_err()))
-            .chain(saved.filter(|name| named || name.parse::<usize>().is_err()))
+        let is_name = |name: &&String| name.parse::<usize>().is_err();
+        let known = (options.mentioned().filter(is_name))
+            .chain(saved.filter(|name| named || is_name(name)))
             .map(|name| name::fold(name))
-            .chain(label::NAMES.map(String::from));
+            .chain(label::NAMES.into_iter().filter(|_| !named).map(String::from));
         Self {
             width,
             numeric: (0..width).filter(|&c| count(c, is_value) > count(c, is_word)).collect(),
             dense: (0..width).filter(|&c| count(c, |x| !x.is_empty()) * 2 > lower.len()).count(),
             known: known.collect(),
+            labelled: options.labels,
         }
     }
 
@@ -115,7 +130,9 @@ impl Shape {
             && row.len() == self.width
             && row.filled() == self.width;
         let known = self.known_names(row);
-        let named = known > 0 && (self.in_numeric(row, is_word) > 0 || known * 2 >= row.filled());
+        let unlike_data =
+            self.in_numeric(row, is_word) > 0 || (self.labelled && !row.cells().any(is_value));
+        let named = known > 0 && (unlike_data || known * 2 >= row.filled());
         self.is_wide(row) && (all_words || words_over_numbers || named)
     }
 

@@ -131,11 +131,16 @@ impl Table {
 
     #[inline]
     fn next(&mut self, row: &mut Row) -> Result<bool, Error> {
-        match self.first.pop_front() {
-            Some(first) => *row = first?,
-            None => return self.rest.next(row),
+        if let Some(first) = self.first.pop_front() {
+            *row = first?;
+            return Ok(true);
         }
-        Ok(true)
+        while self.rest.next(row)? {
+            if !self.header.as_ref().is_some_and(|header| header::repeats(header, row)) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 }
 

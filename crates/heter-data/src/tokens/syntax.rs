@@ -67,7 +67,7 @@ fn value(format: Format, index: usize, token: &[u8]) -> Result<Option<Value<'_>>
     let (value, shape) = match format {
         Format::Slot => (pair(token).map(unweighted), "slot:value"),
         Format::Feasign => (pair(token).map(|(text, slot)| unweighted((slot, text))), "value:slot"),
-        _ if index == 0 && !token.contains(&b':') => {
+        _ if index == 0 && !token.iter().any(|byte| b":,;".contains(byte)) => {
             return Ok(Some(unweighted((LABEL_SLOT.as_bytes(), token))));
         }
         Format::Libsvm if token.starts_with(b"qid:") => return Ok(None),

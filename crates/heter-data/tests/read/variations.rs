@@ -1,0 +1,112 @@
+//! Files as people and spreadsheets save them give the clean file's examples.
+
+use heter_data::Options;
+
+use crate::{features, gzip, open, read, read_by, try_read, utf16, zstd};
+
+const CLEAN: &str = "label,user id,city,price
+1,3,Zürich,2.5
+0,12,Köln,10
+0,3,São Paulo,1250.75
+1,7,,0.125
+0,12,Köln,
+";
+
+fn lines(edit: impl Fn(&str) -> String) -> String {
+    CLEAN.lines().map(|line| edit(line) + "\n").collect()
+}
+
+fn cells(edit: impl Fn(&str) -> String) -> String {
+    lines(|line| line.split(',').map(&edit).collect::<Vec<_>>().join(","))
+}
+
+#[track_caller]
+fn check(variant: &[u8]) {
+    let (clean, schema) = try_read(CLEAN, &Options::new()).unwrap();
+    assert_eq!(clean.labels(), [1.0, 0.0, 0.0, 1.0, 0.0]);
+    let (batch, detected) = try_read(variant, &Options::new()).unwrap();
+    assert_eq!(batch, clean);
+    assert_eq!(schema.differences(&detected), [""; 0]);
+    assert_eq!(features(&read_by(&schema, variant).unwrap()), features(&clean));
+}
+
+macro_rules! variations {
+    ($($name:ident: $variant:expr,)*) => {
+        $(#[test]
+        fn $name() {
+            check($variant.as_ref());
+        })*
+    };
+}
+
+variations! {
+    byte_order_mark: format!("\u{feff}{CLEAN}"),
+    byte_order_mark_before_a_quote: format!("\u{feff}{}", cells(|cell| format!("\"{cell}\""))),
+    crlf: CLEAN.replace('\n', "\r\n"),
+    cr: CLEAN.replace('\n', "\r"),
+    mixed_line_ends: CLEAN.replacen('\n', "\r\n", 2),
+    no_last_newline: CLEAN.trim_end(),
+    blank_lines: format!("\n\n{}", CLEAN.replace('\n', "\n\n  \n")),
+    rows_of_separators: format!("{CLEAN},,,\n,,,\n"),
+    utf16_little_endian: utf16(&format!("\u{feff}{CLEAN}"), u16::to_le_bytes),
+    utf16_big_endian: utf16(&format!("\u{feff}{CLEAN}"), u16::to_be_bytes),
+    utf16_without_a_mark: utf16(CLEAN, u16::to_le_bytes),
+    latin1: CLEAN.chars().map(|c| c as u8).collect::<Vec<_>>(),
+    decomposed_accents: CLEAN.replace('ü', "u\u{308}").replace('ã', "a\u{303}"),
+    tabs: CLEAN.replace(',', "\t"),
+    bars: CLEAN.replace(',', "|"),
+    semicolons: CLEAN.replace(',', ";"),
+    semicolons_with_decimal_commas: CLEAN.replace(',', ";").replace('.', ","),
+    thousands_points: CLEAN.replace(',', ";").replace('.', ",").replace("1250", "1.250"),
+    thousands_commas: CLEAN.replace("1250.75", "\"1,250.75\""),
+    quotes: cells(|cell| format!("\"{cell}\"")),
+    spaces: cells(|cell| format!(" {cell}\u{a0} ")),
+    spaces_around_quotes: cells(|cell| format!(" \"{cell}\" ")),
+    header_case: CLEAN.replace("label,user id,city", "LABEL,User_ID,City"),
+    title: format!("Clicks of May, by city\n\n{CLEAN}"),
+    padded_title: format!("Clicks,,,\nRows,5,,\n,,,\n{CLEAN}"),
+    separator_hint: format!("sep=,\n{CLEAN}"),
+    group_names_above_the_header: format!("outcome,who,where,\n{CLEAN}"),
+    empty_unnamed_columns: lines(|line| format!(",{line},,")),
+    stray_note_in_an_unnamed_column: lines(|line| format!("{line},,")).replace("2.5,,", "2.5,,3.45"),
+    separator_after_the_data_only: lines(|line| format!("{line},")).replace("price,", "price"),
+    whole_numbers_with_a_point: CLEAN.replace("1,3,", "1.0,3.0,").replace(",12,", ",12.00,").replace(",10", ",10.0"),
+    exponents: CLEAN.replace("2.5", "2.5E+00").replace(",12,", ",1.2e1,"),
+    missing_number_as_a_word: CLEAN.replace("Köln,\n", "Köln,NaN\n"),
+    signed_labels: CLEAN.replace("\n0,", "\n-1,").replace("\n1,", "\n+1,"),
+    truth_labels: CLEAN.replace("\n0,", "\nFALSE,").replace("\n1,", "\ntrue,"),
+    column_order: lines(|line| line.rsplit(',').collect::<Vec<_>>().join(",")),
+    repeated_header: CLEAN.replace("1,7,", "\u{feff}label,user id,city,price\n1,7,"),
+    gzipped: gzip(CLEAN),
+    gzip_members: [gzip(&CLEAN[..30]), gzip(&CLEAN[30..])].concat(),
+    zstd_frames: [zstd(&CLEAN[..30]), zstd(&CLEAN[30..])].concat(),
+    gzipped_utf16: gzip(utf16(&format!("\u{feff}{CLEAN}"), u16::to_le_bytes)),
+}
+
+#[test]
+fn headerless_files_vary_too() {
+    let clean = "1,3,a,2.5\n0,12,b,10\n0,3,c,7.75\n";
+    for variant in [
+        format!("Clicks\n{clean}"),
+        clean.replace(',', ";").replace('.', ","),
+        clean.replace(',', "  "),
+        clean.replace('\n', ",,\n"),
+        clean.replace(',', ",,"),
+    ] {
+        assert_eq!(read(&variant), read(clean), "{variant}");
+    }
+}
+
+#[test]
+fn passing_over_a_title_is_reported() {
+    let (data, _folder) = open(format!("Clicks\n{CLEAN}"), None, &Options::new()).unwrap();
+    assert!(matches!(data.warnings(), [only] if only.ends_with("a title line above the table")));
+}
+
+#[test]
+fn utf16_characters_survive_every_buffer_boundary() {
+    for shift in ["", "x"] {
+        let text = format!("label,a{shift}\n{}", format!("1,{}\n", "😀".repeat(500)).repeat(80));
+        assert!(read(utf16(&format!("\u{feff}{text}"), u16::to_le_bytes)) == read(text));
+    }
+}
