@@ -6,7 +6,7 @@ use heter_comm::Group;
 use heter_optim::Optimizer;
 
 use crate::dense::Stored;
-use crate::layout::{Layout, Parameter};
+use crate::layout::{Layout, Slot};
 use crate::{Dense, Error, Strategy};
 
 const OPERATION: &str = "the dense parameters";
@@ -18,7 +18,7 @@ pub struct Builder {
     strategy: Strategy,
     group: Group,
     /// Each unit's parameters and their values. It is never empty.
-    units: Vec<(Vec<Parameter>, Vec<f32>)>,
+    units: Vec<(Vec<Slot>, Vec<f32>)>,
 }
 
 impl Builder {
@@ -42,7 +42,7 @@ impl Builder {
         let last = self.units.len() - 1;
         let (parameters, flat) = &mut self.units[last];
         let range = flat.len()..flat.len() + values.len();
-        parameters.push(Parameter { name: name.into(), shape: shape.to_vec(), range });
+        parameters.push(Slot { name: name.into(), shape: shape.to_vec(), range });
         flat.extend_from_slice(values);
         self
     }
@@ -89,7 +89,7 @@ impl Builder {
             return Err(Error::Invalid("hybrid sharding needs the group of the whole job".into()));
         }
         let mut names = HashSet::new();
-        for Parameter { name, shape, range } in self.units.iter().flat_map(|unit| &unit.0) {
+        for Slot { name, shape, range } in self.units.iter().flat_map(|unit| &unit.0) {
             let len = range.len();
             if !names.insert(name) {
                 return Err(Error::Invalid(format!("two parameters are called '{name}'")));

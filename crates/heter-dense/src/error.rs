@@ -18,6 +18,9 @@ pub enum Error {
     /// The optimizer or a hyperparameter is wrong.
     #[error(transparent)]
     Optimizer(#[from] heter_optim::Error),
+    /// A tensor has the wrong type.
+    #[error(transparent)]
+    Checkpoint(#[from] heter_checkpoint::Error),
     /// Another rank failed, is late or disagrees.
     #[error(transparent)]
     Comm(#[from] heter_comm::Error),

@@ -12,15 +12,16 @@ pub(crate) const ROW: usize = 64;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Unit(pub usize);
 
-#[derive(Debug)]
-pub(crate) struct Parameter {
+/// One named tensor within a flat vector.
+#[derive(Clone, Debug)]
+pub(crate) struct Slot {
     pub(crate) name: String,
     pub(crate) shape: Vec<usize>,
     pub(crate) range: Range<usize>,
 }
 
 pub(crate) struct Layout {
-    pub(crate) parameters: Vec<Parameter>,
+    pub(crate) parameters: Vec<Slot>,
     /// The values of the unit, without padding.
     pub(crate) len: usize,
     /// The values that each shard steps, without padding.
@@ -30,7 +31,7 @@ pub(crate) struct Layout {
 }
 
 impl Layout {
-    pub(crate) fn new(parameters: Vec<Parameter>, shards: &Group) -> Self {
+    pub(crate) fn new(parameters: Vec<Slot>, shards: &Group) -> Self {
         let len = parameters.last().map_or(0, |parameter| parameter.range.end);
         let rows = shards.even_counts(len.div_ceil(ROW));
         let mut left = len;

@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 mod builder;
+mod checkpoint;
 mod dense;
 mod error;
 mod layout;
