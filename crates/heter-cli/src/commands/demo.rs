@@ -1,0 +1,88 @@
+//! `heter-ps demo`.
+
+use std::fmt;
+use std::fs::File;
+use std::io::BufWriter;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use heter_data::{Dataset, Options};
+use serde::Serialize;
+
+use crate::clicks;
+use crate::model::Kind;
+use crate::output::{Output, count, note};
+use crate::placement::Placement;
+use crate::settings::SettingFlags;
+use crate::train::{Job, Report, Split};
+
+const EXAMPLES: u64 = 300_000;
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// Write the clicks to FILE as CSV for `train`, instead of training
+    #[arg(long, value_name = "FILE")]
+    write: Option<PathBuf>,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub(super) fn run(args: &Args) -> Result<()> {
+    if let Some(path) = &args.write {
+        write(path)?;
+        let file = path.display().to_string();
+        return args.output.print(&Written { file, examples: EXAMPLES });
+    }
+    let file = tempfile::NamedTempFile::new().context("cannot create a temporary file")?;
+    write(file.path())?;
+    let split = Split::holdout(Dataset::open([&file], &Options::new())?, 0.2)?;
+    let train = |model: Kind| {
+        note(format_args!("training {} on generated clicks", model.name()));
+        let (model, lr, epochs) = (Some(model), Some(0.05), Some(2));
+        let settings = SettingFlags { model, lr, epochs, ..Default::default() }.resolve(None)?;
+        let placement = Placement::default();
+        Job { settings, split: split.clone(), placement, pass_size: None }.run()
+    };
+    args.output.print(&Comparison { lr: train(Kind::Lr)?, fm: train(Kind::Fm)? })
+}
+
+fn write(path: &Path) -> Result<()> {
+    File::create(path)
+        .and_then(|file| clicks::write(&mut BufWriter::new(file), EXAMPLES))
+        .with_context(|| format!("cannot write {}", path.display()))
+}
+
+#[derive(Serialize)]
+struct Written {
+    file: String,
+    examples: u64,
+}
+
+impl fmt::Display for Written {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "wrote {} examples to {}", count(self.examples), self.file)
+    }
+}
+
+#[derive(Serialize)]
+struct Comparison {
+    lr: Report,
+    fm: Report,
+}
+
+impl fmt::Display for Comparison {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Report { train_examples, test_examples, keys, .. } = self.fm;
+        let [train, test, keys] = [train_examples, test_examples, keys].map(count);
+        writeln!(f, "{train} examples trained, {test} tested, {keys} keys\n")?;
+        writeln!(f, "model  AUC     log loss  examples/s")?;
+        for report in [&self.lr, &self.fm] {
+            let [auc, loss] = [report.auc, report.logloss].map(|x| x.unwrap_or(f64::NAN));
+            let rate = count(report.examples_per_s as u64);
+            writeln!(f, "{:5}  {auc:.4}  {loss:.4}    {rate}", report.model.name())?;
+        }
+        writeln!(f, "\nThese clicks depend on how a user's tastes match an item's. LR has one")?;
+        writeln!(f, "weight per id and cannot see that; FM has a vector per id and can.")?;
+        writeln!(f, "On your own log: heter-ps train FILE --holdout 0.2")
+    }
+}

@@ -1,0 +1,62 @@
+//! The command line: a file for each subcommand.
+
+mod bench;
+mod demo;
+mod train;
+
+use std::fmt::Display;
+use std::io;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+use clap::error::ErrorKind;
+
+use crate::output::note;
+
+/// Trains click models with one embedding row per raw 64-bit feature id
+#[derive(Parser)]
+#[command(name = "heter-ps", version)]
+enum Command {
+    /// Generate clicks, train on them, and see vectors beat a linear model
+    Demo(demo::Args),
+    /// Train a model on click logs
+    Train(Box<train::Args>),
+    /// Measure pulls and pushes on the standard workload
+    Bench(bench::Args),
+}
+
+impl Command {
+    fn run(self) -> Result<()> {
+        match self {
+            Self::Demo(args) => demo::run(&args),
+            Self::Train(args) => train::run(&args),
+            Self::Bench(args) => bench::run(&args),
+        }
+    }
+}
+
+/// Runs the process's command line. The exit code is 0, 1 for a failure, or 2 for wrong usage.
+pub fn main() -> ExitCode {
+    let Err(error) = Command::parse().run() else { return ExitCode::SUCCESS };
+    if let Some(usage) = error.downcast_ref::<clap::Error>() {
+        note(usage);
+        return ExitCode::from(2);
+    }
+    // A reader such as `head` has all that it wants.
+    if error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
+    }
+    note(format_args!("error: {error:#}"));
+    ExitCode::FAILURE
+}
+
+/// Wrong usage that the parser cannot see by itself.
+pub(crate) fn usage(problem: impl Display) -> anyhow::Error {
+    clap::Error::raw(ErrorKind::ValueValidation, problem).into()
+}
+
+/// Parses a count from 1 to `max`.
+pub(crate) fn up_to(max: usize) -> clap::builder::RangedU64ValueParser<usize> {
+    (1..=max as u64).into()
+}

@@ -1,0 +1,59 @@
+//! `heter-ps train`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use heter_data::{Dataset, Options};
+
+use super::up_to;
+use crate::feed::Span;
+use crate::output::{Output, note};
+use crate::placement::Placement;
+use crate::settings::SettingFlags;
+use crate::train::{Job, Split};
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// Click logs: files, folders, or - for standard input
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// Test on this file
+    #[arg(long, value_name = "FILE", conflicts_with = "holdout")]
+    test: Option<PathBuf>,
+    /// Test on the last share of the examples, such as 0.2, and train on the rest
+    #[arg(long, value_name = "SHARE", value_parser = share, allow_negative_numbers = true)]
+    holdout: Option<f64>,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    settings: SettingFlags,
+    #[command(flatten)]
+    placement: Placement,
+    /// Keep the tables in host memory, and only the rows of this many examples on the device
+    #[arg(long, value_name = "EXAMPLES", value_parser = up_to(usize::MAX))]
+    pass_size: Option<usize>,
+}
+
+fn share(text: &str) -> Result<f64, &'static str> {
+    let share = text.parse().ok().filter(|&share| 0.0 < share && share < 1.0);
+    share.ok_or("expected a share between 0 and 1, such as 0.2")
+}
+
+pub(super) fn run(args: &Args) -> Result<()> {
+    let settings = args.settings.resolve(None)?;
+    let options = Options::new();
+    let read_once = settings.epochs == 1 && args.holdout.is_none();
+    let data = Dataset::open(&args.files, &options.clone().single_pass(read_once))?;
+    note(data.schema());
+    data.warnings().iter().for_each(|warning| note(format_args!("warning: {warning}")));
+    let split = match args.holdout {
+        Some(share) => Split::holdout(data, share)?,
+        None => {
+            let open = |path| Dataset::open_with([path], data.schema(), &options.single_pass(true));
+            let test = args.test.as_ref().map(open).transpose()?.map(Span::whole);
+            Split { train: Span::whole(data), test }
+        }
+    };
+    let job = Job { settings, split, placement: args.placement.clone(), pass_size: args.pass_size };
+    args.output.print(&job.run()?)
+}

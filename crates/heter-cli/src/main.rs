@@ -1,0 +1,5 @@
+//! The `heter-ps` command.
+
+fn main() -> std::process::ExitCode {
+    heter_cli::internal::main()
+}

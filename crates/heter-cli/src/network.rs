@@ -1,0 +1,126 @@
+//! A model joined to its tables: what to pull for a batch, and what to push back.
+
+use anyhow::{Result, ensure};
+use heter_data::Batch;
+use heter_dense::{Dense, Unit};
+use heter_ps::{Builder, HeterPs, Init, Pull, Push, TableConfig};
+use heter_table::internal::Workers;
+
+use crate::model::{Gradients, Inputs, Model};
+use crate::settings::Settings;
+
+/// The table of each feature's weight.
+pub(crate) const LINEAR: &str = "linear";
+/// The table of each feature's vector, which LR lacks.
+const VECTORS: &str = "vectors";
+
+/// The dense parameters are small enough to be one unit.
+pub(crate) const DENSE: Unit = Unit(0);
+
+/// Examples that are scored at once.
+pub(crate) const SCORING_BATCH: usize = 1024;
+
+pub(crate) struct Network {
+    pub(crate) model: Model,
+    rows: Rows,
+    grads: Gradients,
+}
+
+/// A row from each table for every feature of a batch.
+#[derive(Default)]
+struct Rows {
+    linear: Vec<f32>,
+    vectors: Vec<f32>,
+}
+
+impl Rows {
+    fn resize(&mut self, batch: &Batch, dim: usize) -> [&mut [f32]; 2] {
+        self.linear.resize(batch.keys().len(), 0.0);
+        self.vectors.resize(batch.keys().len() * dim, 0.0);
+        [&mut self.linear, &mut self.vectors]
+    }
+
+    fn inputs<'a>(&'a self, batch: &'a Batch, dense: &'a [f32]) -> Inputs<'a> {
+        let (offsets, slots, values) = (batch.offsets(), batch.slots(), batch.values());
+        Inputs { offsets, slots, values, linear: &self.linear, vectors: &self.vectors, dense }
+    }
+}
+
+impl Network {
+    pub(crate) fn new(settings: &Settings, slots: usize, workers: Workers) -> Self {
+        let model = Model::new(settings.model, settings.dim, slots, workers);
+        Self { model, rows: Rows::default(), grads: Gradients::default() }
+    }
+
+    pub(crate) fn tables(&self) -> &'static [&'static str] {
+        if self.model.dim() == 0 { &[LINEAR] } else { &[LINEAR, VECTORS] }
+    }
+
+    /// Adds the model's tables to `builder`.
+    pub(crate) fn declare(&self, builder: Builder, settings: &Settings) -> Result<Builder> {
+        let optimizer = settings.optimizer()?;
+        let rows = [(1, Init::Zeros), (self.model.dim(), Init::Normal { std: 0.01 })];
+        let tables = self.tables().iter().zip(rows).map(|(&name, (dim, init))| {
+            TableConfig::new(name, dim).optimizer(optimizer.clone()).init(init)
+        });
+        Ok(tables.fold(builder.seed(settings.seed), Builder::table))
+    }
+
+    /// The dense parameters at their first values.
+    pub(crate) fn dense(&self, settings: &Settings) -> Result<heter_dense::Builder> {
+        let values = self.model.initial_dense(settings.seed);
+        let (mut builder, mut rest) = (Dense::builder(settings.optimizer()?), &values[..]);
+        for tensor in self.model.tensors() {
+            let own;
+            (own, rest) = rest.split_at(tensor.len());
+            builder = builder.parameter(&tensor.name, &tensor.shape, own);
+        }
+        Ok(builder)
+    }
+
+    /// Each example's logit, from the rows that `lookup` reads out of the named table.
+    pub(crate) fn score(
+        &mut self,
+        batch: &Batch,
+        dense: &[f32],
+        lookup: impl Fn(&str, &[u64], &mut [f32]) -> Result<()>,
+    ) -> Result<Vec<f32>> {
+        for (table, out) in self.tables().iter().zip(self.rows.resize(batch, self.model.dim())) {
+            lookup(table, batch.keys(), out)?;
+        }
+        let mut logits = Vec::with_capacity(batch.len());
+        self.model.predict(self.rows.inputs(batch, dense), &mut logits);
+        ensure!(
+            logits.iter().all(|logit| logit.is_finite()),
+            "a prediction is not finite, so training has diverged; lower --lr"
+        );
+        Ok(logits)
+    }
+
+    /// Takes one step down the mean loss of `step_examples` examples, of which `batch` is this
+    /// process's share. Returns the sum of the batch's losses.
+    pub(crate) fn step(
+        &mut self,
+        ps: &HeterPs,
+        dense: &mut Dense,
+        batch: &Batch,
+        step_examples: usize,
+    ) -> Result<f64> {
+        let (tables, keys) = (self.tables(), batch.keys());
+        let [linear, vectors] = self.rows.resize(batch, self.model.dim());
+        let mut pulls = [Pull::new(LINEAR, keys, linear), Pull::new(VECTORS, keys, vectors)];
+        ps.pull_many(&mut pulls[..tables.len()])?;
+
+        let (inputs, grads) = (self.rows.inputs(batch, dense.gather(DENSE)?), &mut self.grads);
+        let scale = (step_examples as f32).recip();
+        let loss = self.model.differentiate(inputs, batch.labels(), scale, grads);
+        ensure!(loss.is_finite(), "the loss is not finite: training diverged; lower --lr");
+
+        let pushes =
+            [Push::new(LINEAR, keys, &grads.linear), Push::new(VECTORS, keys, &grads.vectors)];
+        ps.push_many(&pushes[..tables.len()])?;
+        dense.add_gradients(DENSE, &grads.dense)?;
+        dense.step()?;
+        Ok(loss)
+    }
+}

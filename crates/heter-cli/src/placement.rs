@@ -1,0 +1,46 @@
+//! The flags that say where tables live and how many threads work. They change no result.
+
+use std::num::NonZero;
+
+use anyhow::Result;
+use heter_ps::{Builder, HeterPs, Resource};
+use heter_table::internal::Workers;
+
+use crate::commands::{up_to, usage};
+
+const MAX_THREADS: usize = 1024;
+
+#[derive(clap::Args, Clone, Default)]
+#[command(next_help_heading = "Hardware")]
+pub(crate) struct Placement {
+    /// Threads that compute; one more reads the data [default: one per core]
+    #[arg(long, value_name = "N", value_parser = up_to(MAX_THREADS))]
+    threads: Option<usize>,
+    /// Shards of each table in host memory [default: 1]
+    #[arg(long, value_name = "N", value_parser = up_to(1024))]
+    shards: Option<usize>,
+    /// Where the tables live: cpu, or cuda:0,1,... for a shard on each GPU [default: cpu]
+    #[arg(long)]
+    device: Option<Resource>,
+}
+
+impl Placement {
+    pub(crate) fn threads(&self) -> usize {
+        let cores = || std::thread::available_parallelism().map_or(1, NonZero::get);
+        self.threads.unwrap_or_else(cores).min(MAX_THREADS)
+    }
+
+    pub(crate) fn workers(&self) -> Result<Workers> {
+        Ok(Workers::new(self.threads())?)
+    }
+
+    /// A parameter server in this place, still without tables.
+    pub(crate) fn builder(&self) -> Result<Builder> {
+        let device = self.device.clone().filter(|device| !device.is_cpu());
+        if device.is_some() && self.shards.is_some() {
+            return Err(usage("--shards goes with --device cpu; each GPU holds one shard"));
+        }
+        let resource = device.unwrap_or_else(|| Resource::cpu(self.shards.unwrap_or(1)));
+        Ok(HeterPs::builder().resource(resource).threads(self.threads()))
+    }
+}

@@ -1,0 +1,5 @@
+//! The `heter-ps` binary, run as a user runs it.
+
+mod scratch;
+mod training;
+mod usage;

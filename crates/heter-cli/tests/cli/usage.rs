@@ -1,0 +1,57 @@
+//! Wrong usage exits with 2 and a failure with 1, each naming its cause.
+
+use crate::scratch::{Scratch, clicks};
+
+#[test]
+fn wrong_usage_names_the_flag() {
+    let scratch = Scratch::with_clicks(50);
+    for (flags, phrase) in [
+        ("--epoch 2", "--epochs"),
+        ("--model deep", "deepfm"),
+        ("--optimizer adagard", "adagrad"),
+        ("--dim 0", "--dim"),
+        ("--dim 1025", "1024"),
+        ("--batch 0", "--batch"),
+        ("--epochs 0", "--epochs"),
+        ("--threads 0", "--threads"),
+        ("--shards 0", "--shards"),
+        ("--pass-size 0", "--pass-size"),
+        ("--lr -1", "--lr"),
+        ("--lr nan", "--lr"),
+        ("--holdout 20", "between 0 and 1"),
+        ("--holdout nan", "between 0 and 1"),
+        ("--holdout 0.2 --test clicks.csv", "--test"),
+        ("--device tpu", "--device"),
+        ("--device cuda:0 --shards 2", "--shards"),
+    ] {
+        scratch.fails(&format!("train clicks.csv {flags}"), 2, &[phrase]);
+    }
+    scratch.fails("", 2, &["train"]);
+    scratch.fails("train", 2, &["FILE"]);
+    scratch.fails("bench --rows 0", 2, &["--rows"]);
+}
+
+#[test]
+fn a_failure_names_its_cause() {
+    let scratch = Scratch::with_clicks(600);
+    scratch.write("empty.csv", "");
+    scratch.write("torn.csv", clicks(0..5000) + "1,2\n");
+    for (line, phrases) in [
+        ("train missing.csv", &["missing.csv", "No such file"][..]),
+        ("train clicks.csv --test missing.csv", &["missing.csv"]),
+        ("train empty.csv", &["empty.csv", "no examples"]),
+        ("train torn.csv", &["torn.csv:5002"]),
+        ("train clicks.csv --holdout 0.0001", &["none to test on"]),
+        ("train clicks.csv --holdout 0.9999", &["none to train on"]),
+        ("train clicks.csv --optimizer sgd --lr 1e30 --epochs 3", &["step", "lower --lr"]),
+        ("demo --write no/such/folder.csv", &["no/such/folder.csv"]),
+    ] {
+        scratch.fails(line, 1, phrases);
+    }
+}
+
+#[cfg(not(feature = "cuda"))]
+#[test]
+fn a_gpu_without_the_feature_says_so() {
+    Scratch::with_clicks(50).fails("train clicks.csv --device cuda:0", 1, &["cuda", "feature"]);
+}
