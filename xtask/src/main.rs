@@ -3,9 +3,11 @@
 #![forbid(unsafe_code)]
 
 mod build;
+mod cargo;
 mod mpi;
 mod ptx;
 mod shell;
+mod sim;
 mod test;
 
 use clap::Parser;
@@ -19,6 +21,10 @@ enum Task {
     Mpi(mpi::Args),
     /// Compile the kernels and the built-in rules to PTX, or check that it is fresh
     Ptx(ptx::Args),
+    /// Run the heter-ps binary on the stand-in CUDA driver: `sim -- train ..`
+    Sim(sim::Args),
+    /// Run `cargo test` with the GPU features on the stand-in: `sim-test -p CRATE FILTER`
+    SimTest(sim::Args),
     /// Run the tests: every suite, or those named
     Test(test::Args),
 }
@@ -28,6 +34,8 @@ fn main() -> anyhow::Result<()> {
         Task::Build(args) => build::run(&args),
         Task::Mpi(args) => mpi::run(&args),
         Task::Ptx(args) => ptx::run(&args),
+        Task::Sim(args) => sim::run(&args),
+        Task::SimTest(args) => sim::run_tests(&args),
         Task::Test(args) => test::run(&args),
     }
 }

@@ -14,6 +14,8 @@ pub(crate) struct Args {
 enum Suite {
     /// Everything that needs Rust alone
     Cpu,
+    /// The GPU features on the stand-in driver, and clippy on them
+    Sim,
     /// Jobs of several processes under real MPI, and clippy on that feature
     Mpi,
     /// That the committed PTX is fresh, assembles and spills no register
@@ -24,6 +26,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let suites = if args.suites.is_empty() { Suite::value_variants() } else { &args.suites };
     suites.iter().try_for_each(|suite| match suite {
         Suite::Cpu => shell::run(shell::cargo().args(["test", "--workspace"])),
+        Suite::Sim => crate::sim::suite(),
         Suite::Mpi => crate::mpi::test(),
         Suite::Ptx => crate::ptx::check(),
     })

@@ -1,0 +1,148 @@
+//! Allocation, copies and fills.
+
+use std::ffi::{c_int, c_uint};
+
+use super::{Out, give, status};
+use crate::driver::{self, Driver, Handle, current};
+use crate::fault::{Code, Result};
+use crate::memory::User;
+use crate::streams::Work;
+
+/// Queues `work` once each of its ranges, `len` bytes from an address, is found allocated.
+fn queue(stream: Handle, addresses: &[u64], len: usize, work: Work) -> Result<()> {
+    driver::with(|driver| {
+        for &address in addresses {
+            bytes(driver, address, len)?;
+        }
+        driver.submit(driver.streams.end(stream)?, work).map(drop)
+    })
+}
+
+fn bytes(driver: &mut Driver, address: u64, len: usize) -> Result<&mut [u8]> {
+    let user = User { reach: u64::MAX, ..driver.user(current()?) };
+    driver
+        .memory
+        .bytes(address, len, user)
+        .map_err(|fault| Code::InvalidValue.because(fault.message))
+}
+
+fn copy(to: u64, from: u64, len: usize, stream: Handle) -> Result<()> {
+    if to.abs_diff(from) < len as u64 {
+        return Err(Code::InvalidValue.because("the two sides of a copy overlap"));
+    }
+    queue(stream, &[to, from], len, Work::Copy { to, from, len })
+}
+
+fn is_pinned(address: *const u8) -> Result<bool> {
+    driver::with(|driver| Ok(driver.memory.is_pinned(address as u64)))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemGetInfo_v2(free: Out<'_, usize>, total: Out<'_, usize>) -> c_int {
+    status(|| {
+        driver::with(|driver| {
+            give(free, driver.free_bytes(current()?))?;
+            give(total, driver.settings.memory_bytes)
+        })
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemAlloc_v2(address: Out<'_, u64>, len: usize) -> c_int {
+    status(|| driver::with(|driver| give(address, driver.alloc(Some(current()?), len)?)))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemFree_v2(address: u64) -> c_int {
+    status(|| driver::with(|driver| driver.free(address)))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemHostAlloc(address: Out<'_, u64>, len: usize, _flags: c_uint) -> c_int {
+    status(|| {
+        current().and_then(|_| driver::with(|driver| give(address, driver.alloc(None, len)?)))
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemFreeHost(address: u64) -> c_int {
+    status(|| driver::with(|driver| driver.free(address)))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemHostGetFlags(flags: Out<'_, c_uint>, address: *const u8) -> c_int {
+    const PORTABLE_AND_MAPPED: c_uint = 3;
+    status(|| match is_pinned(address)? {
+        true => give(flags, PORTABLE_AND_MAPPED),
+        false => Err(Code::InvalidValue.because("the memory is not pinned")),
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cuMemcpyHtoDAsync_v2(
+    to: u64,
+    from: *const u8,
+    len: usize,
+    stream: Handle,
+) -> c_int {
+    status(|| {
+        if is_pinned(from)? {
+            return copy(to, from as u64, len, stream);
+        }
+        // SAFETY: the caller gives `len` bytes.
+        let bytes = unsafe { std::slice::from_raw_parts(from, len) }.to_vec();
+        queue(stream, &[to], len, Work::Upload { to, bytes })
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cuMemcpyDtoHAsync_v2(
+    to: *mut u8,
+    from: u64,
+    len: usize,
+    stream: Handle,
+) -> c_int {
+    status(|| {
+        if is_pinned(to)? {
+            return copy(to as u64, from, len, stream);
+        }
+        // Into pageable memory a driver copies before it returns.
+        let end = driver::with(|driver| driver.streams.end(stream))?;
+        driver::until(|driver| driver.reach(end))?;
+        driver::with(|driver| {
+            // SAFETY: the caller gives room for `len` bytes, and the source has as many.
+            bytes(driver, from, len).map(|from| unsafe { to.copy_from(from.as_ptr(), len) })
+        })
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemcpyDtoDAsync_v2(to: u64, from: u64, len: usize, stream: Handle) -> c_int {
+    status(|| copy(to, from, len, stream))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemcpyPeerAsync(
+    to: u64,
+    _to_context: Handle,
+    from: u64,
+    _from_context: Handle,
+    len: usize,
+    stream: Handle,
+) -> c_int {
+    status(|| copy(to, from, len, stream))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemsetD8Async(to: u64, value: u8, len: usize, stream: Handle) -> c_int {
+    status(|| queue(stream, &[to], len, Work::Fill { to, word: [value; 4], len }))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuMemsetD32Async(to: u64, value: u32, count: usize, stream: Handle) -> c_int {
+    let (word, len) = (value.to_le_bytes(), count.saturating_mul(4));
+    status(|| match to % 4 {
+        0 => queue(stream, &[to], len, Work::Fill { to, word, len }),
+        _ => Err(Code::InvalidValue.because("the target of a fill is not aligned")),
+    })
+}

@@ -1,0 +1,127 @@
+//! The state of the stand-in. One lock guards it, and kernels run under that lock.
+
+use std::cell::Cell;
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::time::Duration;
+
+use crate::fault::{Code, Fault, Result};
+use crate::machine::{Function, Machine};
+use crate::memory::{Memory, User};
+use crate::nccl::Fabric;
+use crate::ptx::Program;
+use crate::settings::Settings;
+use crate::streams::{Event, Streams};
+
+/// Names a stream, an event, a module, a function or a communicator. None is reused.
+pub(crate) type Handle = usize;
+
+thread_local! {
+    /// The device whose primary context is current.
+    pub(crate) static CURRENT: Cell<Option<usize>> = const { Cell::new(None) };
+}
+
+pub(crate) struct Device {
+    /// A bit for itself and for each enabled peer.
+    pub(crate) reach: u64,
+    /// A fault that no stream is left to report. Every later wait reports it.
+    pub(crate) fault: Option<Fault>,
+}
+
+pub(crate) struct Module {
+    pub(crate) device: usize,
+    pub(crate) program: Arc<Program>,
+    pub(crate) globals: Vec<u64>,
+    pub(crate) functions: HashMap<String, Handle>,
+}
+
+pub(crate) struct Driver {
+    pub(crate) settings: Settings,
+    pub(crate) devices: Vec<Device>,
+    pub(crate) memory: Memory,
+    pub(crate) machine: Machine,
+    pub(crate) streams: Streams,
+    pub(crate) events: HashMap<Handle, Event>,
+    pub(crate) modules: HashMap<Handle, Module>,
+    /// With the device of each.
+    pub(crate) functions: HashMap<Handle, (usize, Arc<Function>)>,
+    /// Tests load the same text thousands of times.
+    pub(crate) programs: HashMap<Arc<str>, Arc<Program>>,
+    pub(crate) fabric: Fabric,
+    last_handle: Handle,
+}
+
+static DRIVER: LazyLock<Result<Mutex<Driver>>> = LazyLock::new(|| {
+    let settings = Settings::from_env()?;
+    let devices = (0..settings.devices).map(|device| Device { reach: 1 << device, fault: None });
+    Ok(Mutex::new(Driver {
+        settings,
+        devices: devices.collect(),
+        memory: Memory::default(),
+        machine: Machine::default(),
+        streams: Streams::new(settings.devices),
+        events: HashMap::new(),
+        modules: HashMap::new(),
+        functions: HashMap::new(),
+        programs: HashMap::new(),
+        fabric: Fabric::default(),
+        // The handles up to here are the default streams.
+        last_handle: settings.devices,
+    }))
+});
+
+pub(crate) fn with<T>(work: impl FnOnce(&mut Driver) -> Result<T>) -> Result<T> {
+    let driver = DRIVER.as_ref().map_err(Fault::clone)?;
+    work(&mut driver.lock().unwrap_or_else(PoisonError::into_inner))
+}
+
+/// Repeats `attempt` until it is done. Only work that waits for another thread's NCCL call is not
+/// done at once, and as on a GPU the wait lasts until that call comes or the communicator is aborted.
+pub(crate) fn until(mut attempt: impl FnMut(&mut Driver) -> Result<bool>) -> Result<()> {
+    while !with(&mut attempt)? {
+        std::thread::sleep(Duration::from_micros(200));
+    }
+    Ok(())
+}
+
+pub(crate) fn current() -> Result<usize> {
+    CURRENT
+        .get()
+        .ok_or_else(|| Code::InvalidContext.because("no context is current on this thread"))
+}
+
+pub(crate) fn unknown(what: &str) -> Fault {
+    Code::InvalidHandle.because(format!("no such {what} in this context"))
+}
+
+impl Driver {
+    pub(crate) fn new_handle(&mut self) -> Handle {
+        self.last_handle += 1;
+        self.last_handle
+    }
+
+    /// What work queued now on `device` may touch.
+    pub(crate) fn user(&self, device: usize) -> User {
+        User { device, reach: self.devices[device].reach, serial: self.streams.next_serial() }
+    }
+
+    pub(crate) fn alloc(&mut self, device: Option<usize>, bytes: usize) -> Result<u64> {
+        self.memory.release(self.streams.oldest_serial());
+        let free = device.map_or(usize::MAX, |device| self.free_bytes(device));
+        match bytes {
+            0 => Err(Code::InvalidValue.because("an allocation of no bytes")),
+            _ if bytes > free => Err(Code::OutOfMemory.because("out of memory")),
+            _ => self.memory.alloc(device, bytes),
+        }
+    }
+
+    pub(crate) fn free(&mut self, address: u64) -> Result<()> {
+        self.memory.free(address, self.streams.next_serial())?;
+        self.memory.release(self.streams.oldest_serial());
+        Ok(())
+    }
+
+    pub(crate) fn free_bytes(&self, device: usize) -> usize {
+        self.settings.memory_bytes - self.memory.used(device)
+    }
+}

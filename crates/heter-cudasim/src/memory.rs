@@ -1,0 +1,186 @@
+//! Device and pinned allocations.
+//!
+//! A device address is a tag, the allocation's number and an offset. So the host cannot follow it,
+//! finding its allocation takes no search, and neither an overrun nor a stale address lands in
+//! another allocation. A pinned address is the host's own.
+
+use std::alloc::{self, Layout};
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::ptr::NonNull;
+
+use crate::fault::{Code, Result};
+use crate::machine::Shadow;
+
+const DEVICE_TAG: u64 = 1 << 62;
+const OFFSET_BITS: u32 = 36;
+/// New memory holds this byte, which makes a wild index and a huge float.
+pub(crate) const GARBAGE: u8 = 0xcd;
+
+/// A run of bytes with the record of who touched them.
+pub(crate) struct Region {
+    start: NonNull<u8>,
+    layout: Layout,
+    len: usize,
+    pub(crate) shadow: Shadow,
+}
+
+// SAFETY: the region owns its bytes.
+unsafe impl Send for Region {}
+
+impl Region {
+    pub(crate) fn new(len: usize) -> Result<Self> {
+        let no_room = || Code::OutOfMemory.because(format!("the host has no room for {len} bytes"));
+        let layout = Layout::from_size_align(len.max(1), 256).map_err(|_| no_room())?;
+        // SAFETY: the layout's size is not zero.
+        let start = NonNull::new(unsafe { alloc::alloc(layout) }).ok_or_else(no_room)?;
+        // SAFETY: the allocation holds `len` bytes.
+        unsafe { start.write_bytes(GARBAGE, len) };
+        Ok(Self { start, layout, len, shadow: Shadow::new(len) })
+    }
+
+    /// The `len` bytes at `offset`, and the shadow.
+    #[inline]
+    pub(crate) fn at(&mut self, offset: usize, len: usize) -> Result<(&mut [u8], &mut Shadow)> {
+        let range = bounded(offset, len, self.len)?;
+        // SAFETY: the range is inside the allocation, and a correct host program leaves pinned
+        // bytes alone while queued work uses them.
+        let bytes =
+            unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr().add(range.start), len) };
+        Ok((bytes, &mut self.shadow))
+    }
+}
+
+impl Drop for Region {
+    fn drop(&mut self) {
+        // SAFETY: `new` allocated this with the same layout.
+        unsafe { alloc::dealloc(self.start.as_ptr(), self.layout) };
+    }
+}
+
+#[inline]
+pub(crate) fn bounded(offset: usize, len: usize, size: usize) -> Result<Range<usize>> {
+    match offset.checked_add(len) {
+        Some(end) if end <= size => Ok(offset..end),
+        _ => Err(Code::IllegalAddress
+            .because(format!("out of bounds: {len} bytes at offset {offset} of {size}"))),
+    }
+}
+
+/// The piece of queued work that touches memory.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct User {
+    pub(crate) device: usize,
+    /// A bit for each device whose memory it may touch.
+    pub(crate) reach: u64,
+    /// Its place among all the work ever queued.
+    pub(crate) serial: u64,
+}
+
+struct Allocation {
+    region: Region,
+    /// `None` for pinned memory.
+    device: Option<usize>,
+    /// The serial of the first work that was queued after the free.
+    freed_at: Option<u64>,
+}
+
+#[derive(Default)]
+pub(crate) struct Memory {
+    /// By number, which is never reused.
+    allocations: Vec<Option<Box<Allocation>>>,
+    pinned: BTreeMap<u64, usize>,
+    /// Freed, but still there for the work that was queued before.
+    freed: Vec<usize>,
+    used: BTreeMap<usize, usize>,
+}
+
+impl Memory {
+    pub(crate) fn used(&self, device: usize) -> usize {
+        self.used.get(&device).copied().unwrap_or(0)
+    }
+
+    /// Allocates on `device`, or pinned memory if there is none.
+    pub(crate) fn alloc(&mut self, device: Option<usize>, len: usize) -> Result<u64> {
+        if len >> (OFFSET_BITS - 1) != 0 {
+            return Err(Code::OutOfMemory.because(format!("{len} bytes are too many")));
+        }
+        let (region, number) = (Region::new(len)?, self.allocations.len());
+        let address = if let Some(device) = device {
+            *self.used.entry(device).or_default() += len;
+            DEVICE_TAG | (number as u64) << OFFSET_BITS
+        } else {
+            self.pinned.insert(region.start.as_ptr() as u64, number);
+            region.start.as_ptr() as u64
+        };
+        self.allocations.push(Some(Box::new(Allocation { region, device, freed_at: None })));
+        Ok(address)
+    }
+
+    /// A driver waits for the device here. Keeping the bytes for the work queued before `serial`
+    /// has the same effect on them, and hides no missing wait elsewhere.
+    pub(crate) fn free(&mut self, address: u64, serial: u64) -> Result<()> {
+        let invalid =
+            || Code::InvalidValue.because(format!("{address:#x} starts no live allocation"));
+        let Some((number, 0)) = self.locate(address) else { return Err(invalid()) };
+        let allocation = self.allocations.get_mut(number).and_then(Option::as_mut);
+        let allocation = allocation.filter(|found| found.freed_at.is_none()).ok_or_else(invalid)?;
+        allocation.freed_at = Some(serial);
+        if let Some(device) = allocation.device {
+            *self.used.entry(device).or_default() -= allocation.region.len;
+        }
+        self.freed.push(number);
+        Ok(())
+    }
+
+    /// Releases what was freed before the work `oldest_queued`.
+    pub(crate) fn release(&mut self, oldest_queued: u64) {
+        self.freed.retain(|&number| {
+            let slot = &mut self.allocations[number];
+            if let Some(gone) = slot.take_if(|found| found.freed_at <= Some(oldest_queued)) {
+                self.pinned.remove(&(gone.region.start.as_ptr() as u64));
+            }
+            slot.is_some()
+        });
+    }
+
+    pub(crate) fn is_pinned(&self, address: u64) -> bool {
+        address & DEVICE_TAG == 0
+            && self.locate(address).is_some_and(|(number, offset)| {
+                self.allocations[number].as_ref().is_some_and(|found| offset < found.region.len)
+            })
+    }
+
+    #[inline]
+    fn locate(&self, address: u64) -> Option<(usize, usize)> {
+        if address & DEVICE_TAG != 0 {
+            let number = (address ^ DEVICE_TAG) >> OFFSET_BITS;
+            return Some((number as usize, (address % (1 << OFFSET_BITS)) as usize));
+        }
+        let (start, &number) = self.pinned.range(..=address).next_back()?;
+        Some((number, (address - start) as usize))
+    }
+
+    /// The region that `address` points into, and the offset there.
+    #[inline]
+    pub(crate) fn region(&mut self, address: u64, user: User) -> Result<(&mut Region, usize)> {
+        let illegal = |why: &str| Code::IllegalAddress.because(format!("{address:#x} {why}"));
+        let found = self.locate(address).and_then(|(number, offset)| {
+            Some((self.allocations.get_mut(number)?.as_mut()?, offset))
+        });
+        let (allocation, offset) = found.ok_or_else(|| illegal("is in no live allocation"))?;
+        let home = allocation.device.unwrap_or(user.device);
+        if allocation.freed_at.is_some_and(|freed| freed <= user.serial || home != user.device) {
+            return Err(illegal("has been freed"));
+        }
+        if user.reach >> home & 1 == 0 {
+            return Err(illegal("is on another device, without peer access"));
+        }
+        Ok((&mut allocation.region, offset))
+    }
+
+    pub(crate) fn bytes(&mut self, address: u64, len: usize, user: User) -> Result<&mut [u8]> {
+        let (region, offset) = self.region(address, user)?;
+        Ok(region.at(offset, len)?.0)
+    }
+}

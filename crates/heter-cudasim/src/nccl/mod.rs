@@ -1,0 +1,224 @@
+//! The point-to-point part of NCCL, for ranks that are threads of one process.
+//!
+//! It is in the driver's library, which is also linked to under the name `libnccl.so.2`. Only
+//! non-blocking communicators exist, since no other kind lets a caller keep a deadline.
+
+#![allow(non_snake_case, reason = "the names are NCCL's")]
+
+mod fabric;
+
+use std::cell::RefCell;
+use std::ffi::{c_char, c_int, c_uint};
+
+use fabric::{Communicator, Job, Part};
+pub(crate) use fabric::{Fabric, Transfer};
+
+use crate::cuda::{Out, give, last_message, status};
+use crate::driver::{self, Driver, Handle, current, unknown};
+use crate::fault::{Code, Fault, Result};
+use crate::streams::Work;
+
+const SUCCESS: c_int = 0;
+const INVALID_USAGE: c_int = 5;
+const IN_PROGRESS: c_int = 7;
+const CONFIG_MAGIC: c_uint = 0xcafe_beef;
+
+#[repr(C)]
+struct UniqueId([u8; 128]);
+
+/// The start of `ncclConfig_t`.
+#[repr(C)]
+struct Config {
+    size: usize,
+    magic: c_uint,
+    version: c_uint,
+    blocking: c_int,
+}
+
+thread_local! {
+    /// Inside a group: the stream, once a call has named it, and the calls so far.
+    static GROUP: RefCell<Option<(Option<Handle>, Transfer)>> = const { RefCell::new(None) };
+}
+
+fn misuse(what: &str) -> Fault {
+    Code::InvalidValue.because(what)
+}
+
+/// Runs the body of a C function, which returns `outcome` unless it fails.
+fn call(outcome: c_int, body: impl FnOnce(&mut Driver) -> Result<()>) -> c_int {
+    if status(|| driver::with(body)) == 0 { outcome } else { INVALID_USAGE }
+}
+
+fn communicator(driver: &mut Driver, handle: Handle) -> Result<&mut Communicator> {
+    driver.fabric.communicators.get_mut(&handle).ok_or_else(|| unknown("communicator"))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ncclGetVersion(version: Out<'_, c_int>) -> c_int {
+    call(SUCCESS, |_| give(version, 21_403))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ncclGetErrorString(_status: c_int) -> *const c_char {
+    last_message()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ncclGetUniqueId(id: Out<'_, UniqueId>) -> c_int {
+    call(SUCCESS, |driver| {
+        let (job, mut bytes) = (driver.new_handle(), [0; 128]);
+        driver.fabric.jobs.insert(job, Job::default());
+        bytes[..8].copy_from_slice(&job.to_le_bytes());
+        bytes[8..12].copy_from_slice(&std::process::id().to_le_bytes());
+        give(id, UniqueId(bytes))
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ncclCommInitRankConfig(
+    out: Out<'_, Handle>,
+    size: c_int,
+    id: UniqueId,
+    rank: c_int,
+    config: Option<&Config>,
+) -> c_int {
+    call(IN_PROGRESS, |driver| {
+        if !matches!(config, Some(Config { magic: CONFIG_MAGIC, blocking: 0, .. })) {
+            return Err(misuse("the stand-in has only non-blocking communicators"));
+        }
+        let (device, handle, job) =
+            (current()?, driver.new_handle(), Handle::from_le_bytes(id.0.as_chunks().0[0]));
+        let ours = id.0[8..12] == std::process::id().to_le_bytes();
+        let found = driver.fabric.jobs.get_mut(&job).filter(|_| ours);
+        let devices = &mut found
+            .ok_or_else(|| misuse("the stand-in joins only ranks of one process"))?
+            .devices;
+        if devices.is_empty() {
+            devices.resize(size.clamp(0, 1 << 16) as usize, None);
+        }
+        let rank = rank as usize;
+        if devices.len() != size as usize || devices.get(rank) != Some(&None) {
+            return Err(misuse("the ranks disagree on their number or their places"));
+        }
+        if devices.contains(&Some(device)) {
+            return Err(misuse("duplicate GPU detected"));
+        }
+        devices[rank] = Some(device);
+        driver
+            .fabric
+            .communicators
+            .insert(handle, Communicator { job, rank, device, ready: false, pending: None });
+        give(out, handle)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ncclCommGetAsyncError(handle: Handle, state: Out<'_, c_int>) -> c_int {
+    call(SUCCESS, |driver| {
+        let job = communicator(driver, handle)?.job;
+        let ready = !driver.fabric.jobs[&job].devices.contains(&None);
+        let communicator = communicator(driver, handle)?;
+        communicator.ready = ready;
+        if let Some((stream, transfer)) = communicator.pending.take() {
+            driver.submit(stream, Work::Transfer(transfer))?;
+        }
+        give(state, if ready { SUCCESS } else { IN_PROGRESS })
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ncclCommAbort(handle: Handle) -> c_int {
+    call(SUCCESS, |driver| {
+        driver.fabric.communicators.remove(&handle).map(drop).ok_or_else(|| unknown("communicator"))
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ncclGroupStart() -> c_int {
+    call(SUCCESS, |_| match GROUP.replace(Some(Default::default())) {
+        None => Ok(()),
+        Some(_) => Err(misuse("the stand-in lacks nested groups")),
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ncclGroupEnd() -> c_int {
+    match GROUP.take() {
+        None => call(SUCCESS, |_| Err(misuse("no group has started"))),
+        Some((None, _)) => SUCCESS,
+        Some((Some(stream), transfer)) => call(IN_PROGRESS, |driver| {
+            let (stream, handle) = (driver.streams.end(stream)?, transfer.communicator);
+            communicator(driver, handle)?.pending = Some((stream, transfer));
+            Ok(())
+        }),
+    }
+}
+
+fn add(
+    list: fn(&mut Transfer) -> &mut Vec<Part>,
+    part: Part,
+    data_type: c_int,
+    handle: Handle,
+    stream: Handle,
+) -> c_int {
+    call(SUCCESS, |driver| {
+        let &mut Communicator { job, device, ready, ref pending, .. } =
+            communicator(driver, handle)?;
+        if !ready || pending.is_some() {
+            return Err(misuse("the communicator's last call is still in progress"));
+        }
+        if device != current()? || part.peer >= driver.fabric.jobs[&job].devices.len() {
+            return Err(misuse("the current device or the peer is not the communicator's"));
+        }
+        GROUP.with_borrow_mut(|group| match group {
+            Some((used, transfer))
+                if data_type < 2
+                    && used
+                        .is_none_or(|used| (used, transfer.communicator) == (stream, handle)) =>
+            {
+                (*used, transfer.communicator) = (Some(stream), handle);
+                list(transfer).push(part);
+                Ok(())
+            }
+            _ => Err(misuse(
+                "the stand-in moves bytes, in groups of one communicator and one stream",
+            )),
+        })
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ncclSend(
+    address: u64,
+    len: usize,
+    data_type: c_int,
+    peer: c_int,
+    handle: Handle,
+    stream: Handle,
+) -> c_int {
+    add(
+        |transfer| &mut transfer.sends,
+        Part { peer: peer as usize, address, len },
+        data_type,
+        handle,
+        stream,
+    )
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ncclRecv(
+    address: u64,
+    len: usize,
+    data_type: c_int,
+    peer: c_int,
+    handle: Handle,
+    stream: Handle,
+) -> c_int {
+    add(
+        |transfer| &mut transfer.receives,
+        Part { peer: peer as usize, address, len },
+        data_type,
+        handle,
+        stream,
+    )
+}

@@ -1,0 +1,52 @@
+//! What cargo reports in JSON: the workspace's features, and the files that a build made.
+
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use crate::shell;
+
+/// A program, a test program or a shared library.
+pub(crate) struct Artifact {
+    pub(crate) path: PathBuf,
+}
+
+fn output(cargo: &mut Command) -> Result<Vec<Value>> {
+    let output = cargo
+        .stdin(Stdio::null())
+        .stderr(Stdio::inherit())
+        .output()
+        .context("cannot start cargo")?;
+    ensure!(output.status.success(), "cargo failed: {}", output.status);
+    let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter();
+    messages.collect::<Result<_, _>>().context("cannot read cargo's JSON")
+}
+
+/// Each package of the workspace with each of its features.
+pub(crate) fn features() -> Result<Vec<(String, String)>> {
+    let metadata = output(shell::cargo().args(["metadata", "--no-deps", "--format-version=1"]))?;
+    let packages = metadata.iter().filter_map(|metadata| metadata["packages"].as_array()).flatten();
+    let named = packages
+        .filter_map(|package| package["name"].as_str().zip(package["features"].as_object()));
+    Ok(named
+        .flat_map(|(name, features)| {
+            features.keys().map(move |feature| (name.to_owned(), feature.clone()))
+        })
+        .collect())
+}
+
+/// Runs a cargo command that builds, and gives what it made, fresh or not.
+pub(crate) fn build(cargo: &mut Command) -> Result<Vec<Artifact>> {
+    let messages = output(cargo.arg("--message-format=json-render-diagnostics"))?;
+    let artifact = |message: &Value| {
+        let is_library =
+            message["target"]["crate_types"][0] == "cdylib" && message["profile"]["test"] == false;
+        let path = message["executable"]
+            .as_str()
+            .or(message["filenames"][0].as_str().filter(|_| is_library))?;
+        Some(Artifact { path: path.into() })
+    };
+    Ok(messages.iter().filter_map(artifact).collect())
+}
