@@ -138,15 +138,15 @@ impl OpenFile {
     }
 }
 
-/// Checks that a file which another rank may have written is there for this one too.
-pub(crate) fn expect_shared(path: &Path, bytes: u64) -> Result<()> {
+/// Checks that what another rank may have made is there for this one too, at its size.
+pub(crate) fn expect_shared(path: &Path, bytes: Option<u64>) -> Result<()> {
     // Opening it makes a network file system ask its server.
     match OpenFile::open(path.into()) {
-        Ok(file) if file.bytes == bytes => Ok(()),
-        _ => Err(Error::damaged(
-            path,
-            "the first rank does not see it whole; all ranks must share the folder",
-        )),
+        Ok(file) if bytes.is_none_or(|bytes| bytes == file.bytes) => Ok(()),
+        _ => {
+            let reason = "this rank does not see what another wrote; all ranks must share the folder";
+            Err(Error::malformed(path, reason))
+        }
     }
 }
 

@@ -108,18 +108,20 @@ impl Manifest {
         shards.chain(self.tensor_files.iter().map(|file| (&*file.name, file.bytes)))
     }
 
-    /// Whether `delta` has this checkpoint's tables, with the same fields.
+    /// Whether `delta` has only tables of this checkpoint, with the same fields, and claims no more
+    /// rows than the two hold.
     pub(crate) fn admits_delta(&self, delta: &Manifest) -> Result<(), String> {
-        let differs = |table: &&TableEntry| {
-            self.table(&table.name).is_none_or(|base| base.fields() != table.fields())
-        };
-        match delta.tables.iter().find(differs) {
-            Some(table) => Err(format!(
-                "table '{}' is absent from the delta's base, or has other fields there",
-                table.name
-            )),
-            None => Ok(()),
-        }
+        delta.tables.iter().try_for_each(|table| {
+            let reason = match self.table(&table.name) {
+                None => "is absent from the delta's base",
+                Some(base) if base.fields() != table.fields() => "has other fields in the delta's base",
+                Some(base) if u128::from(table.rows) > u128::from(base.rows) + table.stored_rows() => {
+                    "has more rows than the delta and its base hold"
+                }
+                Some(_) => return Ok(()),
+            };
+            Err(format!("table '{}' {reason}", table.name))
+        })
     }
 
     fn check(&self) -> Result<(), String> {
@@ -145,6 +147,10 @@ impl TableEntry {
         &self.sections[&Section::Rows].fields
     }
 
+    fn stored_rows(&self) -> u128 {
+        self.sections[&Section::Rows].files.iter().map(|file| u128::from(file.rows)).sum()
+    }
+
     fn check(&self, is_delta: bool) -> Result<(), String> {
         for section in self.sections.values() {
             check_fields(&section.fields)?;
@@ -157,8 +163,8 @@ impl TableEntry {
                 ));
             }
         }
-        let rows = self.sections.get(&Section::Rows).ok_or("it has no rows section")?;
-        let stored: u128 = rows.files.iter().map(|file| u128::from(file.rows)).sum();
+        self.sections.get(&Section::Rows).ok_or("it has no rows section")?;
+        let stored = self.stored_rows();
         if stored > self.rows.into() || !is_delta && stored < self.rows.into() {
             return Err(format!("it has {} rows, but its files hold {stored}", self.rows));
         }

@@ -119,7 +119,9 @@ impl Writer {
             is_delta,
             receipt: Receipt::default(),
         };
-        let receipt = fill(&mut draft).map(|()| draft.receipt);
+        // No rank starts on `fill`, which may communicate, unless all can write.
+        let receipt = self.team.agree("find the checkpoint folder", expect_shared(&staging, None));
+        let receipt = receipt.and_then(|()| fill(&mut draft)).map(|()| draft.receipt);
         let committed = self.team.share("write the checkpoint", receipt).and_then(|receipts| {
             let commit = || self.commit(&staging, &draft::assemble(id.clone(), base, receipts)?);
             self.team.lead("commit the checkpoint", commit)
@@ -158,7 +160,7 @@ impl Writer {
             let base = Checkpoint::open(folder::path(&self.folder, base.number))?;
             base.chain[0].manifest.admits_delta(manifest).map_err(Error::Invalid)?;
         }
-        manifest.files().try_for_each(|(name, bytes)| expect_shared(&staging.join(name), bytes))?;
+        manifest.files().try_for_each(|(name, bytes)| expect_shared(&staging.join(name), Some(bytes)))?;
         disk.write(staging.join(manifest::FILE_NAME), &text)?;
         disk.sync_folder(staging)?;
         disk.rename(staging, &target)?;

@@ -106,7 +106,8 @@ pub(super) fn publish(
     {
         tracing::warn!("files of an earlier export stay: {error}");
     }
-    let files = published?;
+    let mut files = published?;
+    files.sort_by(|a, b| a.name.cmp(&b.name));
     Ok(Exported {
         prefix: prefix.path(),
         bytes: files.iter().map(|file| file.bytes).sum(),
@@ -116,7 +117,7 @@ pub(super) fn publish(
 
 fn commit(disk: &Disk, prefix: &Prefix, manifest: &Manifest) -> Result<()> {
     let partial = |name: &str| prefix.folder.join(prefix.partial(&manifest.id, name));
-    manifest.files.iter().try_for_each(|file| expect_shared(&partial(&file.name), file.bytes))?;
+    manifest.files.iter().try_for_each(|file| expect_shared(&partial(&file.name), Some(file.bytes)))?;
     let name = prefix.manifest_name();
     disk.write(partial(&name), &manifest.encode()?)?;
     disk.sync_folder(&prefix.folder)?;

@@ -16,7 +16,7 @@ const MAX_DEPTH: usize = 32;
 /// NumPy's limit.
 const MAX_AXES: usize = 64;
 /// A graph that shares or contains itself unfolds to far more than its file. This bounds the bytes.
-const UNFOLD_BUDGET: usize = 256 << 20;
+const UNFOLD_BUDGET: usize = 64 << 20;
 
 /// The arrays of the dictionary in `file`, in order, and its other entries.
 ///

@@ -1,0 +1,106 @@
+//! Chains of deltas, and what keep-last-N may remove.
+
+use std::fs;
+use std::path::Path;
+
+use heter_checkpoint::{ALL_HASHES, Checkpoint, Error, Saved, Section, Writer};
+
+use crate::sample::*;
+
+/// A base, then updates with removals, then a removed key's return, then no change.
+fn history() -> [Rows; 4] {
+    let base = rows(0..40, 1);
+    let updated: Rows = rows(10..30, 1).into_iter().chain(rows(30..45, 2)).collect();
+    let returned: Rows =
+        updated.clone().into_iter().filter(|&(key, _)| key != 44).chain(rows([3, 31], 3)).collect();
+    [base, updated, returned.clone(), returned]
+}
+
+fn save_history(writer: &mut Writer) -> Vec<Saved> {
+    let (history, mut saved) = (history(), Vec::<Saved>::new());
+    for (step, now) in history.iter().enumerate() {
+        let before = saved.last().map(|last| (&last.id, &history[step - 1]));
+        saved.push(save_share(writer, ALL_HASHES, now, before).unwrap());
+    }
+    saved
+}
+
+fn numbers(folder: &Path) -> Vec<u32> {
+    names(folder)
+        .iter()
+        .map(|name| name.strip_prefix("checkpoint-").unwrap().parse().unwrap())
+        .collect()
+}
+
+#[test]
+fn each_delta_replays_to_the_full_table_and_holds_only_changes() {
+    let folder = scratch();
+    let saved = save_history(&mut Writer::lock(&folder).unwrap().file_bytes(500));
+    for ((saved, rows), stored) in
+        saved.iter().zip(history()).zip([(40, 0), (15, 10), (2, 1), (0, 0)])
+    {
+        assert_eq!(load(&saved.path).unwrap(), rows);
+        let checkpoint = Checkpoint::open(&saved.path).unwrap();
+        let table = checkpoint.table("t").unwrap();
+        assert_eq!((table.stored(Section::Rows), table.stored(Section::Removed)), stored);
+        assert_eq!(table.rows(), rows.len() as u64);
+    }
+}
+
+#[test]
+fn a_skipped_or_foreign_delta_is_refused() {
+    let (folder, other) = (scratch(), scratch());
+    let saved = save_history(&mut Writer::lock(&folder).unwrap());
+    let foreign = save_history(&mut Writer::lock(&other).unwrap());
+    fs::remove_dir_all(&saved[1].path).unwrap();
+    assert!(
+        matches!(load(folder.path()), Err(Error::MissingBase { base, .. }) if base == saved[1].path)
+    );
+    fs::rename(&foreign[1].path, &saved[1].path).unwrap();
+    assert!(
+        matches!(load(folder.path()), Err(Error::ForeignBase { base, .. }) if base == saved[1].path)
+    );
+}
+
+#[test]
+fn a_base_that_is_not_whole_in_the_folder_makes_a_full_save() {
+    let (folder, other, [before, now, ..]) = (scratch(), scratch(), history());
+    let mut writer = Writer::lock(&folder).unwrap().keep(9);
+    let (own, foreign) =
+        (save(&mut writer, &before), save(&mut Writer::lock(&other).unwrap(), &before));
+    assert!(
+        !save_share(&mut writer, ALL_HASHES, &now, Some((&foreign.id, &before))).unwrap().is_delta
+    );
+    fs::remove_file(own.path.join("0-t-rows-0000-00.safetensors")).unwrap();
+    assert!(!save_share(&mut writer, ALL_HASHES, &now, Some((&own.id, &before))).unwrap().is_delta);
+    assert_eq!(load(folder.path()).unwrap(), now);
+}
+
+#[test]
+fn keep_last_spares_what_a_kept_delta_needs() {
+    let folder = scratch();
+    let mut writer = Writer::lock(&folder).unwrap().keep(2);
+    save(&mut writer, &Rows::new());
+    save_history(&mut writer);
+    assert_eq!(numbers(folder.path()), [2, 3, 4, 5]);
+    save(&mut writer, &Rows::new());
+    assert_eq!(numbers(folder.path()), [2, 3, 4, 5, 6]);
+    save(&mut writer, &Rows::new());
+    assert_eq!(numbers(folder.path()), [6, 7]);
+}
+
+#[test]
+fn keep_last_spares_what_is_being_read_and_what_is_not_a_checkpoint() {
+    let folder = scratch();
+    let mut writer = Writer::lock(&folder).unwrap();
+    save_history(&mut writer);
+    let reader = Checkpoint::open(&folder).unwrap();
+    save(&mut writer, &Rows::new());
+    assert_eq!(load(reader.path()).unwrap(), history()[3]);
+    drop(reader);
+    for name in ["20260101", "checkpoint-500"] {
+        fs::create_dir(folder.path().join(name)).unwrap();
+    }
+    save(&mut writer, &Rows::new());
+    assert_eq!(names(folder.path()), ["20260101", "checkpoint-00000006", "checkpoint-500"]);
+}

@@ -1,0 +1,12 @@
+//! The formats, tested on files through the public interface.
+
+mod damage;
+mod deltas;
+mod exports;
+mod failed_saves;
+mod gather;
+mod mutations;
+mod paddle_pickles;
+mod paddle_text;
+mod resharding;
+mod sample;
