@@ -130,7 +130,8 @@ pub(crate) fn with_mark(cell: &[u8], mark: DecimalMark) -> Option<Number> {
     let (mut run, mut grouped, mut in_whole_part) = (0, false, true);
     for c in str::from_utf8(cell).ok()?.chars() {
         let c = match c {
-            '\u{2212}' => '-',
+            '\u{2212}' | '－' => '-',
+            '．' => '.',
             '０'..='９' => char::from_digit(c as u32 - '０' as u32, 10)?,
             _ => c,
         };
@@ -178,7 +179,7 @@ mod tests {
             ("3,00", None, Whole(3)),
             ("+3e0", None, Whole(3)),
             ("-0.0", None, Whole(0)),
-            ("−２", None, Whole(-2)),
+            ("−２．５", None, Real(-2.5)),
             ("18446744073709551615.0", None, Whole(u64::MAX.into())),
             ("2,5", Some(Point), Real(2.5)),
             ("0,125", None, Real(0.125)),

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
+use crate::error::quote;
 use crate::number::{self, DecimalMark, Number};
 use crate::schema::{Column, Kind};
 use crate::{Error, Options, label, name};
@@ -120,6 +121,30 @@ fn find(columns: &[Column], wanted: &str) -> Option<usize> {
         .or_else(|| columns.iter().position(|column| name::fold(&column.name) == folded))
         .or_else(|| wanted.trim().parse::<usize>().ok()?.checked_sub(1))
         .filter(|&index| index < columns.len())
+}
+
+/// Warns of reals that are read as text, because of units or of too many words among them.
+pub(crate) fn text_warning<'a>(
+    column: &Column,
+    cells: impl Iterator<Item = &'a [u8]> + Clone,
+    mark: Option<DecimalMark>,
+) -> Option<String> {
+    fn without_unit(cell: &[u8]) -> &[u8] {
+        let start = cell.iter().take_while(|&&byte| byte == b'$' || !byte.is_ascii()).count();
+        let end = cell.iter().rposition(u8::is_ascii_digit).map_or(cell.len(), |last| last + 1);
+        cell.get(start..end).unwrap_or(cell).trim_ascii()
+    }
+    let mut texts = cells.clone().filter(|cell| number::parse(cell, mark) == Number::Text);
+    let text = (column.kind == Kind::Text).then(|| texts.next())??;
+    let bare = Tally::of(cells.map(without_unit), mark);
+    (bare.fractional > 0 && bare.numbers() > 4 * bare.text).then(|| {
+        format!(
+            "column {} is read as categories because of {}; leave only numbers in it to have \
+             them bucketed",
+            column.name,
+            quote(text)
+        )
+    })
 }
 
 /// Warns of a category that never repeats in `rows` examples, such as a row number.

@@ -71,6 +71,7 @@ pub(crate) fn infer(
     }
     for (index, column) in columns.iter().enumerate() {
         warnings.extend(survey::unique_warning(column, rows.len(), cells(index)));
+        warnings.extend(survey::text_warning(column, cells(index), table.mark));
         if column.kind == Kind::Blank && filled(index) * 2 > rows.len() {
             let number = index + 1;
             warnings.push(format!(

@@ -153,6 +153,14 @@ fn a_column_that_is_unique_in_every_row_draws_a_warning() {
 }
 
 #[test]
+fn reals_with_units_draw_a_warning() {
+    let content = "label,price,weight,size\n1,$2.5,1.5 kg,XL\n0,$3,2 kg,4.5\n";
+    let (data, _folder) = open(content, None, &Options::new()).unwrap();
+    let named = |warning: &String| warning.split(' ').nth(1).unwrap().to_owned();
+    assert_eq!(data.warnings().iter().map(named).collect::<Vec<_>>(), ["price", "weight"]);
+}
+
+#[test]
 fn an_unclear_decimal_mark_is_asked_for() {
     for (content, shown) in
         [("label\tx\n1\t7\n0\t1,250\n", "'1,250'"), ("label;x\n1;7\n0;1.250\n", "'1.250'")]

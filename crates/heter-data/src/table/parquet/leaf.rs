@@ -5,7 +5,7 @@ use parquet::data_type::DataType;
 use parquet::errors::Result;
 use parquet::schema::types::ColumnDescriptor;
 
-use super::damaged;
+use super::guard::damaged;
 use super::spelling::{Spell, Spelling};
 use crate::MAX_LINE_BYTES;
 use crate::table::row::LIST_SEPARATOR;

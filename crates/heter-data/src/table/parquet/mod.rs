@@ -1,16 +1,18 @@
 //! Rows from a Parquet file, a few at a time whatever the size of its row groups.
 
+mod guard;
 mod leaf;
 mod spelling;
 
 use std::fs::File;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::{Path, PathBuf};
 
-use parquet::errors::{ParquetError, Result as ParquetResult};
+use std::path::PathBuf;
+
+use parquet::errors::Result as ParquetResult;
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::schema::types::ColumnDescriptor;
 
+use self::guard::{damaged, guarded};
 use self::leaf::Leaf;
 use super::row::Row;
 use super::{Rows, header};
@@ -31,25 +33,6 @@ pub(super) struct Parquet {
     /// Rows of the row group that are not yet decoded.
     group_rows: usize,
     number: u64,
-}
-
-/// Runs a step of the decoder, which trusts parts of a file and panics where they lie.
-fn guarded<T>(file: &Path, step: impl FnOnce() -> ParquetResult<T>) -> Result<T, Error> {
-    let cause = match catch_unwind(AssertUnwindSafe(step)) {
-        Ok(Ok(done)) => return Ok(done),
-        Ok(Err(cause)) => cause.to_string(),
-        Err(_) => "its pages contradict each other".into(),
-    };
-    let problem = if cause.contains("Disabled feature") || cause.contains("codec") {
-        format!("the Parquet compression is not read ({cause}); save it with snappy, gzip or zstd")
-    } else {
-        format!("the Parquet file is truncated or damaged ({cause})")
-    };
-    Err(Error::unreadable(file, problem))
-}
-
-fn damaged(problem: &str) -> ParquetError {
-    ParquetError::General(problem.into())
 }
 
 impl Parquet {
