@@ -144,7 +144,8 @@ pub(crate) fn expect_shared(path: &Path, bytes: Option<u64>) -> Result<()> {
     match OpenFile::open(path.into()) {
         Ok(file) if bytes.is_none_or(|bytes| bytes == file.bytes) => Ok(()),
         _ => {
-            let reason = "this rank does not see what another wrote; all ranks must share the folder";
+            let reason =
+                "this rank does not see what another wrote; all ranks must share the folder";
             Err(Error::malformed(path, reason))
         }
     }

@@ -114,8 +114,12 @@ impl Manifest {
         delta.tables.iter().try_for_each(|table| {
             let reason = match self.table(&table.name) {
                 None => "is absent from the delta's base",
-                Some(base) if base.fields() != table.fields() => "has other fields in the delta's base",
-                Some(base) if u128::from(table.rows) > u128::from(base.rows) + table.stored_rows() => {
+                Some(base) if base.fields() != table.fields() => {
+                    "has other fields in the delta's base"
+                }
+                Some(base)
+                    if u128::from(table.rows) > u128::from(base.rows) + table.stored_rows() =>
+                {
                     "has more rows than the delta and its base hold"
                 }
                 Some(_) => return Ok(()),

@@ -160,7 +160,9 @@ impl Writer {
             let base = Checkpoint::open(folder::path(&self.folder, base.number))?;
             base.chain[0].manifest.admits_delta(manifest).map_err(Error::Invalid)?;
         }
-        manifest.files().try_for_each(|(name, bytes)| expect_shared(&staging.join(name), Some(bytes)))?;
+        manifest
+            .files()
+            .try_for_each(|(name, bytes)| expect_shared(&staging.join(name), Some(bytes)))?;
         disk.write(staging.join(manifest::FILE_NAME), &text)?;
         disk.sync_folder(staging)?;
         disk.rename(staging, &target)?;

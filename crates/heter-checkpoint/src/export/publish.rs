@@ -117,7 +117,10 @@ pub(super) fn publish(
 
 fn commit(disk: &Disk, prefix: &Prefix, manifest: &Manifest) -> Result<()> {
     let partial = |name: &str| prefix.folder.join(prefix.partial(&manifest.id, name));
-    manifest.files.iter().try_for_each(|file| expect_shared(&partial(&file.name), Some(file.bytes)))?;
+    manifest
+        .files
+        .iter()
+        .try_for_each(|file| expect_shared(&partial(&file.name), Some(file.bytes)))?;
     let name = prefix.manifest_name();
     disk.write(partial(&name), &manifest.encode()?)?;
     disk.sync_folder(&prefix.folder)?;

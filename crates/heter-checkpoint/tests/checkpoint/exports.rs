@@ -26,7 +26,11 @@ fn a_delta_exports_its_live_rows_and_parameters_on_any_number_of_ranks() {
         let exported =
             Checkpoint::open(&folder).unwrap().export(out.path().join("a/m"), &options).unwrap();
         let first = exported.files[0].file_stem().unwrap();
-        assert_eq!(first, if ranks > 10 { "m_dist00" } else { "m_dist0" }, "Paddle sorts names as text");
+        assert_eq!(
+            first,
+            if ranks > 10 { "m_dist00" } else { "m_dist0" },
+            "Paddle sorts names as text"
+        );
 
         let export = Export::open(&exported.prefix).unwrap();
         assert_eq!((export.ranks(), export.metadata("rows").unwrap()), (ranks, Some(now.len())));

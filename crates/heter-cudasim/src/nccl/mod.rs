@@ -127,6 +127,16 @@ extern "C" fn ncclCommGetAsyncError(handle: Handle, state: Out<'_, c_int>) -> c_
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn ncclCommFinalize(handle: Handle) -> c_int {
+    call(IN_PROGRESS, |driver| communicator(driver, handle).map(drop))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ncclCommDestroy(handle: Handle) -> c_int {
+    ncclCommAbort(handle)
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn ncclCommAbort(handle: Handle) -> c_int {
     call(SUCCESS, |driver| {
         driver.fabric.communicators.remove(&handle).map(drop).ok_or_else(|| unknown("communicator"))
