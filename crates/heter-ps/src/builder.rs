@@ -80,6 +80,12 @@ impl Builder {
             tables.push(RwLock::new(table.map_err(|cause| Error::table(&name, cause))?));
             names.push(name);
         }
-        Ok(HeterPs { names: names.into_iter().collect(), tables, resource: self.resource, workers })
+        Ok(HeterPs {
+            names: names.into_iter().collect(),
+            tables,
+            resource: self.resource,
+            workers,
+            base: None.into(),
+        })
     }
 }

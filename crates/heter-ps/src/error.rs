@@ -25,6 +25,18 @@ pub enum Error {
     /// An optimizer could not be made.
     #[error(transparent)]
     Optimizer(#[from] heter_optim::Error),
+    /// A checkpoint or another file could not be written or read.
+    #[error(transparent)]
+    Checkpoint(#[from] heter_checkpoint::Error),
+    /// What was saved does not fit the table that is to load it.
+    #[error("cannot load table '{table}': {reason}")]
+    #[non_exhaustive]
+    Mismatch {
+        /// The table's name.
+        table: String,
+        /// How the two differ.
+        reason: String,
+    },
     /// An option is out of range, or does not go with the others.
     #[error("option '{option}': {reason}")]
     #[non_exhaustive]
@@ -58,6 +70,10 @@ pub type TableError = heter_store::Error;
 impl Error {
     pub(crate) fn option(option: &'static str, reason: impl ToString) -> Self {
         Self::Option { option, reason: reason.to_string() }
+    }
+
+    pub(crate) fn mismatch(table: &str, reason: impl ToString) -> Self {
+        Self::Mismatch { table: table.to_owned(), reason: reason.to_string() }
     }
 
     pub(crate) fn table(table: &str, cause: impl Into<TableError>) -> Self {

@@ -4,10 +4,11 @@ use std::path::Path;
 
 use heter_store::{Counters, Memory, Summary, Table, TableConfig};
 use heter_table::internal::Workers;
-use parking_lot::{RwLock, RwLockWriteGuard};
+use parking_lot::{Mutex, RwLock, RwLockWriteGuard};
 
 use crate::error::{Error, Result, TableError};
 use crate::names::Names;
+use crate::persist::Base;
 use crate::{Builder, Resource};
 
 /// Named embedding tables over a list of devices.
@@ -21,6 +22,8 @@ pub struct HeterPs {
     pub(crate) tables: Vec<RwLock<Table>>,
     pub(crate) resource: Resource,
     pub(crate) workers: Workers,
+    /// Changed only by one who holds every table against writers.
+    pub(crate) base: Mutex<Option<Base>>,
 }
 
 impl HeterPs {

@@ -190,7 +190,9 @@ impl Table {
         std::iter::once(&mut self.home).chain(self.tier.as_mut().map(|tier| &mut tier.store))
     }
 
-    fn between_passes(&self, call: &'static str) -> Result {
+    /// Refuses `call` during a pass.
+    #[doc(hidden)]
+    pub fn between_passes(&self, call: &'static str) -> Result {
         if self.in_pass() { Err(Error::PassOpen { call }) } else { Ok(()) }
     }
 

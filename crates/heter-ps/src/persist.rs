@@ -1,0 +1,69 @@
+//! Live tables to and from checkpoints, snapshots and Paddle's text files.
+
+mod load;
+mod paddle_text;
+mod save;
+mod settings;
+mod snapshot;
+
+use std::ops::RangeInclusive;
+
+use heter_checkpoint::{ALL_HASHES, CheckpointId};
+use heter_comm::Group;
+use heter_store::Table;
+
+pub use self::load::Load;
+pub use self::paddle_text::TextExport;
+pub use self::save::Save;
+pub use self::snapshot::Snapshot;
+use crate::HeterPs;
+use crate::error::{Error, Result};
+
+/// The checkpoint that the tables last equalled, on which a delta can build.
+#[derive(Clone, Debug)]
+pub(crate) struct Base {
+    id: CheckpointId,
+    /// Each table's tick at that time.
+    ticks: Vec<u64>,
+}
+
+/// This process's part in a save or a load.
+struct Share {
+    group: Group,
+    /// The owner hashes of the rows that it holds.
+    held: RangeInclusive<u64>,
+    /// Whether it saves them, which of several replicas only one does.
+    saves: bool,
+}
+
+impl HeterPs {
+    fn share(&self) -> Share {
+        Share { group: Group::alone(), held: ALL_HASHES, saves: true }
+    }
+
+    /// An empty table like the one called `name`, to be filled and then to take its place.
+    fn successor(&self, name: &str, seed: u64) -> Result<Table> {
+        self.read(name, |table| table.between_passes("load").and_then(|()| table.empty_twin(seed)))
+    }
+
+    /// Puts each of `successors` in the place of the table of its name: all, on all ranks, or none.
+    /// `base` is the checkpoint that they then equal.
+    fn replace(&self, successors: Result<Vec<Table>>, base: Option<Base>) -> Result {
+        let mut tables = self.write_all();
+        let checked = successors.and_then(|successors| {
+            let idle = |table: &Table| {
+                table.between_passes("load").map_err(|e| Error::table(table.name(), e))
+            };
+            tables.iter().try_for_each(|table| idle(table)).map(|()| successors)
+        });
+        let agreed = self.share().group.agree("load", checked.as_ref()).map(drop);
+        let successors = checked?;
+        agreed.map_err(heter_checkpoint::Error::from)?;
+        for successor in successors {
+            let number = self.names.number(successor.name())?;
+            *tables[number] = successor;
+        }
+        *self.base.lock() = base;
+        Ok(())
+    }
+}

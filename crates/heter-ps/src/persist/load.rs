@@ -1,0 +1,178 @@
+//! Loading: new tables are filled beside the live ones, and replace them only once all is well.
+
+use std::path::{Path, PathBuf};
+
+use heter_checkpoint::{Checkpoint, SavedTable};
+use heter_store::Table;
+use heter_table::{Field, Records};
+use parking_lot::Mutex;
+
+use super::Base;
+use super::settings::Settings;
+use crate::error::{Error, Result};
+use crate::server::on;
+use crate::{Builder, HeterPs};
+
+/// The options of a load.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Load {
+    offloaded: bool,
+    offload_dir: Option<PathBuf>,
+    keep_hyperparameters: bool,
+}
+
+impl Load {
+    /// All state in memory, under the hyperparameters that were saved.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Loads the optimizers' state straight to where [`HeterPs::offload`] would put it.
+    pub fn offloaded(self, dir: Option<&Path>) -> Self {
+        Self { offloaded: true, offload_dir: dir.map(Path::to_owned), ..self }
+    }
+
+    /// Whether the tables keep their own hyperparameters, as for training on at another rate.
+    pub fn keep_hyperparameters(self, keep: bool) -> Self {
+        Self { keep_hyperparameters: keep, ..self }
+    }
+}
+
+impl Builder {
+    /// A server with the newest checkpoint in `dir`.
+    ///
+    /// # Errors
+    /// As [`load_with`](Self::load_with).
+    pub fn load(self, dir: impl AsRef<Path>) -> Result<HeterPs> {
+        self.load_with(&Checkpoint::open(dir)?, &Load::new())
+    }
+
+    /// A server with the tables of `checkpoint`. Those that the builder was not given get the
+    /// options that they were saved with.
+    ///
+    /// # Errors
+    /// As [`HeterPs::load_with`], and if a table that was not given has a rule that is not built in.
+    pub fn load_with(mut self, checkpoint: &Checkpoint, load: &Load) -> Result<HeterPs> {
+        for saved in checkpoint.tables() {
+            if self.tables.iter().all(|given| given.name != saved.name()) {
+                self.tables.push(Settings::read(saved)?.config(saved.name())?);
+            }
+        }
+        let server = self.build()?;
+        server.load_with(checkpoint, load).map(|()| server)
+    }
+}
+
+impl HeterPs {
+    /// Replaces the contents of all tables with those of the newest checkpoint in `dir`.
+    ///
+    /// # Errors
+    /// As [`load_with`](Self::load_with).
+    pub fn load(&self, dir: impl AsRef<Path>) -> Result {
+        match Checkpoint::open(dir) {
+            Ok(checkpoint) => self.load_with(&checkpoint, &Load::new()),
+            Err(error) => self.replace(Err(error.into()), None),
+        }
+    }
+
+    /// Replaces each table's rows, optimizer state, admission counts, clock, seed and
+    /// hyperparameters with those of `checkpoint`, however many shards saved it. Its other options
+    /// stay. The old rows are kept until the new ones are whole, so both must fit in memory.
+    ///
+    /// # Errors
+    /// If a file is damaged, a pass is open, or the tables differ from those saved in name, dim or
+    /// optimizer. The tables are then untouched.
+    pub fn load_with(&self, checkpoint: &Checkpoint, load: &Load) -> Result {
+        let _span = tracing::debug_span!("load").entered();
+        let successors = self.read_checkpoint(checkpoint, load);
+        let ticks = successors.iter().flatten().map(|table| table.clock().tick).collect();
+        self.replace(successors, Some(Base { id: checkpoint.id().clone(), ticks }))
+    }
+
+    fn read_checkpoint(&self, checkpoint: &Checkpoint, load: &Load) -> Result<Vec<Table>> {
+        if let Some(extra) =
+            checkpoint.tables().find(|saved| self.names.number(saved.name()).is_err())
+        {
+            return Err(Error::mismatch(
+                extra.name(),
+                "it was saved, but this server has no such table",
+            ));
+        }
+        // Every table is checked before any rows are read.
+        let empty =
+            self.table_names().iter().map(|name| self.prepare(checkpoint.table(name)?, load));
+        let empty = empty.collect::<Result<Vec<_>>>()?;
+        empty.into_iter().map(|(table, saved)| self.fill(table, saved)).collect()
+    }
+
+    fn prepare<'a>(&self, saved: SavedTable<'a>, load: &Load) -> Result<(Table, SavedTable<'a>)> {
+        let settings = Settings::read(saved)?;
+        let mut table = self.successor(saved.name(), settings.seed)?;
+        settings.check(&table)?;
+        check_fields(&table, saved.fields())?;
+        if !load.keep_hyperparameters {
+            settings.restore_hyperparameters(&mut table)?;
+        }
+        table.set_clock(settings.clock);
+        if load.offloaded {
+            on(&mut table, |table| table.offload(load.offload_dir.as_deref()))?;
+        }
+        Ok((table, saved))
+    }
+
+    fn fill(&self, mut table: Table, saved: SavedTable<'_>) -> Result<Table> {
+        let held = self.share().held;
+        let part = (held.end() - held.start()) as f64 / u64::MAX as f64;
+        on(&mut table, |table| table.expect((saved.rows() as f64 * part) as usize))?;
+        let (fields, table) = (table.layout().fields.clone(), Mutex::new(table));
+        let given = Mutex::new(0);
+        saved.read_rows(held.clone(), |rows| {
+            *given.lock() += rows.len();
+            let narrowed = without_unused(rows, &fields);
+            on(&mut table.lock(), |table| table.restore(narrowed.as_ref().unwrap_or(rows)))
+        })?;
+        saved.read_admission(held, |counts| {
+            on(&mut table.lock(), |table| table.restore_admission_counts(counts))
+        })?;
+        let mut table = table.into_inner();
+        if table.len() != given.into_inner() {
+            return Err(Error::mismatch(saved.name(), "its files have a key twice"));
+        }
+        // A delta must have the fields of its base.
+        if *fields == *saved.fields() {
+            table.mark_saved();
+        }
+        Ok(table)
+    }
+}
+
+/// Checks that `saved` are the fields of `table`. Only usage may come or go with a life-cycle option.
+pub(super) fn check_fields(table: &Table, saved: &[Field]) -> Result {
+    let describe = |fields: &[Field]| -> Vec<_> {
+        let fields = fields.iter().filter(|field| !field.name.starts_with("usage."));
+        fields.map(|field| format!("{} {:?}[{}]", field.name, field.dtype, field.width)).collect()
+    };
+    let (mut saved, mut own) = (describe(saved), describe(&table.layout().fields));
+    saved.sort();
+    own.sort();
+    if saved == own {
+        return Ok(());
+    }
+    let reason =
+        format!("its rows were saved with {}, but have {}", saved.join(", "), own.join(", "));
+    Err(Error::mismatch(table.name(), reason))
+}
+
+/// A copy of `rows` with only `fields`, if it has any others.
+pub(super) fn without_unused(rows: &Records, fields: &[Field]) -> Option<Records> {
+    let is_used = |field: &Field| fields.iter().any(|own| own.name == field.name);
+    if rows.fields().iter().all(is_used) {
+        return None;
+    }
+    let used = || rows.columns().filter(|(field, _)| is_used(field));
+    let mut narrowed =
+        Records::zeroed(Vec::from_iter(used().map(|(field, _)| field.clone())), rows.keys());
+    narrowed.columns_mut().zip(used()).for_each(|((_, to), (_, from))| to.copy_from_slice(from));
+    Some(narrowed)
+}

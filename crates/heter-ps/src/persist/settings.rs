@@ -1,0 +1,130 @@
+//! What a checkpoint keeps of a table beside its rows.
+
+use std::collections::BTreeMap;
+
+use heter_checkpoint::SavedTable;
+use heter_optim::Optimizer;
+use heter_store::internal::{Clock, Options};
+use heter_store::{Table, TableConfig, field};
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+
+/// The name under which a table's metadata has them.
+pub(super) const NAME: &str = "settings";
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Settings {
+    pub(super) dim: usize,
+    pub(super) seed: u64,
+    pub(super) clock: Clock,
+    optimizer: SavedRule,
+    scalar_optimizer: Option<SavedRule>,
+    options: Options,
+}
+
+#[derive(Serialize, Deserialize)]
+struct SavedRule {
+    name: String,
+    /// As doubles, since JSON has no infinity for a bound that is open: see [`SavedRule::of`].
+    hyperparameters: BTreeMap<String, f64>,
+}
+
+impl SavedRule {
+    fn of(optimizer: &Optimizer) -> Self {
+        // The shortest decimal reads well. The largest double becomes infinite again as a float.
+        let widen = |value: f32| {
+            let short = value.to_string().parse().ok().filter(|&short: &f64| short as f32 == value);
+            short.unwrap_or(value.into()).clamp(f64::MIN, f64::MAX)
+        };
+        let hyperparameters =
+            optimizer.hyperparameters().map(|(name, value)| (name.into(), widen(value)));
+        Self { name: optimizer.name().into(), hyperparameters: hyperparameters.collect() }
+    }
+
+    fn values(&self) -> impl Iterator<Item = (&str, f32)> {
+        self.hyperparameters.iter().map(|(name, &value)| (&**name, value as f32))
+    }
+
+    fn build(&self, table: &str) -> Result<Optimizer> {
+        if !Optimizer::BUILT_IN.contains(&&*self.name) {
+            let reason = format!(
+                "its optimizer '{}' is not built in; give the builder this table with that rule",
+                self.name
+            );
+            return Err(Error::mismatch(table, reason));
+        }
+        Ok(self.values().try_fold(Optimizer::by_name(&self.name)?, |all, (name, value)| {
+            all.with(name, value)
+        })?)
+    }
+}
+
+impl Settings {
+    pub(super) fn of(table: &Table) -> Self {
+        let config = table.config();
+        Self {
+            dim: config.dim,
+            seed: table.seed(),
+            clock: table.clock(),
+            optimizer: SavedRule::of(&config.optimizer),
+            scalar_optimizer: config.scalar_optimizer.as_ref().map(SavedRule::of),
+            options: config.options.clone(),
+        }
+    }
+
+    pub(super) fn read(saved: SavedTable<'_>) -> Result<Self> {
+        saved
+            .metadata(NAME)?
+            .ok_or_else(|| Error::mismatch(saved.name(), "it was saved without its settings"))
+    }
+
+    /// The options that the table had.
+    pub(super) fn config(&self, name: &str) -> Result<TableConfig> {
+        let mut config = TableConfig::new(name, self.dim).optimizer(self.optimizer.build(name)?);
+        config.scalar_optimizer =
+            self.scalar_optimizer.as_ref().map(|rule| rule.build(name)).transpose()?;
+        config.options = self.options.clone();
+        Ok(config)
+    }
+
+    /// Checks that the saved numbers mean to `table` what they meant to the one that was saved.
+    pub(super) fn check(&self, table: &Table) -> Result {
+        let describe = |settings: &Self| {
+            let scalar = settings.scalar_optimizer.as_ref().unwrap_or(&settings.optimizer);
+            let kind = if settings.options.ctr.is_some() { "CTR rows" } else { "plain rows" };
+            [
+                format!("dim {}", settings.dim),
+                kind.into(),
+                format!("the optimizer {}", settings.optimizer.name),
+                format!("the scalar optimizer {}", scalar.name),
+            ]
+        };
+        match describe(self)
+            .into_iter()
+            .zip(describe(&Self::of(table)))
+            .find(|(saved, own)| saved != own)
+        {
+            Some((saved, own)) => Err(Error::mismatch(
+                table.name(),
+                format!("it was saved with {saved}, but has {own}"),
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// Gives `table` the hyperparameters that were in force at the save.
+    pub(super) fn restore_hyperparameters(&self, table: &mut Table) -> Result {
+        let own_scalar = table.config().scalar_optimizer.is_some();
+        let scalar = self.scalar_optimizer.as_ref().unwrap_or(&self.optimizer);
+        let scalar = scalar
+            .values()
+            .filter(|_| own_scalar)
+            .map(|(name, value)| (format!("{}{name}", field::SCALAR), value));
+        let mut all =
+            self.optimizer.values().map(|(name, value)| (name.to_owned(), value)).chain(scalar);
+        crate::server::on(table, |table| {
+            all.try_for_each(|(name, value)| table.set_hyperparameter(&name, value))
+        })
+    }
+}

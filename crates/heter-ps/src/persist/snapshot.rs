@@ -1,0 +1,73 @@
+//! One table's whole state in memory, for frameworks that keep checkpoints of their own.
+
+use heter_store::Table;
+use heter_store::internal::{Clock, admission_fields};
+use heter_table::Records;
+
+use super::load::{check_fields, without_unused};
+use crate::HeterPs;
+use crate::error::{Error, Result};
+use crate::server::on;
+
+/// All that a table's future depends on, but for its options.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Snapshot {
+    /// The rows with all their fields, by rising key.
+    pub rows: Records,
+    /// The `count` and `tick` of the keys that wait for admission, by rising key.
+    pub admission: Records,
+    /// The table's tick, step and day.
+    pub clock: [u64; 3],
+    /// The seed of new rows' first values.
+    pub seed: u64,
+}
+
+impl Snapshot {
+    /// A snapshot of `rows` with nothing else; the other fields can then be set.
+    pub fn new(rows: Records) -> Self {
+        Self { rows, admission: Records::new(admission_fields()), clock: [0; 3], seed: 0 }
+    }
+}
+
+impl HeterPs {
+    /// A copy of what this process holds of a table, as of one moment.
+    pub fn snapshot(&self, table: &str) -> Result<Snapshot> {
+        self.read(table, |table| {
+            let mut rows = Records::zeroed(table.layout().fields.clone(), &table.keys()?);
+            table.fill(&mut rows)?;
+            let Clock { tick, step, day } = table.clock();
+            Ok(Snapshot {
+                rows,
+                admission: table.admission_counts(),
+                clock: [tick, step, day.into()],
+                seed: table.seed(),
+            })
+        })
+    }
+
+    /// Replaces what this process holds of a table with `snapshot`.
+    ///
+    /// # Errors
+    /// If its rows have another dim or another optimizer's state, a key repeats, or a pass is
+    /// open. The table is then untouched.
+    pub fn restore(&self, table: &str, snapshot: &Snapshot) -> Result {
+        self.replace(self.restored(table, snapshot).map(|table| vec![table]), None)
+    }
+
+    fn restored(&self, name: &str, snapshot: &Snapshot) -> Result<Table> {
+        let Snapshot { rows, admission, clock: [tick, step, day], seed } = snapshot;
+        let mut table = self.successor(name, *seed)?;
+        check_fields(&table, rows.fields())?;
+        let day = u32::try_from(*day)
+            .map_err(|_| Error::mismatch(name, format!("day {day} is out of range")))?;
+        table.set_clock(Clock { tick: *tick, step: *step, day });
+        let narrowed = without_unused(rows, &table.layout().fields);
+        on(&mut table, |table| table.restore(narrowed.as_ref().unwrap_or(rows)))?;
+        on(&mut table, |table| table.restore_admission_counts(admission))?;
+        if table.len() != rows.len() {
+            return Err(Error::mismatch(name, "the snapshot has a key twice"));
+        }
+        Ok(table)
+    }
+}
