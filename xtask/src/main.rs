@@ -5,7 +5,9 @@
 mod build;
 mod cargo;
 mod mpi;
+mod peers;
 mod ptx;
+mod python;
 mod shell;
 mod sim;
 mod test;
@@ -19,8 +21,12 @@ enum Task {
     Build(build::Args),
     /// Build with the `mpi` feature and launch ranks on this machine
     Mpi(mpi::Args),
+    /// Measure heter-ps beside FBGEMM, PyTorch, TFRA and a floor
+    Peers(peers::Args),
     /// Compile the kernels and the built-in rules to PTX, or check that it is fresh
     Ptx(ptx::Args),
+    /// Run the Python that has the tests' and linters' packages: `python -m ruff check`
+    Python(python::Args),
     /// Run the heter-ps binary on the stand-in CUDA driver: `sim -- train ..`
     Sim(sim::Args),
     /// Run `cargo test` with the GPU features on the stand-in: `sim-test -p CRATE FILTER`
@@ -33,7 +39,9 @@ fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Build(args) => build::run(&args),
         Task::Mpi(args) => mpi::run(&args),
+        Task::Peers(args) => peers::run(&args),
         Task::Ptx(args) => ptx::run(&args),
+        Task::Python(args) => python::run(&args),
         Task::Sim(args) => sim::run(&args),
         Task::SimTest(args) => sim::run_tests(&args),
         Task::Test(args) => test::run(&args),

@@ -20,6 +20,8 @@ enum Suite {
     Mpi,
     /// That the committed PTX is fresh, assembles and spills no register
     Ptx,
+    /// The Python package, on its built wheel
+    Python,
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
@@ -29,5 +31,6 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         Suite::Sim => crate::sim::suite(),
         Suite::Mpi => crate::mpi::test(),
         Suite::Ptx => crate::ptx::check(),
+        Suite::Python => crate::python::test(),
     })
 }

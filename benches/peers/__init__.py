@@ -1,0 +1,1 @@
+"""Runs heter-ps beside other embedding stores. `cargo xtask peers --help` lists the options."""

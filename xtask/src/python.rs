@@ -1,0 +1,137 @@
+//! The Python environments under `target/python`, and the package built for them.
+
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use crate::shell;
+
+/// The arguments of one `pip install`.
+pub(crate) type Install = &'static [&'static str];
+
+/// A Python with its packages, made on first use.
+///
+/// Where micromamba is found, Python and a CPU build of torch come from conda-forge. Elsewhere it
+/// is a virtual environment, and pip's own settings choose the build of torch.
+pub(crate) struct Environment {
+    name: &'static str,
+    conda: &'static [&'static str],
+    /// The interpreter that makes the virtual environment.
+    interpreter: &'static str,
+    installs: &'static [Install],
+}
+
+/// For the tests, the linters and the peers that are built on PyTorch.
+pub(crate) const TORCH: Environment = Environment {
+    name: "torch",
+    conda: &["python=3.13", "pytorch-cpu=2.14.1"],
+    interpreter: "python3",
+    installs: &[
+        &["torch==2.14.1", "numpy"],
+        &["maturin==1.16.0", "mypy==2.5.0", "pytest==9.2.0", "ruff==0.17.8"],
+    ],
+};
+
+/// For TensorFlow Recommenders Addons, which does not import on `tensorflow-cpu`.
+pub(crate) const TFRA: Environment = Environment {
+    name: "tfra",
+    conda: &["python=3.11"],
+    interpreter: "python3.11",
+    installs: &[
+        &["tensorflow==2.16.2"],
+        &["--no-deps", "tf-keras==2.16.0", "tensorflow-recommenders-addons==0.8.1"],
+    ],
+};
+
+impl Environment {
+    /// Installs whatever is missing, with `extra` on top, and gives the interpreter.
+    pub(crate) fn ready(&self, extra: &[Install]) -> Result<PathBuf> {
+        let folder = folder().join(self.name);
+        let python = folder.join("bin/python");
+        // Lists the installs that have finished. Without it the folder is only half made.
+        let record = folder.join("installed.txt");
+        let mut done = match fs::read_to_string(&record) {
+            Ok(done) => done,
+            Err(_) => self.create().map(|()| String::new())?,
+        };
+        for install in self.installs.iter().chain(extra) {
+            let line = install.join(" ");
+            if !done.lines().any(|finished| finished == line) {
+                shell::run(pip_install(&python).args(*install))?;
+                done += &format!("{line}\n");
+                fs::write(&record, &done)?;
+            }
+        }
+        Ok(python)
+    }
+
+    fn create(&self) -> Result<()> {
+        let folder = folder().join(self.name);
+        remove(&folder)?;
+        let mut conda = shell::command("micromamba");
+        conda.args(["create", "--quiet", "--yes", "--override-channels", "--channel=conda-forge"]);
+        if let Err(error) =
+            shell::run(conda.arg("--prefix").arg(&folder).args(self.conda).arg("pip"))
+        {
+            eprintln!("{error:#}\nMaking a virtual environment instead.");
+            remove(&folder)?;
+            shell::run(shell::command(self.interpreter).args(["-m", "venv"]).arg(&folder))
+                .with_context(|| format!("install {} or micromamba", self.interpreter))?;
+        }
+        Ok(())
+    }
+}
+
+/// Builds the wheel under a cargo profile and unpacks it. Gives the folder for `PYTHONPATH`.
+pub(crate) fn build_package(python: &Path, profile: &str) -> Result<PathBuf> {
+    let build = folder().join(profile);
+    let (wheels, site) = (build.join("wheels"), build.join("site"));
+    remove(&build)?;
+    let mut maturin = shell::command(python.with_file_name("maturin"));
+    maturin.args(["build", "--profile", profile, "--interpreter"]).arg(python);
+    shell::run(maturin.arg("--out").arg(&wheels))?;
+    let wheel = fs::read_dir(&wheels)?.next().context("maturin built no wheel")??.path();
+    shell::run(pip_install(python).args(["--no-deps", "--target"]).arg(&site).arg(wheel))?;
+    Ok(site)
+}
+
+/// The tests of the Python package, on its built wheel.
+pub(crate) fn test() -> Result<()> {
+    let python = TORCH.ready(&[])?;
+    let site = build_package(&python, "dev")?;
+    shell::run(shell::command(&python).args(["-m", "pytest"]).env("PYTHONPATH", site))
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The interpreter's arguments
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    args: Vec<OsString>,
+}
+
+/// `cargo xtask python`: the interpreter of the tests.
+pub(crate) fn run(args: &Args) -> Result<()> {
+    shell::run(shell::command(TORCH.ready(&[])?).args(&args.args))
+}
+
+fn folder() -> PathBuf {
+    shell::root().join("target/python")
+}
+
+fn pip_install(python: &Path) -> Command {
+    let mut pip = shell::command(python);
+    pip.args(["-m", "pip", "install", "--quiet", "--no-compile"]);
+    pip.env("PIP_ROOT_USER_ACTION", "ignore");
+    pip
+}
+
+fn remove(folder: &Path) -> Result<()> {
+    if folder.exists() {
+        fs::remove_dir_all(folder)
+            .with_context(|| format!("cannot remove {}", folder.display()))?;
+    }
+    Ok(())
+}
