@@ -126,28 +126,36 @@ fn sum_block<'a, W: Width>(
     spare: &'a mut [f32],
     sums: &mut [&'a [f32]],
 ) {
-    let (width, values, spread) = (width.get(), gradients.values, gradients.spread);
-    let ahead = rows_ahead(4 * width);
-    let source = |at: u32| spread.map_or(at, |spread| spread.bags[at as usize]) as usize * width;
-    let term = |turn: usize| {
-        if let Some(&next) = positions.get(turn + ahead) {
-            prefetch_range(values.as_ptr().wrapping_add(source(next)), width);
-        }
-        let at = positions[turn];
-        (spread.map_or(1.0, |spread| spread.shares[at as usize]), &values[source(at)..][..width])
-    };
+    let width = width.get();
     for ((run, sum), spare) in starts.windows(2).zip(sums).zip(spare.chunks_exact_mut(width)) {
         let (start, end) = (run[0] as usize, run[1] as usize);
-        let (share, row) = term(start);
+        let (share, row) = gradients.term(width, positions, start);
         if end == start + 1 && share == 1.0 {
             *sum = row;
             continue;
         }
         spare.iter_mut().zip(row).for_each(|(sum, value)| *sum = share * value);
         for turn in start + 1..end {
-            let (share, row) = term(turn);
+            let (share, row) = gradients.term(width, positions, turn);
             add_scaled(spare, share, row);
         }
         *sum = spare;
+    }
+}
+
+impl<'a> Gradients<'a> {
+    /// The factor and the row that `positions[turn]` adds. It starts to load a later one.
+    #[inline(always)]
+    fn term(self, width: usize, positions: &[u32], turn: usize) -> (f32, &'a [f32]) {
+        let at = positions[turn] as usize;
+        let next = positions.get(turn + rows_ahead(4 * width)).map_or(at, |&next| next as usize);
+        let (share, row, next) = match self.spread {
+            Some(Spread { bags, shares, .. }) => {
+                (shares[at], bags[at] as usize, bags[next] as usize)
+            }
+            None => (1.0, at, next),
+        };
+        prefetch_range(self.values.as_ptr().wrapping_add(next * width), width);
+        (share, &self.values[row * width..][..width])
     }
 }

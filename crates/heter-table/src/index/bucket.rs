@@ -18,10 +18,16 @@ pub(super) struct Bucket {
 
 impl Bucket {
     /// The row of `key`, or [`Row::NONE`]. It has no branch to mispredict.
+    ///
+    /// A free slot may still hold `key`, but never before the slot in which `key` lives: a key
+    /// takes the first free slot, so each before it has been overwritten.
     #[inline(always)]
     pub(super) fn find(&self, key: u64) -> Row {
-        let tag = |slot: usize| self.tags[slot] & u32::from(self.keys[slot] == key).wrapping_neg();
-        Row((0..SLOTS).fold(0, |found, slot| found | tag(slot)).wrapping_sub(1))
+        let mut tag = 0;
+        for slot in (0..SLOTS).rev() {
+            tag = std::hint::select_unpredictable(self.keys[slot] == key, self.tags[slot], tag);
+        }
+        Row(tag.wrapping_sub(1))
     }
 
     /// Stores a key that is not here, unless the bucket is full.
