@@ -90,6 +90,17 @@ impl HeterPs {
         if let [Push { table, update }] = pushes {
             return self.write(table, |table| table.push_update(*update));
         }
+        self.push_many_if(pushes, &mut || true)
+    }
+
+    /// As [`Self::push_many`], but asks `proceed` once every check has passed, and is skipped if
+    /// it says no. Nested calls make one step of several servers' pushes.
+    #[doc(hidden)]
+    pub fn push_many_if(
+        &self,
+        pushes: &[Push],
+        proceed: &mut dyn FnMut() -> bool,
+    ) -> Result<Pushed> {
         let workers = self.workers_for(pushes.iter().map(|push| push.update.batch));
         let groups = self.by_table(pushes.iter().map(|push| (push.table, push.update)))?;
         let mut tables: Vec<_> = groups.keys().map(|&number| self.tables[number].write()).collect();
@@ -103,7 +114,7 @@ impl HeterPs {
         let updates = merged.iter().zip(groups.values());
         let updates = updates.map(|(merged, own)| merged.as_ref().map_or(own[0], Merged::update));
         let steps = tables.iter_mut().map(|table| &mut **table).zip(updates);
-        push_together(workers, steps.collect())
+        push_together(workers, steps.collect(), proceed)
     }
 
     /// Sorts a call's parts by the numbers of their tables, which is the order of locking.
@@ -124,7 +135,11 @@ impl HeterPs {
 }
 
 /// Checks every table's update, and only then applies any.
-fn push_together(workers: &Workers, mut steps: Vec<(&mut Table, Update)>) -> Result<Pushed> {
+fn push_together(
+    workers: &Workers,
+    mut steps: Vec<(&mut Table, Update)>,
+    proceed: &mut dyn FnMut() -> bool,
+) -> Result<Pushed> {
     let mut checked: Vec<Option<CheckedPush>> = steps.iter().map(|_| None).collect();
     workers.try_each(steps.iter_mut().zip(&mut checked), |((table, update), checked)| {
         on(table, |table| match table.check_push(*update) {
@@ -138,6 +153,9 @@ fn push_together(workers: &Workers, mut steps: Vec<(&mut Table, Update)>) -> Res
     };
     for ((table, update), checked) in steps.iter_mut().zip(&mut checked) {
         on(table, |table| table.plan_push(*update, checked))?;
+    }
+    if !proceed() {
+        return Ok(Pushed::Skipped);
     }
     workers.try_each(steps.into_iter().zip(checked), |((table, update), checked)| {
         on(table, |table| table.commit_push(update, checked))
