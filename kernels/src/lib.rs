@@ -28,7 +28,7 @@ macro_rules! modules {
 
 /// The operations that do not depend on an optimizer.
 pub static MODULES: &[Module] = modules!("../cuda/", "../ptx/":
-    "dedup", "erase", "find", "gather", "insert", "partition", "pool", "reduce", "rehash", "sort",
+    "dedup", "dense", "erase", "find", "gather", "insert", "partition", "pool", "reduce", "rehash", "sort",
     "words"
 );
 

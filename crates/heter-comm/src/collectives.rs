@@ -177,14 +177,14 @@ impl Group {
         })
     }
 
-    fn check_root(&self, operation: &str, root: usize) -> Result<(), Error> {
+    pub(crate) fn check_root(&self, operation: &str, root: usize) -> Result<(), Error> {
         if root < self.size() {
             return Ok(());
         }
         Err(self.abort(operation, format!("root {root} is not one of {} ranks", self.size())))
     }
 
-    fn check_counts(
+    pub(crate) fn check_counts(
         &self,
         operation: &str,
         counts: &[usize],

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use heter_device::{Device, DeviceSlice, Stream};
 use parking_lot::Mutex;
 
 use crate::stamp::{Stamp, odd_one_out};
@@ -248,7 +249,7 @@ impl Group {
             let call = Call { operation, ranks: &self.ranks, position, timeout };
             let stamp = Stamp::new(description, self.size());
             call.peers().for_each(|(at, _)| stamp.attach(&mut outgoing[at]));
-            self.record(&call, outgoing);
+            self.record(&call, |at| outgoing[at].as_bytes().len());
             let outcome = link.backend.all_to_all(&call, outgoing, incoming);
             self.shared.activity.lock().0.waiting_since = None;
             outcome
@@ -260,7 +261,30 @@ impl Group {
         Ok(())
     }
 
-    fn record(&self, call: &Call<'_>, outgoing: &[Message]) {
+    /// The ordinal of the GPU whose memory the backend can send.
+    pub(crate) fn link_device(&self) -> Option<usize> {
+        self.shared.link.lock().backend.device().map(Device::ordinal)
+    }
+
+    /// Sends that GPU's memory, after a round that has checked the call.
+    pub(crate) fn swap_on_device(
+        &self,
+        operation: &str,
+        stream: &Stream,
+        outgoing: &[DeviceSlice<'_, u8>],
+        incoming: &[DeviceSlice<'_, u8>],
+    ) -> Result<(), Error> {
+        let mut link = self.shared.link.lock();
+        link.broken.clone().map_or(Ok(()), Err)?;
+        let (position, timeout) = (self.position, self.timeout);
+        let call = Call { operation, ranks: &self.ranks, position, timeout };
+        self.record(&call, |at| outgoing[at].len());
+        let outcome = link.backend.all_to_all_on_device(&call, stream, outgoing, incoming);
+        self.shared.activity.lock().0.waiting_since = None;
+        outcome.map_err(|error| link.fail(error))
+    }
+
+    fn record(&self, call: &Call<'_>, bytes_to: impl Fn(usize) -> usize) {
         let (progress, traffic) = &mut *self.shared.activity.lock();
         progress.rounds += 1;
         call.operation.clone_into(&mut progress.operation);
@@ -268,7 +292,7 @@ impl Group {
         for (at, rank) in call.peers() {
             let near = self.topology.node_of(rank) == self.topology.node_of(self.rank());
             let bytes = if near { &mut traffic.inner_bytes } else { &mut traffic.inter_bytes };
-            *bytes += outgoing[at].as_bytes().len() as u64;
+            *bytes += bytes_to(at) as u64;
         }
     }
 }

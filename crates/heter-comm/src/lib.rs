@@ -4,6 +4,7 @@
 mod backend;
 mod collectives;
 pub mod conformance;
+mod device;
 mod element;
 mod error;
 mod group;
@@ -23,6 +24,7 @@ mod topology;
 #[cfg(feature = "mpi")]
 pub use self::mpi::Mpi;
 pub use backend::{Call, Collective};
+pub use device::DeviceGroup;
 pub use element::{Element, Reduce};
 pub use error::Error;
 pub use group::{Group, Progress, Traffic};
@@ -36,5 +38,6 @@ pub use topology::{Rank, Topology};
 /// What the tests of the other heter-ps crates need. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::device::Vectors;
     pub use crate::relaunch::{launcher, test_as_ranks};
 }

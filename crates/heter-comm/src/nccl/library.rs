@@ -185,6 +185,9 @@ impl Communicator {
     ) -> Result<()> {
         let (library, stream) = (self.library, stream.as_raw());
         let call = |name, function: Transfer, view: DeviceSlice<'_, u8>, peer| {
+            if view.is_empty() {
+                return Ok(());
+            }
             // SAFETY: the communicator and the stream are live, and the caller keeps the view so.
             library.check(name, unsafe {
                 function(view.address(), view.len(), UINT8, peer as c_int, self.comm, stream)

@@ -4,7 +4,7 @@ mod library;
 
 use std::time::Instant;
 
-use heter_device::{Device, DeviceBuffer, Stream};
+use heter_device::{Device, DeviceBuffer, DeviceSlice, Stream};
 use library::{Communicator, Library, Result, Swap, UniqueId, poll};
 
 use crate::{Call, Collective, Error, Group, Message, Rank};
@@ -144,6 +144,20 @@ impl Nccl {
         poll(deadline, || Ok(communicator.is_settled()? && stream.is_idle()?))
     }
 
+    /// Aborts the communicator, and so ends its kernels, unless the call was done `in_time`.
+    fn conclude(&mut self, call: &Call<'_>, in_time: Result<bool>) -> Result<(), Error> {
+        let error = match in_time {
+            Ok(true) => return Ok(()),
+            Ok(false) => match self.late_peer(call) {
+                Some(rank) => call.timed_out(rank),
+                None => call.failed(format!("a peer did not receive within {:?}", call.timeout())),
+            },
+            Err(cause) => call.failed(cause),
+        };
+        self.communicator = None;
+        Err(error)
+    }
+
     /// The peer whose word has not come, read beside the stream that is stuck. NCCL receives from
     /// the rank just below first, so of several the first in that order is the likeliest cause.
     fn late_peer(&self, call: &Call<'_>) -> Option<Rank> {
@@ -172,16 +186,28 @@ impl Collective for Nccl {
         outgoing: &mut [Message],
         incoming: &mut [Message],
     ) -> Result<(), Error> {
-        let error = match self.round(call, outgoing, incoming) {
-            Ok(true) => return Ok(()),
-            Ok(false) => match self.late_peer(call) {
-                Some(rank) => call.timed_out(rank),
-                None => call.failed(format!("a peer did not receive within {:?}", call.timeout())),
-            },
-            Err(cause) => call.failed(cause),
+        let in_time = self.round(call, outgoing, incoming);
+        self.conclude(call, in_time)
+    }
+
+    fn device(&self) -> Option<&Device> {
+        Some(self.stream.device())
+    }
+
+    fn all_to_all_on_device(
+        &mut self,
+        call: &Call<'_>,
+        stream: &Stream,
+        outgoing: &[DeviceSlice<'_, u8>],
+        incoming: &[DeviceSlice<'_, u8>],
+    ) -> Result<(), Error> {
+        let swap = |(at, Rank(peer))| Swap { peer, send: outgoing[at], receive: incoming[at] };
+        let swaps: Vec<_> = call.peers().map(swap).collect();
+        let in_time = || {
+            self.stream.wait(&stream.mark()?)?;
+            self.phase(call, &swaps, Instant::now() + call.timeout())
         };
-        self.communicator = None;
-        Err(error)
+        self.conclude(call, in_time())
     }
 }
 

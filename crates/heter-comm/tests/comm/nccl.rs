@@ -28,7 +28,21 @@ fn gpus() -> usize {
 #[test]
 fn one_rank_conforms() {
     assert!(Nccl::version().unwrap() >= (2, 14, 0));
-    on(1, 1, |world| conformance::check(&world).unwrap());
+    on(1, 1, |world| {
+        conformance::check(&world).unwrap();
+        crate::cuda::check(&world, &Device::open(0).unwrap());
+    });
+}
+
+#[test]
+fn two_gpus_or_more_send_device_memory_as_the_host_does() {
+    for (nodes, devices) in [(1, gpus().min(3)), (2, gpus() / 2)] {
+        on(nodes, devices, |world| {
+            let device = Device::open(world.position()).unwrap();
+            crate::cuda::check(&world, &device);
+            crate::cuda::check_lengths(&world, &device);
+        });
+    }
 }
 
 #[test]
