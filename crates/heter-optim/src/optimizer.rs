@@ -169,6 +169,14 @@ impl Optimizer {
         self.spec.divides_by_show
     }
 
+    /// The optimizer with [`divides_by_show`](Self::divides_by_show) replaced, if `divides` is given.
+    #[doc(hidden)]
+    pub fn dividing_by_show(&self, divides: Option<bool>) -> Self {
+        let mut optimizer = self.clone();
+        optimizer.spec.divides_by_show = divides.unwrap_or(self.spec.divides_by_show);
+        optimizer
+    }
+
     /// Whether the rule never looks across a row, so that any split of the row gives the same bits.
     #[doc(hidden)]
     pub fn is_elementwise(&self) -> bool {

@@ -26,7 +26,8 @@ impl Staging {
         Self { chunk_size: rows, ..self }
     }
 
-    /// The streams on which each GPU overlaps its copies. The default is 2. Host shards have none.
+    /// The chunks under way at once, each in a buffer of its own. With more than one, a thread
+    /// fills the next while the last goes to its devices. The default is 2.
     pub fn stream_num(self, streams: usize) -> Self {
         Self { stream_num: streams, ..self }
     }
@@ -54,7 +55,7 @@ impl HeterPs {
                 return Err(Error::option(option, "it must be at least 1"));
             }
         }
-        self.write(table, |table| table.assign_in_chunks(keys, values, chunk_size))
+        self.write(table, |table| table.assign_staged(keys, values, chunk_size, stream_num))
     }
 
     /// Removes the rows of `keys`, and returns how many there were. Their memory is reused.

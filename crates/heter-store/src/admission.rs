@@ -25,6 +25,10 @@ impl Admission {
         self.0.len()
     }
 
+    pub(crate) fn bytes(&self) -> usize {
+        self.0.capacity() * size_of::<(u64, Seen)>()
+    }
+
     pub(crate) fn count(&self, key: u64) -> u32 {
         self.0.get(&key).map_or(0, |seen| seen.count)
     }

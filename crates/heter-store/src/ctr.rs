@@ -32,6 +32,9 @@ pub struct Ctr {
     pub delta_threshold: f32,
     /// The most days that a selected row may have gone without a push.
     pub keep_days: u32,
+    /// Whether a key's summed gradient is divided by the shows of its push. `None` leaves that to
+    /// [the rule](heter_optim::Spec::divide_by_show).
+    pub divide_by_show: Option<bool>,
 }
 
 impl Default for Ctr {
@@ -45,6 +48,7 @@ impl Default for Ctr {
             base_threshold: 1.5,
             delta_threshold: 0.25,
             keep_days: 16,
+            divide_by_show: None,
         }
     }
 }

@@ -63,6 +63,7 @@ impl Layout {
         check(config)?;
         let TableConfig { dim, ref optimizer, ref options, .. } = *config;
         let scalar = config.scalar_optimizer.as_ref().unwrap_or(optimizer);
+        let divides = options.ctr.and_then(|ctr| ctr.divide_by_show);
         let evicts = options.limit.is_some_and(|(_, eviction)| eviction != Eviction::Refuse);
         let usage =
             evicts || options.expiry.is_some() || options.ctr.is_some() || options.track_changes;
@@ -83,8 +84,8 @@ impl Layout {
         Ok(Self {
             dim,
             initializer: Initializer::new(options.init, seed, &config.name)?,
-            optimizer: optimizer.clone(),
-            ctr: options.ctr.map(|ctr| (ctr, scalar.clone())),
+            optimizer: optimizer.dividing_by_show(divides),
+            ctr: options.ctr.map(|ctr| (ctr, scalar.dividing_by_show(divides))),
             clip: options.clip,
             usage,
             fields: fields.into(),
@@ -123,6 +124,14 @@ impl Layout {
                 }
                 None => return refuse(field, "is not part of this table's rows".into()),
             }
+        }
+        let of_vector =
+            |field: &&Field| field.name == field::WEIGHTS || field.name.starts_with("state.");
+        if self.ctr.is_some()
+            && records.words(field::HAS_VECTOR).is_none()
+            && let Some(field) = records.fields().iter().find(of_vector)
+        {
+            return refuse(field, format!("needs '{}' beside it", field::HAS_VECTOR));
         }
         for prefix in ["state.", "scalar.state."] {
             let mut state = self.fields.iter().filter(|field| field.name.starts_with(prefix));

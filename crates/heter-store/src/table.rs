@@ -1,9 +1,17 @@
 //! One table: its rows, wherever they lie, under one clock and one life cycle.
 
+/// Enters the `tracing` span of one phase of a table's work.
+macro_rules! span {
+    ($phase:literal, $table:expr) => {
+        tracing::debug_span!($phase, table = $table).entered()
+    };
+}
+
 mod maintenance;
 mod pass;
 mod room;
 mod rows;
+mod staging;
 mod step;
 mod summary;
 
@@ -119,7 +127,10 @@ impl Table {
 
     /// Where its bytes lie.
     pub fn memory(&self) -> Memory {
-        self.stores().map(|store| store.memory()).sum()
+        let logs = self.evicted.capacity() + self.removed.as_ref().map_or(0, Vec::capacity);
+        let host_bytes = self.admission.bytes() + logs * size_of::<u64>();
+        let own = Memory { host_bytes, ..Memory::default() };
+        self.stores().map(|store| store.memory()).chain([own]).sum()
     }
 
     /// The keys evicted or shrunk away since the last call, in that order, if the table was built
@@ -164,7 +175,7 @@ impl Table {
     /// # Errors
     /// If the file cannot be written. No state is lost.
     pub fn offload(&mut self, dir: Option<&Path>) -> Result {
-        let _span = tracing::debug_span!("offload", table = self.name()).entered();
+        let _span = span!("offload", self.name());
         self.stores_mut().try_for_each(|store| store.offload(dir))
     }
 
@@ -173,7 +184,7 @@ impl Table {
     /// # Errors
     /// If the file cannot be read, or memory runs out. No state is lost.
     pub fn reload(&mut self) -> Result {
-        let _span = tracing::debug_span!("reload", table = self.name()).entered();
+        let _span = span!("reload", self.name());
         self.stores_mut().try_for_each(|store| store.reload())
     }
 

@@ -19,7 +19,7 @@ impl Table {
     /// # Errors
     /// If a pass is open.
     pub fn shrink(&mut self) -> Result<usize> {
-        let _span = self.span("shrink");
+        let _span = span!("shrink", self.name());
         self.between_passes("shrink")?;
         let (ctr, expiry) = (self.config.options.ctr, self.config.options.expiry);
         let mut victims = Vec::new();

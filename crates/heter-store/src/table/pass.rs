@@ -38,7 +38,7 @@ impl Table {
 
     /// Fills a device tier with the distinct `keys`, which occur `counts` times in the pass.
     pub fn stage_pass(&mut self, keys: &[u64], counts: &[u32]) -> Result<StagedPass> {
-        let (_span, started) = (self.span("begin_pass"), Instant::now());
+        let (_span, started) = (span!("begin_pass", self.name()), Instant::now());
         self.between_passes("begin_pass")?;
         check_size(keys.len())?;
         check_length("counts", counts.len(), keys.len(), 1)?;
@@ -77,7 +77,7 @@ impl Table {
 
     /// Writes the rows of the pass home, and frees the device tier. On an error the pass goes on.
     pub fn end_pass(&mut self) -> Result {
-        let (_span, started) = (self.span("end_pass"), Instant::now());
+        let (_span, started) = (span!("end_pass", self.name()), Instant::now());
         let Some(Tier { store, .. }) = &self.tier else {
             return Err(Error::NoPass { call: "end_pass" });
         };

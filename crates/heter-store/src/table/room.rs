@@ -110,7 +110,7 @@ impl Table {
     /// Carries out what was planned for `keys`: evicts, creates and counts.
     pub(super) fn make_room(&mut self, keys: &[u64], room: &Room, now: Clock) -> Result {
         if let Some(bound) = self.bound.filter(|_| room.victims > 0) {
-            let (_span, started) = (tracing::debug_span!("evict").entered(), Instant::now());
+            let (_span, started) = (span!("evict", self.name()), Instant::now());
             // Running out of memory after the eviction would lose rows for nothing.
             self.home.reserve(&room.admitted)?;
             self.home.touch(keys, Unknown::Skip, now)?;

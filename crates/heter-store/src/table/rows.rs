@@ -5,7 +5,7 @@ use heter_table::{Dtype, Records};
 
 use super::Table;
 use super::room::Entry;
-use crate::ctr::CTR_HEAD;
+use super::staging::Stage;
 use crate::error::Result;
 use crate::layout::field;
 use crate::store::Unknown;
@@ -20,7 +20,7 @@ impl Table {
     /// If `values` does not fit the keys or is not finite, the new rows do not fit the table, or a
     /// pass is open.
     pub fn assign(&mut self, keys: &[u64], values: &[f32]) -> Result {
-        self.assign_in_chunks(keys, values, usize::MAX)
+        self.assign_staged(keys, values, usize::MAX, 1)
     }
 
     /// Removes the rows of `keys`, and returns how many there were. Their memory is reused.
@@ -56,7 +56,8 @@ impl Table {
         Ok(records)
     }
 
-    /// Sets whichever fields `records` has, creating rows whatever the admission count.
+    /// Sets whichever fields `records` has, creating rows whatever the admission count. A CTR row's
+    /// vector and its state come with [`field::HAS_VECTOR`].
     ///
     /// # Errors
     /// If a field is not one of the table's, a value is not finite, the new rows do not fit the
@@ -68,18 +69,27 @@ impl Table {
         for (field, words) in records.columns().filter(|(field, _)| field.dtype == Dtype::F32) {
             check_values(records.keys(), bytemuck::cast_slice(words), field.width)?;
         }
-        self.write_all(records.keys(), std::iter::once(records))
+        self.begin_write(records.keys())?;
+        self.write_chunk(records)
     }
 
-    /// As [`Self::assign`], through a staging buffer of `chunk_rows`.
+    /// As [`Self::assign`], `chunk_rows` at a time through this many staging `buffers`.
     #[doc(hidden)]
-    pub fn assign_in_chunks(&mut self, keys: &[u64], values: &[f32], chunk_rows: usize) -> Result {
+    pub fn assign_staged(
+        &mut self,
+        keys: &[u64],
+        values: &[f32],
+        chunk_rows: usize,
+        buffers: usize,
+    ) -> Result {
+        let _span = span!("assign", self.name());
         self.between_passes("assign")?;
         check_size(keys.len())?;
         check_values(keys, values, self.width())?;
-        let (layout, chunk_values) = (self.layout.clone(), chunk_rows.saturating_mul(self.width()));
-        let chunks = keys.chunks(chunk_rows).zip(values.chunks(chunk_values));
-        self.write_all(keys, chunks.map(|(keys, values)| as_records(&layout, keys, values)))
+        self.begin_write(keys)?;
+        let (table, layout) = (self.name().to_owned(), self.layout.clone());
+        let stage = Stage { table: &table, layout: &layout, chunk_rows, buffers };
+        stage.run(keys, values, |records| self.write_chunk(records))
     }
 
     /// Those of `keys` that have a row.
@@ -90,48 +100,28 @@ impl Table {
         Ok(known.map(|(&key, _)| key).collect())
     }
 
-    /// Writes `chunks`, which together hold `keys`, as one use of their rows.
-    fn write_all(
-        &mut self,
-        keys: &[u64],
-        chunks: impl Iterator<Item = impl std::borrow::Borrow<Records>>,
-    ) -> Result {
+    /// Begins one use of the rows of `keys`, and makes room for them under the limit.
+    fn begin_write(&mut self, keys: &[u64]) -> Result {
         let now = self.next_tick();
         if self.bound.is_some() {
             let room = self.plan_room(keys, Entry::Free)?;
             self.make_room(keys, &room, now)?;
         }
         self.clock = now;
-        for records in chunks {
-            let (records, rows_before) = (records.borrow(), self.len());
-            self.home.write(records, now)?;
-            self.counters.inserts += (self.len() - rows_before) as u64;
-            self.admission.forget(records.keys());
-            if self.layout.usage {
-                self.home.touch(records.keys(), Unknown::Skip, now)?;
-            }
+        Ok(())
+    }
+
+    /// Writes some of the rows of the use that has begun.
+    fn write_chunk(&mut self, records: &Records) -> Result {
+        let rows_before = self.len();
+        self.home.write(records, self.clock)?;
+        self.counters.inserts += (self.len() - rows_before) as u64;
+        self.admission.forget(records.keys());
+        if self.layout.usage {
+            self.home.touch(records.keys(), Unknown::Skip, self.clock)?;
         }
         Ok(())
     }
-}
-
-/// The fields that rows in the form of a pull stand for.
-fn as_records(layout: &crate::Layout, keys: &[u64], values: &[f32]) -> Records {
-    let head = [field::SHOW, field::CLICK, field::SCALAR_WEIGHTS];
-    let names = [&head[..], &[field::WEIGHTS, field::HAS_VECTOR]].concat();
-    let mut records = layout.records(&names, keys);
-    let (rows, start) = (values.chunks_exact(layout.width()), layout.width() - layout.dim);
-    for (field, words) in records.columns_mut() {
-        let rows = words.chunks_exact_mut(field.width).zip(rows.clone());
-        if field.name == field::HAS_VECTOR {
-            rows.for_each(|(to, row)| to[0] = row[CTR_HEAD..].iter().any(|&w| w != 0.0).into());
-        } else {
-            let start = head.iter().position(|name| *name == field.name).unwrap_or(start);
-            let words = |row| bytemuck::cast_slice::<f32, u32>(row);
-            rows.for_each(|(to, row)| to.copy_from_slice(&words(row)[start..][..field.width]));
-        }
-    }
-    records
 }
 
 /// The table's whole state, for saving and loading. Nothing here counts as a use of a row.

@@ -40,6 +40,7 @@ impl Table {
     /// # Errors
     /// If `out` or the bags do not fit the keys.
     pub fn lookup(&self, keys: &[u64], bags: Option<Bags>, out: &mut [f32]) -> Result {
+        let _span = span!("lookup", self.name());
         let (batch, width) = (Batch { keys, bags }, self.width());
         batch.check("out", out.len(), width)?;
         let Some(tier) = &self.tier else { return self.home.lookup(batch, out) };
@@ -86,7 +87,7 @@ impl Table {
 
     /// Several pulls as one batch: none evicts the rows of another.
     pub fn pull_together(&mut self, pulls: &mut [(Batch, &mut [f32])]) -> Result {
-        let (_span, started) = (self.span("pull"), Instant::now());
+        let (_span, started) = (span!("pull", self.name()), Instant::now());
         pulls.iter().try_for_each(|(batch, out)| batch.check("out", out.len(), self.width()))?;
         let joined: Vec<u64>;
         let keys = match pulls {
@@ -130,7 +131,7 @@ impl Table {
 
     /// Checks a push, and reserves what it needs. It involves no peers, and changes no row.
     pub fn check_push(&mut self, update: Update) -> Result<CheckedPush> {
-        let (_span, started) = (self.span("check"), Instant::now());
+        let (_span, started) = (span!("check", self.name()), Instant::now());
         let keys = update.batch.keys;
         update.check(self.width())?;
         if update.slots.is_some() && self.layout.ctr.is_none() {
@@ -181,7 +182,7 @@ impl Table {
         if self.config.options.frozen {
             return Ok(());
         }
-        let (_span, started) = (self.span("update"), Instant::now());
+        let (_span, started) = (span!("update", self.name()), Instant::now());
         let now = Clock { step: self.clock.step.saturating_add(1), ..self.next_tick() };
         if let Some(room) = &checked.room {
             self.make_room(update.batch.keys, room, now)?;
@@ -215,9 +216,5 @@ impl Table {
             Some(key) => Err(Error::OutsidePass { key }),
             None => Ok(missing.len()),
         }
-    }
-
-    pub(super) fn span(&self, phase: &'static str) -> tracing::span::EnteredSpan {
-        tracing::debug_span!("table", phase, table = self.name()).entered()
     }
 }
