@@ -242,6 +242,11 @@ impl Table {
         self.peers = peers;
     }
 
+    /// The most rows that the whole table may hold.
+    pub fn row_limit(&self) -> Option<usize> {
+        self.bound.map(|bound| bound.rows)
+    }
+
     /// A hint that about `rows` rows will be held.
     pub fn expect(&mut self, rows: usize) -> Result {
         self.home.expect(self.bound.map_or(rows, |bound| rows.min(bound.rows)))

@@ -81,8 +81,8 @@ impl HeterPs {
     /// stay. The old rows are kept until the new ones are whole, so both must fit in memory.
     ///
     /// # Errors
-    /// If a file is damaged, a pass is open, or the tables differ from those saved in name, dim or
-    /// optimizer. The tables are then untouched.
+    /// If a file is damaged, a pass is open, the tables differ from those saved in name, dim or
+    /// optimizer, or the rows exceed a limit. The tables are then untouched.
     pub fn load_with(&self, checkpoint: &Checkpoint, load: &Load) -> Result {
         let _span = tracing::debug_span!("load").entered();
         let successors = self.read_checkpoint(checkpoint, load);
@@ -111,6 +111,7 @@ impl HeterPs {
         let mut table = self.successor(saved.name(), settings.seed)?;
         settings.check(&table)?;
         check_fields(&table, saved.fields())?;
+        check_limit(&table, saved.rows())?;
         if !load.keep_hyperparameters {
             settings.restore_hyperparameters(&mut table)?;
         }
@@ -162,6 +163,17 @@ pub(super) fn check_fields(table: &Table, saved: &[Field]) -> Result {
     let reason =
         format!("its rows were saved with {}, but have {}", saved.join(", "), own.join(", "));
     Err(Error::mismatch(table.name(), reason))
+}
+
+/// Checks that `rows` rows are within the limit of `table`, since a load evicts none.
+pub(super) fn check_limit(table: &Table, rows: u64) -> Result {
+    match table.row_limit() {
+        Some(limit) if rows > limit as u64 => {
+            let reason = format!("there are {rows} rows, but its limit is {limit}");
+            Err(Error::mismatch(table.name(), reason))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// A copy of `rows` with only `fields`, if it has any others.

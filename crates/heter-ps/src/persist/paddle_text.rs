@@ -9,6 +9,7 @@ use heter_store::internal::Clock;
 use heter_store::{Selection, Table, field};
 use heter_table::{Records, owner_hash};
 
+use super::load::check_limit;
 use crate::HeterPs;
 use crate::error::{Error, Result};
 use crate::server::on;
@@ -93,7 +94,7 @@ impl HeterPs {
         let start = |name: &&str| {
             let mut table = self.successor(name, self.read(name, |table| Ok(table.seed()))?)?;
             table.set_clock(Clock { day: IMPORT_DAY, ..Clock::default() });
-            Ok(Import { block: Records::new(table.layout().fields.clone()), table })
+            Ok(Import { block: Records::new(table.layout().fields.clone()), table, rows: 0 })
         };
         let mut imports = names.iter().map(start).collect::<Result<Vec<_>>>()?;
         let (held, mut seen) = (self.share().held, HashSet::new());
@@ -106,6 +107,7 @@ impl HeterPs {
                     row.dim
                 )));
             };
+            import.rows += 1;
             match held.contains(&owner_hash(row.key)) {
                 false => Ok(()),
                 true if seen.insert(row.key) => {
@@ -114,7 +116,7 @@ impl HeterPs {
                 true => Err(FileError::Invalid(format!("key {} has had a row already", row.key))),
             }
         })?;
-        imports.into_iter().map(|mut import| import.flush().map(|()| import.table)).collect()
+        imports.into_iter().map(Import::finish).collect()
     }
 }
 
@@ -151,6 +153,8 @@ fn text_format<'a>(tables: impl Iterator<Item = &'a Table>, layout: Layout) -> R
 struct Import {
     table: Table,
     block: Records,
+    /// Its rows in the files, with those of other ranks.
+    rows: u64,
 }
 
 impl Import {
@@ -183,6 +187,11 @@ impl Import {
             }
         }
         if self.block.len() == BLOCK_ROWS { self.flush() } else { Ok(()) }
+    }
+
+    fn finish(mut self) -> Result<Table> {
+        check_limit(&self.table, self.rows)?;
+        self.flush().map(|()| self.table)
     }
 
     fn flush(&mut self) -> Result {

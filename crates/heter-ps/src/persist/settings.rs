@@ -26,16 +26,15 @@ pub(super) struct Settings {
 #[derive(Serialize, Deserialize)]
 struct SavedRule {
     name: String,
-    /// As doubles, since JSON has no infinity for a bound that is open: see [`SavedRule::of`].
     hyperparameters: BTreeMap<String, f64>,
 }
 
 impl SavedRule {
     fn of(optimizer: &Optimizer) -> Self {
-        // The shortest decimal reads well. The largest double becomes infinite again as a float.
+        // The shortest decimal that gives the same float reads better than the float's exact value.
         let widen = |value: f32| {
             let short = value.to_string().parse().ok().filter(|&short: &f64| short as f32 == value);
-            short.unwrap_or(value.into()).clamp(f64::MIN, f64::MAX)
+            short.unwrap_or(value.into())
         };
         let hyperparameters =
             optimizer.hyperparameters().map(|(name, value)| (name.into(), widen(value)));

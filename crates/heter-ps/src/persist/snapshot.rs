@@ -4,7 +4,7 @@ use heter_store::Table;
 use heter_store::internal::{Clock, admission_fields};
 use heter_table::Records;
 
-use super::load::{check_fields, without_unused};
+use super::load::{check_fields, check_limit, without_unused};
 use crate::HeterPs;
 use crate::error::{Error, Result};
 use crate::server::on;
@@ -59,6 +59,7 @@ impl HeterPs {
         let Snapshot { rows, admission, clock: [tick, step, day], seed } = snapshot;
         let mut table = self.successor(name, *seed)?;
         check_fields(&table, rows.fields())?;
+        check_limit(&table, rows.len() as u64)?;
         let day = u32::try_from(*day)
             .map_err(|_| Error::mismatch(name, format!("day {day} is out of range")))?;
         table.set_clock(Clock { tick: *tick, step: *step, day });

@@ -2,4 +2,5 @@
 
 mod backend;
 mod data;
+mod persist;
 mod promises;
