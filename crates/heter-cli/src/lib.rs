@@ -4,6 +4,7 @@
 mod clicks;
 mod commands;
 mod feed;
+mod input;
 mod metrics;
 mod model;
 mod network;

@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use heter_data::{Dataset, Options};
 
 use super::up_to;
 use crate::feed::Span;
-use crate::output::{Output, note};
+use crate::input::DataFlags;
+use crate::output::Output;
 use crate::placement::Placement;
 use crate::settings::SettingFlags;
 use crate::train::{Job, Split};
@@ -32,6 +32,8 @@ pub(super) struct Args {
     /// Keep the tables in host memory, and only the rows of this many examples on the device
     #[arg(long, value_name = "EXAMPLES", value_parser = up_to(usize::MAX))]
     pass_size: Option<usize>,
+    #[command(flatten)]
+    data: DataFlags,
 }
 
 fn share(text: &str) -> Result<f64, &'static str> {
@@ -41,16 +43,13 @@ fn share(text: &str) -> Result<f64, &'static str> {
 
 pub(super) fn run(args: &Args) -> Result<()> {
     let settings = args.settings.resolve(None)?;
-    let options = Options::new();
     let read_once = settings.epochs == 1 && args.holdout.is_none();
-    let data = Dataset::open(&args.files, &options.clone().single_pass(read_once))?;
-    note(data.schema());
-    data.warnings().iter().for_each(|warning| note(format_args!("warning: {warning}")));
+    let data = args.data.open(&args.files, read_once)?;
     let split = match args.holdout {
         Some(share) => Split::holdout(data, share)?,
         None => {
-            let open = |path| Dataset::open_with([path], data.schema(), &options.single_pass(true));
-            let test = args.test.as_ref().map(open).transpose()?.map(Span::whole);
+            let open = |path| args.data.open_test(path, data.schema());
+            let test = args.test.as_deref().map(open).transpose()?.map(Span::whole);
             Split { train: Span::whole(data), test }
         }
     };

@@ -1,0 +1,116 @@
+//! The flags that say how click logs are read, and the opening of logs by them.
+
+use std::io::{self, IsTerminal};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::Result;
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use heter_data::{Dataset, DecimalMark, Format, Options, Schema};
+
+use crate::commands::usage;
+use crate::output::note;
+
+/// How a file is written. Every command that reads click logs takes these.
+#[derive(clap::Args, Default)]
+pub(crate) struct FileFlags {
+    /// The format of the files, where their content leaves a doubt
+    #[arg(long, value_parser = formats(), ignore_case = true, default_value_t, help_heading = "Data")]
+    format: Format,
+    /// The decimal mark, where 1,234 could be about one or about a thousand
+    #[arg(long, value_name = "point|comma", help_heading = "Data")]
+    decimal: Option<DecimalMark>,
+    /// Pass over malformed lines and count them, instead of stopping at the first
+    #[arg(long, help_heading = "Data")]
+    skip_bad_lines: bool,
+}
+
+/// What the columns mean. A model keeps the outcome as its [`Schema`].
+#[derive(clap::Args, Default)]
+pub(crate) struct DataFlags {
+    /// The label's column, by name or by number from 1 [default: the one named label, click,
+    /// clicked or target, or else the first]
+    #[arg(long, value_name = "COL", help_heading = "Data")]
+    label: Option<String>,
+    /// Count a label of X or more as positive, such as a rating from 4
+    #[arg(long, value_name = "X", value_parser = finite, allow_negative_numbers = true)]
+    #[arg(help_heading = "Data")]
+    positive_at: Option<f64>,
+    /// Leave these columns out
+    #[arg(long, value_name = "COL,...", value_delimiter = ',', help_heading = "Data")]
+    ignore: Vec<String>,
+    /// Bucket these columns by size, although they hold whole numbers
+    #[arg(long, value_name = "COL,...", value_delimiter = ',', help_heading = "Data")]
+    numeric: Vec<String>,
+    /// Give each value of these columns its own key, although they hold real numbers
+    #[arg(long, value_name = "COL,...", value_delimiter = ',', help_heading = "Data")]
+    categorical: Vec<String>,
+    #[command(flatten)]
+    file: FileFlags,
+}
+
+fn formats() -> impl TypedValueParser<Value = Format> {
+    let value = |&format: &Format| {
+        PossibleValue::new(format.name()).aliases((format == Format::Csv).then_some("tsv"))
+    };
+    PossibleValuesParser::new(Format::ALL.iter().map(value)).try_map(|name| name.parse())
+}
+
+fn finite(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|x: &f64| x.is_finite()).ok_or("expected a number, such as 3.5")
+}
+
+impl FileFlags {
+    fn options(&self) -> Options {
+        let options = Options::new().format(self.format).skip_bad_lines(self.skip_bad_lines);
+        self.decimal.into_iter().fold(options, Options::decimal)
+    }
+}
+
+impl DataFlags {
+    /// Opens the training data, and tells the user what was decided about it. Unless `read_once`,
+    /// a pipe is copied to disk as it is read.
+    pub(crate) fn open(&self, files: &[PathBuf], read_once: bool) -> Result<Dataset> {
+        let options = (self.file.options().single_pass(read_once))
+            .ignore(&self.ignore)
+            .numeric(&self.numeric)
+            .categorical(&self.categorical);
+        let options = self.label.iter().fold(options, Options::label);
+        let options = self.positive_at.into_iter().fold(options, Options::positive_at);
+        claim_standard_input(files)?;
+        let data = Dataset::open(files, &options)?;
+        note(data.schema());
+        warn(&data);
+        Ok(data)
+    }
+
+    /// Opens test data to be read once, with the keys of the training data.
+    pub(crate) fn open_test(&self, file: &Path, schema: &Schema) -> Result<Dataset> {
+        open_with(&[file.into()], schema, self.file.options())
+    }
+}
+
+fn open_with(files: &[PathBuf], schema: &Schema, options: Options) -> Result<Dataset> {
+    claim_standard_input(files)?;
+    let data = Dataset::open_with(files, schema, &options.single_pass(true))?;
+    warn(&data);
+    Ok(data)
+}
+
+/// Two datasets on standard input would each get a part of it.
+fn claim_standard_input(files: &[PathBuf]) -> Result<()> {
+    static CLAIMED: AtomicBool = AtomicBool::new(false);
+    for _ in files.iter().filter(|file| file.as_os_str() == "-") {
+        if CLAIMED.swap(true, Ordering::Relaxed) {
+            return Err(usage("standard input ('-') can be named only once"));
+        }
+        if io::stdin().is_terminal() {
+            note("reading examples from the terminal; end them with Ctrl-D");
+        }
+    }
+    Ok(())
+}
+
+fn warn(data: &Dataset) {
+    data.warnings().iter().for_each(|warning| note(format_args!("warning: {warning}")));
+}
