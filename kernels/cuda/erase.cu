@@ -1,5 +1,6 @@
 // Takes keys out of the index. Searching and changing are separate kernels, so neither races.
 #include "index.cuh"
+#include "numbers.cuh"
 
 KERNEL(erase_find, EraseFind) {
     FOR_EACH(i, count_of(a.len)) {
@@ -18,6 +19,7 @@ KERNEL(erase_keys, EraseKeys) {
             at = next_bucket(a.index, at);
         }
         atomicAnd(&bucket_at(a.index, at)->tags, ~(0xffull << a.places[i] % BUCKET_SLOTS * 8));
-        *row_of<u32>(a.free, a.free_len + rank) = a.rows[i];
+        give_number(a.numbers, rank, a.rows[i]);
+        a.erased[rank] = a.keys[i];
     }
 }

@@ -16,14 +16,19 @@ KERNEL(select_rank, SelectRank) {
         [&](u32 i, u32 rank) { a.chosen[rank] = i; });
 }
 
-// Counts the keys by the number of buckets that a probe for them passes.
 KERNEL(count_probes, CountProbes) {
+    u64 total = 0;
+    u32 longest = 0;
     FOR_EACH(at, a.index.buckets) {
         const Bucket* bucket = bucket_at(a.index, at);
         for (u64 taken = bucket->tags & HIGH_BITS; taken; taken &= taken - 1) {
-            const u32 home = place_of(place_hash(bucket->keys[lowest_slot(taken)]), a.index.buckets);
-            const u32 distance = at >= home ? at - home : at + a.index.buckets - home;
-            atomicAdd(a.counts + min(distance, a.lengths - 1), 1);
+            const u64 hash = place_hash(bucket->keys[lowest_slot(taken)]);
+            const u32 home = place_of(hash, a.index.buckets);
+            const u32 length = 1 + (at >= home ? at - home : at + a.index.buckets - home);
+            total += length;
+            longest = max(longest, length);
         }
     }
+    atomicAdd(a.total, total);
+    atomicMax(a.longest, longest);
 }

@@ -1,13 +1,12 @@
 // The second half of find-or-insert: gives each key that was not found a row and its first value.
 #include "index.cuh"
+#include "numbers.cuh"
 #include "team.cuh"
 
-// Row numbers follow from a key's rank among the missing ones, so they never vary between runs.
 KERNEL(insert_keys, InsertKeys) {
     FOR_EACH(rank, count_of(a.len)) {
         const u32 group = a.missing[rank];
-        const u32 row = rank < a.free_len ? *row_of<u32>(a.free, a.free_len - 1 - rank)
-                                          : a.end + rank - a.free_len;
+        const u32 row = take_number(a.numbers, rank);
         insert(a.index, a.keys[group], row);
         *row_of<u64>(a.row_keys, row) = a.keys[group];
         a.rows[group] = row;
@@ -34,7 +33,7 @@ template <int N>
 DEVICE void initialise(const InitialiseRows& a) {
     const Team team(a.shape);
     FOR_TEAM(i, team, count_of(a.len)) {
-        const u32 group = a.pick.groups ? a.pick.groups[i] : i;
+        const u32 group = a.pick.groups[i];
         const u64 hash = a.initial.scale == 0.0f ? 0 : mix(a.keys[group] ^ a.initial.stream);
         float* row = row_of(a.to, a.pick.rows[group]);
         FOR_LANE(piece, team, a.shape) {

@@ -16,8 +16,6 @@ pub trait Value: Copy {
 
 /// The arguments of one kernel.
 pub trait Kernel: Value {
-    /// The name of its module.
-    const MODULE: &'static str;
     /// The name of its entry point.
     const ENTRY: &'static str;
 }
@@ -56,6 +54,11 @@ impl<T> Ptr<T> {
     /// The address.
     pub fn address(self) -> u64 {
         self.0
+    }
+
+    /// The same address, for elements of another type.
+    pub fn cast<U>(self) -> Ptr<U> {
+        Ptr::new(self.0)
     }
 
     /// The pointer `count` elements further on.
@@ -156,7 +159,6 @@ macro_rules! interface {
             }
 
             $(impl $crate::abi::Kernel for $name {
-                const MODULE: &'static str = stringify!($module);
                 const ENTRY: &'static str = stringify!($entry);
             })?
         )*

@@ -42,6 +42,18 @@ interface! {
     struct Scan { counts: Ptr<u32>, spans: u32 }
     /// The buckets of an index.
     struct Index { words: Ptr<u64>, buckets: u32 }
+    /// The row numbers not in use: a stack of freed ones, and all from `end` on.
+    struct Numbers { free: Rows, free_len: u32, end: u32 }
+    /// The shows and clicks of CTR rows, and what each adds to the score.
+    struct Counts { shows: Rows, clicks: Rows, nonclick_weight: f32, click_weight: f32 }
+    /// A row's place in the order of eviction.
+    struct Victim { value: u64, key: u64 }
+    /// Those of `len` rows from `first` on that lie from `low` to `high`, but for two ticks. Their
+    /// value is the tick unless a flag picks another.
+    struct Candidates {
+        keys: Rows, ticks: Rows, pushes: Rows, counts: Counts, low: Victim, high: Victim,
+        spared: u64, erased: u64, first: u32, len: u32, by_pushes: bool, by_score: bool,
+    }
     /// `len` bags with one more offset, and a weight for each key unless null.
     struct Bags { offsets: Ptr<u64>, weights: Ptr<f32>, len: u32, mean: bool }
     /// Each element of a new row is `offset + scale × draw`.
@@ -112,13 +124,13 @@ interface! {
     struct SelectRank in find::select_rank {
         rows: Ptr<u32>, chosen: Ptr<u32>, total: Ptr<u32>, scan: Scan, len: Count, present: bool,
     }
-    /// Adds to `counts` the keys at each distance from home; the last of `lengths` takes the rest.
-    struct CountProbes in find::count_probes { index: Index, counts: Ptr<u32>, lengths: u32 }
+    /// Counts the buckets that are read to find every key, and to find the furthest.
+    struct CountProbes in find::count_probes { index: Index, total: Ptr<u64>, longest: Ptr<u32> }
 
-    /// Gives the `missing` keys rows: the top of the `free` stack first, then those from `end` on.
+    /// Gives rows to the keys at the positions `missing`.
     struct InsertKeys in insert::insert_keys {
-        index: Index, keys: Ptr<u64>, missing: Ptr<u32>, rows: Ptr<u32>, row_keys: Rows, free: Rows,
-        len: Count, free_len: u32, end: u32,
+        index: Index, keys: Ptr<u64>, missing: Ptr<u32>, rows: Ptr<u32>, row_keys: Rows,
+        numbers: Numbers, len: Count,
     }
     /// Writes the first values of the picked rows. `keys` goes by group, as `pick.rows` does.
     struct InitialiseRows in insert::initialise_rows {
@@ -129,10 +141,10 @@ interface! {
     struct EraseFind in erase::erase_find {
         index: Index, keys: Ptr<u64>, rows: Ptr<u32>, places: Ptr<u32>, len: Count,
     }
-    /// Erases the distinct keys at the positions `present`, and stacks their rows on `free`.
+    /// Erases the distinct keys at the positions `present`, and lists them in `erased`.
     struct EraseKeys in erase::erase_keys {
         index: Index, keys: Ptr<u64>, rows: Ptr<u32>, places: Ptr<u32>, present: Ptr<u32>,
-        free: Rows, len: Count, free_len: u32,
+        erased: Ptr<u64>, numbers: Numbers, len: Count,
     }
 
     /// Inserts every key of one index in an empty one.
@@ -160,6 +172,51 @@ interface! {
     struct ReduceSums in reduce::reduce_sums {
         gradients: Gradients, runs: Rows, sums: Rows, places: Ptr<u32>, refused: Ptr<u32>,
         len: Count, shape: Shape, limit: f32,
+    }
+
+    /// Clips each sum to `norm`.
+    struct ClipSums in clip::clip_sums { sums: Rows, len: Count, shape: Shape, norm: f32 }
+
+    /// Sets the tick of the picked rows, and also the rest if they were `created` or `pushed`.
+    struct NoteUsage in usage::note_usage {
+        ticks: Rows, steps: Rows, counts: Rows, days: Rows, pick: Pick, len: Count,
+        tick: u64, step: u64, day: u32, created: bool, pushed: bool,
+    }
+
+    /// Adds to `counts` how many candidates have each digit at bit `shift` of their 128.
+    struct EvictCount in evict::evict_count { candidates: Candidates, counts: Ptr<u32>, shift: u32 }
+    /// Appends the candidates to the `total` `victims`, in no order.
+    struct EvictList in evict::evict_list {
+        candidates: Candidates, victims: Ptr<Victim>, total: Ptr<u32>,
+    }
+
+    /// Gives the picked rows no counts, no slot and no vector.
+    struct CtrCreate in ctr::ctr_create {
+        counts: Counts, delta_scores: Rows, slots: Rows, vectors: Rows, pick: Pick, len: Count,
+    }
+    /// Writes the number of each row's vector to `found`.
+    struct CtrFind in ctr::ctr_find { vectors: Rows, rows: Ptr<u32>, found: Ptr<u32>, len: Count }
+    /// Divides the elements of each sum from `first` on by its shows.
+    struct CtrDivide in ctr::ctr_divide {
+        sums: Rows, len: Count, shape: Shape, first: u32, limit: f32,
+    }
+    /// Adds each sum's shows and clicks to its row, and marks the rows that earn a vector.
+    struct CtrCount in ctr::ctr_count {
+        counts: Counts, delta_scores: Rows, slots: Rows, sums: Rows, rows: Ptr<u32>,
+        found: Ptr<u32>, new_slots: Ptr<u32>, marks: Ptr<u32>, len: Count, threshold: f32,
+    }
+    /// Marks the rows that are `gaining` a `wanted` vector, or else losing one. Null wants none.
+    struct CtrMark in ctr::ctr_mark {
+        vectors: Rows, rows: Ptr<u32>, wanted: Ptr<u32>, marks: Ptr<u32>, len: Count, gaining: bool,
+    }
+    /// Gives a vector's number to each of the rows at the positions `chosen`.
+    struct CtrAttach in ctr::ctr_attach {
+        vectors: Rows, rows: Ptr<u32>, chosen: Ptr<u32>, found: Ptr<u32>, numbers: Numbers,
+        len: Count,
+    }
+    /// Takes it away from each.
+    struct CtrDetach in ctr::ctr_detach {
+        vectors: Rows, rows: Ptr<u32>, chosen: Ptr<u32>, numbers: Numbers, len: Count,
     }
 
     /// Steps `rows[i]`, or row `i` if that is null, with sum `i`. The per-element states come first.

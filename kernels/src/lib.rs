@@ -3,6 +3,7 @@
 
 mod abi;
 mod args;
+mod view;
 
 /// One operation: a source file and its compiled form.
 #[derive(Debug)]
@@ -26,10 +27,17 @@ macro_rules! modules {
     };
 }
 
+impl Module {
+    /// The names of its kernels.
+    pub fn entries(&self) -> impl Iterator<Item = &'static str> {
+        self.ptx.split(".entry ").skip(1).filter_map(|rest| rest.split('(').next())
+    }
+}
+
 /// The operations that do not depend on an optimizer.
 pub static MODULES: &[Module] = modules!("../cuda/", "../ptx/":
-    "dedup", "dense", "erase", "find", "gather", "insert", "partition", "pool", "reduce", "rehash", "sort",
-    "words"
+    "clip", "ctr", "dedup", "dense", "erase", "evict", "find", "gather", "insert", "partition",
+    "pool", "reduce", "rehash", "sort", "usage", "words"
 );
 
 /// The fused update of each built-in optimizer. The source is the traced rule alone.
@@ -52,8 +60,16 @@ pub mod internal {
         macro_rules! files {
             ($($name:literal),*) => { [$(($name, include_str!(concat!("../cuda/", $name)))),*] };
         }
-        let files =
-            files!("hash.cuh", "index.cuh", "launch.cuh", "scan.cuh", "team.cuh", "update.cuh");
+        let files = files!(
+            "hash.cuh",
+            "index.cuh",
+            "launch.cuh",
+            "numbers.cuh",
+            "scan.cuh",
+            "score.cuh",
+            "team.cuh",
+            "update.cuh"
+        );
         let files = files.into_iter().map(|(name, text)| (name, text.to_owned()));
         files.chain([("args.cuh", crate::args::header())]).collect()
     }

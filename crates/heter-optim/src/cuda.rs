@@ -1,7 +1,12 @@
-//! Writes a traced rule as CUDA C++.
+//! Writes a traced rule as CUDA C++, and runs it on a GPU.
+
+mod rule;
+mod state;
 
 use std::fmt::{self, Display, Formatter};
 
+pub use self::rule::{DeviceRule, Step as DeviceStep};
+pub use self::state::DeviceState;
 use crate::program::{Let, Op, Operand, Program, Step};
 use crate::{Error, Optimizer, Spec};
 

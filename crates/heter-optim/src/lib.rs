@@ -24,7 +24,7 @@ pub use spec::{Initial, Spec};
 /// What the other heter-ps crates need. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::cuda::cuda_source;
+    pub use crate::cuda::{DeviceRule, DeviceState, DeviceStep, cuda_source};
     pub use crate::spec::Layout;
     pub use crate::state::{State, Updater};
 }

@@ -41,6 +41,15 @@ pub enum Error {
         /// The keys or bags in the batch.
         len: usize,
     },
+    /// One call on a GPU was given too many keys or bags.
+    #[error("a batch of {len} is too large: one call on a GPU takes at most 2^30 keys or bags")]
+    GpuBatchTooLarge {
+        /// The keys or bags in the batch.
+        len: usize,
+    },
+    /// A GPU is missing, out of memory or has failed.
+    #[error(transparent)]
+    Device(#[from] heter_device::Error),
     /// The summed gradient of a key is NaN, infinite or too large to square.
     #[error(
         "the gradient of key {key} sums to {value:e}, but must be finite and at most {MAX_GRADIENT:e} in size"

@@ -3,6 +3,7 @@
 mod bags;
 mod check;
 mod column;
+mod cuda;
 mod dedup;
 mod error;
 mod gather;
@@ -52,4 +53,9 @@ pub mod internal {
     pub use crate::row_map::RowMap;
     pub use crate::width::MAX_WIDTH;
     pub use crate::workers::{Workers, task_rows};
+
+    /// The same parts on a GPU.
+    pub mod cuda {
+        pub use crate::cuda::*;
+    }
 }

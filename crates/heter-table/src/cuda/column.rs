@@ -1,0 +1,159 @@
+//! Rows of one width that a GPU can reach. They lie in pages, so growth moves none.
+
+use heter_device::{Device, DeviceBuffer, PinnedBuffer};
+use heter_kernels::internal::{Initial, InitialiseRows, PAGE_ROWS, Pick, Ptr, Rows, Shape};
+
+use super::{Chosen, Queue, Result, with_slack};
+use crate::init::Initializer;
+
+const PAGE: usize = PAGE_ROWS as usize;
+
+/// Where the pages of a column lie.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    /// In the GPU's memory.
+    Device,
+    /// In pinned host memory, from which kernels fetch just the rows that they touch.
+    Pinned,
+}
+
+/// One allocation, which holds whole pages.
+enum Slab {
+    Device(DeviceBuffer<u32>),
+    Pinned(PinnedBuffer<u32>),
+}
+
+impl Slab {
+    fn new(device: &Device, place: Place, words: usize) -> heter_device::Result<Self> {
+        match place {
+            Place::Device => device.alloc(words).map(Self::Device),
+            Place::Pinned => device.pinned(words).map(Self::Pinned),
+        }
+    }
+
+    fn address_and_words(&self) -> (u64, usize) {
+        match self {
+            Self::Device(buffer) => (buffer.address(), buffer.len()),
+            Self::Pinned(buffer) => (buffer.address(), buffer.len()),
+        }
+    }
+}
+
+/// Rows of `words` 32-bit words. A new row holds no particular value.
+pub struct Column {
+    words: usize,
+    place: Place,
+    slabs: Vec<Slab>,
+    /// The address of each page, on the host and on the device.
+    pages: Vec<u64>,
+    list: DeviceBuffer<u64>,
+}
+
+impl Column {
+    /// A column of no rows.
+    pub fn new(queue: &Queue, words: usize, place: Place) -> Result<Self> {
+        let list = queue.device().alloc(0)?;
+        Ok(Self { words, place, slabs: Vec::new(), pages: Vec::new(), list })
+    }
+
+    /// Words in a row.
+    pub fn words(&self) -> usize {
+        self.words
+    }
+
+    /// Where the pages lie.
+    pub fn place(&self) -> Place {
+        self.place
+    }
+
+    /// The bytes of the pages, if they lie at `place`.
+    pub fn bytes_at(&self, place: Place) -> usize {
+        if place == self.place { self.pages.len() * PAGE * 4 * self.words } else { 0 }
+    }
+
+    /// The rows, as a kernel takes them. That holds until the column grows or moves.
+    pub fn rows(&self) -> Rows {
+        Rows { address: self.list.address(), stride: self.words as u32, paged: true }
+    }
+
+    /// Makes every row number below `rows` valid. If that fails, the column is unchanged.
+    pub fn reserve(&mut self, queue: &mut Queue, rows: usize) -> Result {
+        let (held, wanted) = (self.pages.len(), rows.div_ceil(PAGE));
+        if wanted <= held {
+            return Ok(());
+        }
+        let slab = with_slack(wanted - held, held / 8, |pages| {
+            Slab::new(queue.device(), self.place, pages * PAGE * self.words)
+        })?;
+        self.list_pages(queue, held, std::slice::from_ref(&slab))?;
+        self.slabs.push(slab);
+        Ok(())
+    }
+
+    /// Frees the allocations that hold no row below `rows`.
+    pub fn trim(&mut self, queue: &mut Queue, rows: usize) -> Result {
+        queue.wait()?;
+        while let Some(slab) = self.slabs.last() {
+            let kept = self.pages.len() - slab.address_and_words().1 / (PAGE * self.words);
+            if kept * PAGE < rows {
+                break;
+            }
+            self.pages.truncate(kept);
+            self.slabs.pop();
+        }
+        Ok(())
+    }
+
+    /// Moves every page to `place`. If that fails, the column is unchanged.
+    pub fn move_to(&mut self, queue: &mut Queue, place: Place) -> Result {
+        if place == self.place {
+            return Ok(());
+        }
+        let twin = |slab: &Slab| Slab::new(queue.device(), place, slab.address_and_words().1);
+        let mut slabs = self.slabs.iter().map(twin).collect::<heter_device::Result<Vec<_>>>()?;
+        let stream = queue.stream()?;
+        for pair in slabs.iter_mut().zip(&self.slabs) {
+            match pair {
+                (Slab::Pinned(to), Slab::Device(from)) => stream.download_async(to, 0, from)?,
+                (Slab::Device(to), Slab::Pinned(from)) => stream.upload_async(&*to, from, 0)?,
+                _ => unreachable!("the slabs of a column share its place"),
+            }
+        }
+        self.list_pages(queue, 0, &slabs)?;
+        // Freeing pinned memory does not wait for the kernels that use it.
+        queue.wait()?;
+        (self.slabs, self.place) = (slabs, place);
+        Ok(())
+    }
+
+    /// Lists the first `kept` pages as before, and then those of `slabs`.
+    fn list_pages(&mut self, queue: &mut Queue, kept: usize, slabs: &[Slab]) -> Result {
+        let mut pages = self.pages[..kept].to_vec();
+        for (address, words) in slabs.iter().map(Slab::address_and_words) {
+            pages.extend((address..address + 4 * words as u64).step_by(PAGE * 4 * self.words));
+        }
+        let list = queue.device().alloc(pages.len())?;
+        queue.stream()?.upload(&list, &pages)?;
+        (self.pages, self.list) = (pages, list);
+        Ok(())
+    }
+
+    /// Records writing the first value of the `chosen` of `keys` to those of `rows`.
+    pub fn initialise(
+        &self,
+        queue: &mut Queue,
+        initializer: &Initializer,
+        keys: Ptr<u64>,
+        rows: Ptr<u32>,
+        chosen: Chosen,
+    ) {
+        let &Initializer { stream, bell, offset, scale } = initializer;
+        let (to, len, pick) = (self.rows(), chosen.len, Pick { groups: chosen.positions, rows });
+        let (shape, initial) =
+            (Shape::new(self.words, &[to]), Initial { stream, offset, scale, bell });
+        queue.run(
+            shape.threads(len.at_most()),
+            InitialiseRows { keys, to, pick, initial, len, shape },
+        );
+    }
+}

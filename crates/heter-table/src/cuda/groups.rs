@@ -1,0 +1,169 @@
+//! The distinct keys of a batch on a GPU, and the occurrences of each in batch order.
+
+use heter_kernels::internal::{Count, DIGITS, FillWords, NONE, Pick, Ptr, Scan};
+use heter_kernels::internal::{
+    DedupClaim, DedupCount, DedupKeep, DedupLast, DedupRank, DedupSpread,
+};
+use heter_kernels::internal::{SortCount, SortScatter, SortStarts};
+
+use super::select::spans_for;
+use super::{Queue, Result, Scratch, check_size};
+
+/// Keys on a device.
+#[derive(Clone, Copy, Debug)]
+pub struct Keys {
+    /// The first.
+    pub keys: Ptr<u64>,
+    /// How many there are.
+    pub len: Count,
+}
+
+/// Labels, and the position that goes with each.
+#[derive(Clone, Copy)]
+pub(super) struct Pairs {
+    pub(super) labels: Ptr<u32>,
+    pub(super) positions: Ptr<u32>,
+}
+
+/// The occurrences of each group, side by side.
+#[derive(Clone, Copy)]
+pub(super) struct Sorted {
+    pub(super) pairs: Pairs,
+    pub(super) starts: Ptr<u32>,
+}
+
+/// A batch grouped by key. Groups are numbered by their first occurrence.
+pub struct Groups {
+    /// The length of the batch in `kept`, if the other buffers hold its groups.
+    planned: Option<usize>,
+    kept: Scratch<u64>,
+    distinct: Scratch<u64>,
+    groups: Scratch<u32>,
+    /// Whether the keys are those kept, the number of groups, and the counts of a scan.
+    counts: Scratch<u32>,
+    /// What one operation needs: the slots of the dedup, the passes of a sort, or the lasts.
+    work: Scratch<u32>,
+}
+
+/// Words of `work` for each key: two lists of pairs and the starts.
+const WORK_WORDS: usize = 5;
+
+impl Groups {
+    /// The groups of no batch.
+    pub fn new(queue: &mut Queue) -> Result<Self> {
+        let mut counts = Scratch::new(queue)?;
+        counts.fit(queue, 2 + spans_for(usize::MAX) as usize)?;
+        let (kept, distinct) = (Scratch::new(queue)?, Scratch::new(queue)?);
+        let (groups, work) = (Scratch::new(queue)?, Scratch::new(queue)?);
+        Ok(Self { planned: None, kept, distinct, groups, counts, work })
+    }
+
+    /// Records grouping the `len` keys at `keys`. If they are those of the last batch, as a push's
+    /// are after its pull, the device notices and keeps the groups that it has.
+    pub fn plan(&mut self, queue: &mut Queue, keys: Ptr<u64>, len: usize) -> Result {
+        check_size(len)?;
+        let compare = self.planned.take() == Some(len);
+        let (kept, distinct) = (self.kept.fit(queue, len)?, self.distinct.fit(queue, len)?);
+        let (groups, spans) = (self.groups.fit(queue, len)?, spans_for(len));
+        let slots = self.work.fit(queue, WORK_WORDS * len + 1 + (spans * DIGITS) as usize)?;
+        self.planned = Some(len);
+
+        let (same, total) = (self.counts.ptr(), self.counts.ptr().skip(1));
+        let scan = Scan { counts: total.skip(1), spans };
+        let (firsts, items, len) = (slots.skip(2 * len), len, len as u32);
+        queue.fill(same, 1, compare.into());
+        queue.run(items, DedupKeep { keys, kept, same, len, compare });
+        queue.run_unless(same, 2 * items, FillWords { to: slots, value: NONE, len: 2 * len });
+        queue.run_unless(same, items, DedupClaim { keys, slots, firsts, slot_count: 2 * len, len });
+        queue.run_spans(same, spans, DedupCount { slots, firsts, scan, len });
+        queue.run_spans(
+            same,
+            spans,
+            DedupRank { keys, firsts, distinct, groups, total, scan, len },
+        );
+        queue.run_unless(same, items, DedupSpread { firsts, groups, len });
+        Ok(())
+    }
+
+    /// The keys in the batch.
+    pub fn batch_len(&self) -> usize {
+        self.planned.unwrap_or(0)
+    }
+
+    /// The key of each group.
+    pub fn distinct(&self) -> Keys {
+        let len = Count { exact: self.counts.ptr().skip(1), bound: self.batch_len() as u32 };
+        Keys { keys: self.distinct.ptr(), len }
+    }
+
+    /// The buffer of [`Self::distinct`].
+    pub fn distinct_buffer(&self) -> &Scratch<u64> {
+        &self.distinct
+    }
+
+    /// Picks for each position of the batch the one of `rows` that belongs to its group.
+    pub fn spread(&self, rows: Ptr<u32>) -> Pick {
+        Pick { groups: self.groups.ptr(), rows }
+    }
+
+    /// Records finding the last position of each group. It holds until the next operation here.
+    pub fn lasts(&self, queue: &mut Queue) -> Pick {
+        let (lasts, len) = (self.work.ptr(), self.batch_len());
+        queue.fill(lasts, len, 0);
+        queue.run(len, DedupLast { groups: self.groups.ptr(), lasts, len: len as u32 });
+        Pick::rows(lasts)
+    }
+
+    /// Records sorting the positions by group. It holds until the next operation here.
+    pub(super) fn sort(&self, queue: &mut Queue) -> Sorted {
+        let (len, [mut to, mut spare]) = (self.batch_len(), self.pairs());
+        let mut from = Pairs { labels: self.groups.ptr(), positions: Ptr::NULL };
+        let bits = len.next_power_of_two().ilog2().max(1);
+        for shift in (0..bits).step_by(DIGITS.ilog2() as usize) {
+            self.sort_pass(queue, (to, from), Count::known(len), shift, Ptr::NULL);
+            (from, to, spare) = (to, spare, to);
+        }
+        let starts = self.work.ptr().skip(4 * len);
+        queue.run(len, SortStarts { labels: from.labels, starts, len: len as u32 });
+        Sorted { pairs: from, starts }
+    }
+
+    /// Room for two lists of pairs, each as long as the batch.
+    pub(super) fn pairs(&self) -> [Pairs; 2] {
+        let list = |number: usize| self.work.ptr().skip(number * self.batch_len());
+        [0, 2].map(|first| Pairs { labels: list(first), positions: list(first + 1) })
+    }
+
+    /// Records a stable sort by the digit at bit `shift`, which counts each digit in `totals`.
+    pub(super) fn sort_pass(
+        &self,
+        queue: &mut Queue,
+        (to, from): (Pairs, Pairs),
+        len: Count,
+        shift: u32,
+        totals: Ptr<u32>,
+    ) {
+        let counts = self.work.ptr().skip(WORK_WORDS * self.batch_len() + 1);
+        let (scan, Pairs { labels, positions }) =
+            (Scan { counts, spans: spans_for(len.at_most()) }, from);
+        let Pairs { labels: sorted_labels, positions: sorted_positions } = to;
+        queue.run_spans(Ptr::NULL, scan.spans, SortCount { labels, scan, len, shift });
+        let scatter = SortScatter {
+            labels,
+            positions,
+            sorted_labels,
+            sorted_positions,
+            totals,
+            scan,
+            len,
+            shift,
+        };
+        queue.run_spans(Ptr::NULL, scan.spans, scatter);
+    }
+
+    /// The size of its buffers.
+    pub fn bytes(&self) -> usize {
+        let words = self.groups.bytes() + self.counts.bytes() + self.work.bytes();
+        self.kept.bytes() + self.distinct.bytes() + words
+    }
+}
