@@ -1,6 +1,23 @@
 //! What a server does, on whichever backend the build has: see [`backend`].
 
 mod backend;
+mod ctr;
 mod data;
+mod edges;
+mod insight;
+mod life_cycle;
+mod model;
+mod offload;
+mod options;
+#[cfg(not(feature = "cuda"))]
+mod paddle;
+mod passes;
 mod persist;
+mod pooling;
 mod promises;
+#[cfg(all(target_os = "linux", not(feature = "cuda")))]
+mod resident;
+mod rows;
+mod rules;
+mod sequences;
+mod spans;
