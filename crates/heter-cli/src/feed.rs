@@ -14,6 +14,7 @@ use crossbeam::channel::{Receiver, RecvTimeoutError, Sender, bounded};
 use heter_data::{Batch, Dataset, Reader};
 use serde::{Deserialize, Serialize};
 
+use crate::output::{count, note};
 use crate::random::Random;
 
 /// A window closes at this many examples, or at this many features (64 MB) if that comes first.
@@ -75,7 +76,7 @@ pub(crate) struct Skipped {
 impl Skipped {
     pub(crate) fn report(&self) {
         if let Self { lines: lines @ 1.., first } = self {
-            crate::output::note(format_args!("bad lines skipped: {lines}; the first is {first}"));
+            note(format_args!("bad lines skipped: {lines}; the first is {first}"));
         }
     }
 }
@@ -95,13 +96,39 @@ struct Window {
 struct Windows {
     reader: Reader,
     left: u64,
+    /// The windows read so far.
+    count: u64,
+    seen: Seen,
 }
 
 impl Windows {
     fn new(span: &Span) -> Result<Self> {
         let mut reader = span.data.reader();
         reader.skip(span.examples.start)?;
-        Ok(Self { reader, left: span.examples.end - span.examples.start })
+        let left = span.examples.end - span.examples.start;
+        Ok(Self { reader, left, count: 0, seen: Seen::default() })
+    }
+
+    /// Reads as far as an earlier run had, and checks that the examples are the same.
+    fn retrace(&mut self, window: &mut Window, earlier: Seen) -> Result<()> {
+        while !self.seen.all && (earlier.all || self.seen.examples < earlier.examples) {
+            self.read(window)?;
+        }
+        let [was, now] = [earlier, self.seen].map(|seen| count(seen.examples));
+        let difference = match (earlier.all, self.seen.all) {
+            _ if self.seen == earlier => return Ok(()),
+            (true, _) if self.seen.examples != earlier.examples => {
+                format!("it had {was} training examples, and now has {now}")
+            }
+            (false, true) if self.seen.examples < earlier.examples => {
+                format!("it had at least {was} training examples, and now has {now}")
+            }
+            _ => format!("the first {was} examples are not the same"),
+        };
+        bail!(
+            "cannot resume, since the data differs: {difference}\n\
+             give the same files in the same order, or train the model on new data with --init"
+        )
     }
 
     fn read(&mut self, window: &mut Window) -> Result<()> {
@@ -118,6 +145,8 @@ impl Windows {
         }
         let first = self.reader.first_skipped().map(ToString::to_string).unwrap_or_default();
         window.skipped = Skipped { lines: self.reader.skipped_lines(), first };
+        self.count += 1;
+        self.seen.add(window);
         Ok(())
     }
 }
@@ -143,34 +172,59 @@ impl Route {
         Self { span, shuffle: None, from: Position::default(), epochs: 1 }
     }
 
-    /// Sends every window from `self.from` on, or until nobody listens.
-    fn produce(&self, full: &Sender<Result<Window>>, spent: &Receiver<Window>) -> Result<()> {
-        let (mut done, mut window) = (self.from.examples, Window::default());
-        let mut seen = if self.from.epoch == 0 { Seen::default() } else { self.from.seen };
-        for epoch in self.from.epoch..self.epochs {
-            let mut windows = Windows::new(&self.span)?;
-            for number in 0.. {
-                windows.read(&mut window)?;
-                if epoch == 0 {
-                    seen.add(&window);
+    /// Reads up to `self.from`, and checks the data against what that position has seen.
+    ///
+    /// In the first epoch this is the reading that the feed goes on with, so a pipe can resume.
+    fn catch_up(&self) -> Result<(Windows, Option<Window>)> {
+        let (mut windows, mut window) = (Windows::new(&self.span)?, Window::default());
+        windows.retrace(&mut window, self.from.seen)?;
+        if (1..self.epochs).contains(&self.from.epoch) {
+            return Ok((Windows::new(&self.span)?, None));
+        }
+        let window = (windows.count > 0).then_some(window);
+        Ok((windows, window))
+    }
+
+    /// Sends every window from `self.from` on, or until nobody listens. `held` is the last that
+    /// `windows` has read.
+    fn produce(
+        &self,
+        (mut windows, mut held): (Windows, Option<Window>),
+        full: &Sender<Result<Window>>,
+        spent: &Receiver<Window>,
+    ) -> Result<()> {
+        let Position { mut epoch, examples: mut done, mut seen } = self.from;
+        let mut unsent = None;
+        while epoch < self.epochs {
+            let mut window = match held.take() {
+                Some(window) => window,
+                None => {
+                    let mut window =
+                        unsent.take().or_else(|| spent.try_recv().ok()).unwrap_or_default();
+                    windows.read(&mut window)?;
+                    window
                 }
-                let (len, last) = (window.examples.len() as u64, window.last);
-                window.seen = seen;
-                window.order.clear();
-                window.order.extend((0..len as u32).rev());
-                if let Some(seed) = self.shuffle {
-                    Random::new(&[seed, epoch, number]).shuffle(&mut window.order);
-                }
-                window.order.truncate(len.saturating_sub(done) as usize);
-                done = done.saturating_sub(len);
-                if last || !window.order.is_empty() {
-                    if full.send(Ok(window)).is_err() {
-                        return Ok(());
-                    }
-                    window = spent.try_recv().unwrap_or_default();
-                }
-                if last {
-                    break;
+            };
+            if epoch == 0 {
+                seen = windows.seen;
+            }
+            let (len, last) = (window.examples.len(), window.last);
+            window.seen = seen;
+            window.order.clear();
+            window.order.extend((0..len as u32).rev());
+            if let Some(seed) = self.shuffle {
+                Random::new(&[seed, epoch, windows.count - 1]).shuffle(&mut window.order);
+            }
+            window.order.truncate(windows.seen.examples.saturating_sub(done) as usize);
+            if !last && window.order.is_empty() {
+                unsent = Some(window);
+            } else if full.send(Ok(window)).is_err() {
+                break;
+            }
+            if last {
+                (epoch, done) = (epoch + 1, 0);
+                if epoch < self.epochs {
+                    windows = Windows::new(&self.span)?;
                 }
             }
         }
@@ -189,13 +243,15 @@ pub(crate) struct Feed {
 }
 
 impl Feed {
-    /// Once `stop` is set, the feed no longer waits for input.
+    /// Returns when the data is known to be that of `route.from`. Once `stop` is set, the feed no
+    /// longer waits for input.
     pub(crate) fn start(route: Route, stop: Arc<AtomicBool>) -> Result<Self> {
         let ((send_full, full), (spent, take_spent)) = (bounded(0), bounded(2));
         let (position, epochs) = (route.from, route.epochs);
+        let start = route.catch_up()?;
         // Nothing joins the thread, since it may be blocked on a pipe. It ends at its next send.
         let produce = move || {
-            if let Err(error) = route.produce(&send_full, &take_spent) {
+            if let Err(error) = route.produce(start, &send_full, &take_spent) {
                 let _ = send_full.send(Err(error));
             }
         };

@@ -65,12 +65,22 @@ impl FileFlags {
         let options = Options::new().format(self.format).skip_bad_lines(self.skip_bad_lines);
         self.decimal.into_iter().fold(options, Options::decimal)
     }
+
+    /// Opens examples to be read once, with the keys of a saved model and without their labels.
+    pub(crate) fn open_unlabelled(&self, files: &[PathBuf], schema: &Schema) -> Result<Dataset> {
+        open_with(files, schema, self.options().labels(false))
+    }
 }
 
 impl DataFlags {
     /// Opens the training data, and tells the user what was decided about it. Unless `read_once`,
-    /// a pipe is copied to disk as it is read.
-    pub(crate) fn open(&self, files: &[PathBuf], read_once: bool) -> Result<Dataset> {
+    /// a pipe is copied to disk as it is read. A `saved` schema takes the place of detection.
+    pub(crate) fn open(
+        &self,
+        files: &[PathBuf],
+        saved: Option<&Schema>,
+        read_once: bool,
+    ) -> Result<Dataset> {
         let options = (self.file.options().single_pass(read_once))
             .ignore(&self.ignore)
             .numeric(&self.numeric)
@@ -78,7 +88,10 @@ impl DataFlags {
         let options = self.label.iter().fold(options, Options::label);
         let options = self.positive_at.into_iter().fold(options, Options::positive_at);
         claim_standard_input(files)?;
-        let data = Dataset::open(files, &options)?;
+        let data = match saved {
+            Some(schema) => Dataset::open_with(files, schema, &options)?,
+            None => Dataset::open(files, &options)?,
+        };
         note(data.schema());
         warn(&data);
         Ok(data)

@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 #![deny(unsafe_code)]
 
+mod card;
 mod clicks;
 mod commands;
 mod feed;
@@ -10,6 +11,7 @@ mod model;
 mod network;
 mod output;
 mod placement;
+mod predictor;
 mod random;
 mod settings;
 mod train;

@@ -1,11 +1,15 @@
 //! A model joined to its tables: what to pull for a batch, and what to push back.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
 use anyhow::{Result, ensure};
 use heter_data::Batch;
 use heter_dense::{Dense, Unit};
 use heter_ps::{Builder, HeterPs, Init, Pull, Push, TableConfig};
 use heter_table::internal::Workers;
 
+use crate::feed::{Feed, Route, Skipped, Span};
 use crate::model::{Gradients, Inputs, Model};
 use crate::settings::Settings;
 
@@ -18,7 +22,7 @@ const VECTORS: &str = "vectors";
 pub(crate) const DENSE: Unit = Unit(0);
 
 /// Examples that are scored at once.
-pub(crate) const SCORING_BATCH: usize = 1024;
+const SCORING_BATCH: usize = 1024;
 
 pub(crate) struct Network {
     pub(crate) model: Model,
@@ -78,23 +82,32 @@ impl Network {
         Ok(builder)
     }
 
-    /// Each example's logit, from the rows that `lookup` reads out of the named table.
+    /// Hands the logits and labels of `span` to `take`, a batch at a time, until it ends or `stop`
+    /// is set. `lookup` reads rows out of the named table.
     pub(crate) fn score(
         &mut self,
-        batch: &Batch,
+        span: Span,
+        stop: &Arc<AtomicBool>,
         dense: &[f32],
         lookup: impl Fn(&str, &[u64], &mut [f32]) -> Result<()>,
-    ) -> Result<Vec<f32>> {
-        for (table, out) in self.tables().iter().zip(self.rows.resize(batch, self.model.dim())) {
-            lookup(table, batch.keys(), out)?;
+        mut take: impl FnMut(&[f32], &[f32]) -> Result<()>,
+    ) -> Result<Skipped> {
+        let mut feed = Feed::start(Route::once(span), stop.clone())?;
+        let (mut batch, mut logits) = (Batch::default(), Vec::new());
+        while feed.next(&mut batch, SCORING_BATCH)?.is_some() {
+            let tables = self.tables().iter();
+            for (table, out) in tables.zip(self.rows.resize(&batch, self.model.dim())) {
+                lookup(table, batch.keys(), out)?;
+            }
+            logits.clear();
+            self.model.predict(self.rows.inputs(&batch, dense), &mut logits);
+            ensure!(
+                logits.iter().all(|logit| logit.is_finite()),
+                "a prediction is not finite, so training has diverged; lower --lr"
+            );
+            take(&logits, batch.labels())?;
         }
-        let mut logits = Vec::with_capacity(batch.len());
-        self.model.predict(self.rows.inputs(batch, dense), &mut logits);
-        ensure!(
-            logits.iter().all(|logit| logit.is_finite()),
-            "a prediction is not finite, so training has diverged; lower --lr"
-        );
-        Ok(logits)
+        Ok(feed.skipped().clone())
     }
 
     /// Takes one step down the mean loss of `step_examples` examples, of which `batch` is this

@@ -34,9 +34,13 @@ impl Placement {
         Ok(Workers::new(self.threads())?)
     }
 
+    pub(crate) fn gpus(&self) -> Option<&Resource> {
+        self.device.as_ref().filter(|device| !device.is_cpu())
+    }
+
     /// A parameter server in this place, still without tables.
     pub(crate) fn builder(&self) -> Result<Builder> {
-        let device = self.device.clone().filter(|device| !device.is_cpu());
+        let device = self.gpus().cloned();
         if device.is_some() && self.shards.is_some() {
             return Err(usage("--shards goes with --device cpu; each GPU holds one shard"));
         }

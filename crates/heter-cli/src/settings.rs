@@ -1,12 +1,16 @@
 //! The settings that decide a trained model's bits: their flags, defaults and saved form.
 
-use anyhow::Result;
+use std::fmt::Display;
+
+use anyhow::{Result, ensure};
 use clap::builder::PossibleValuesParser;
 use heter_ps::Optimizer;
 use serde::{Deserialize, Serialize};
 
 use crate::commands::{up_to, usage};
 use crate::model::Kind;
+
+const MAX_BATCH: usize = 1 << 20;
 
 #[derive(clap::Args, Default)]
 #[command(next_help_heading = "Model")]
@@ -27,7 +31,7 @@ pub(crate) struct SettingFlags {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     pub(crate) epochs: Option<u64>,
     /// Examples in a step [default: 256]
-    #[arg(long, value_name = "N", value_parser = up_to(1 << 20))]
+    #[arg(long, value_name = "N", value_parser = up_to(MAX_BATCH))]
     pub(crate) batch: Option<usize>,
     /// Decides the first values and the shuffle [default: 0]
     #[arg(long, value_name = "N")]
@@ -83,8 +87,39 @@ impl Settings {
         Self { model, dim: 16, optimizer: optimizer.into(), lr, epochs, batch: 256, seed: 0 }
     }
 
+    /// Holds saved settings to the ranges of their flags.
+    pub(crate) fn check(&self) -> Result<()> {
+        ensure!((1..=heter_table::MAX_DIM).contains(&self.dim), "dim {}", self.dim);
+        ensure!((1..=MAX_BATCH).contains(&self.batch), "batch {}", self.batch);
+        self.optimizer().map(drop)
+    }
+
+    /// How `now` differs in what the parameters and their optimizer state mean, a sentence each.
+    pub(crate) fn shape_differences(&self, now: &Self) -> Vec<String> {
+        let all = [
+            difference("--model", self.model.name(), now.model.name()),
+            difference("--dim", self.dim, now.dim),
+            difference("--optimizer", &self.optimizer, &now.optimizer),
+        ];
+        all.into_iter().flatten().collect()
+    }
+
+    /// How `now` differs in the steps that it takes. More epochs only add steps at the end.
+    pub(crate) fn schedule_differences(&self, now: &Self) -> Vec<String> {
+        let all = [
+            difference("--lr", self.lr, now.lr),
+            difference("--batch", self.batch, now.batch),
+            difference("--seed", self.seed, now.seed),
+        ];
+        all.into_iter().flatten().collect()
+    }
+
     /// The rule of all parameters.
     pub(crate) fn optimizer(&self) -> Result<Optimizer> {
         Ok(Optimizer::by_name(&self.optimizer)?.with("lr", self.lr)?)
     }
+}
+
+fn difference<T: PartialEq + Display>(flag: &str, was: T, now: T) -> Option<String> {
+    (was != now).then(|| format!("{flag} was {was}, and is now {now}"))
 }

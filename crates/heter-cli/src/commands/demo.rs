@@ -14,7 +14,7 @@ use crate::model::Kind;
 use crate::output::{Output, count, note};
 use crate::placement::Placement;
 use crate::settings::SettingFlags;
-use crate::train::{Job, Report, Split};
+use crate::train::{Job, Report, SaveFlags, Split};
 
 const EXAMPLES: u64 = 300_000;
 
@@ -40,8 +40,8 @@ pub(super) fn run(args: &Args) -> Result<()> {
         note(format_args!("training {} on generated clicks", model.name()));
         let (model, lr, epochs) = (Some(model), Some(0.05), Some(2));
         let settings = SettingFlags { model, lr, epochs, ..Default::default() }.resolve(None)?;
-        let placement = Placement::default();
-        Job { settings, split: split.clone(), placement, pass_size: None }.run()
+        let (placement, saving) = (Placement::default(), SaveFlags::default());
+        Job { settings, split: split.clone(), placement, pass_size: None, saving }.run(None)
     };
     args.output.print(&Comparison { lr: train(Kind::Lr)?, fm: train(Kind::Fm)? })
 }

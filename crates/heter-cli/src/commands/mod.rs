@@ -2,6 +2,7 @@
 
 mod bench;
 mod demo;
+mod predict;
 mod train;
 
 use std::fmt::Display;
@@ -22,6 +23,8 @@ enum Command {
     Demo(demo::Args),
     /// Train a model on click logs
     Train(Box<train::Args>),
+    /// Print a saved model's click probability for each example
+    Predict(predict::Args),
     /// Measure pulls and pushes on the standard workload
     Bench(bench::Args),
 }
@@ -31,6 +34,7 @@ impl Command {
         match self {
             Self::Demo(args) => demo::run(&args),
             Self::Train(args) => train::run(&args),
+            Self::Predict(args) => predict::run(&args),
             Self::Bench(args) => bench::run(&args),
         }
     }

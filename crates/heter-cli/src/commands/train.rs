@@ -10,7 +10,7 @@ use crate::input::DataFlags;
 use crate::output::Output;
 use crate::placement::Placement;
 use crate::settings::SettingFlags;
-use crate::train::{Job, Split};
+use crate::train::{Job, Origin, SaveFlags, Split};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -34,6 +34,8 @@ pub(super) struct Args {
     pass_size: Option<usize>,
     #[command(flatten)]
     data: DataFlags,
+    #[command(flatten)]
+    saving: SaveFlags,
 }
 
 fn share(text: &str) -> Result<f64, &'static str> {
@@ -42,9 +44,10 @@ fn share(text: &str) -> Result<f64, &'static str> {
 }
 
 pub(super) fn run(args: &Args) -> Result<()> {
-    let settings = args.settings.resolve(None)?;
+    let origin = args.saving.origin()?;
+    let settings = args.settings.resolve(origin.as_ref().map(|origin| &origin.card.settings))?;
     let read_once = settings.epochs == 1 && args.holdout.is_none();
-    let data = args.data.open(&args.files, read_once)?;
+    let data = args.data.open(&args.files, origin.as_ref().and_then(Origin::schema), read_once)?;
     let split = match args.holdout {
         Some(share) => Split::holdout(data, share)?,
         None => {
@@ -53,6 +56,7 @@ pub(super) fn run(args: &Args) -> Result<()> {
             Split { train: Span::whole(data), test }
         }
     };
-    let job = Job { settings, split, placement: args.placement.clone(), pass_size: args.pass_size };
-    args.output.print(&job.run()?)
+    let (placement, saving) = (args.placement.clone(), args.saving.clone());
+    let job = Job { settings, split, placement, pass_size: args.pass_size, saving };
+    args.output.print(&job.run(origin)?)
 }

@@ -1,5 +1,7 @@
 //! The `heter-ps` binary, run as a user runs it.
 
+mod predicting;
+mod resuming;
 mod scratch;
 mod training;
 mod usage;
