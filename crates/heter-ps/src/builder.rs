@@ -2,13 +2,14 @@
 
 use std::num::NonZero;
 
-use heter_store::internal::Placement;
-use heter_store::{Table, TableConfig};
+use heter_comm::Group;
+use heter_store::{Table, TableConfig, internal};
 use heter_table::internal::Workers;
 use parking_lot::RwLock;
 
 use crate::error::{Error, Result};
-use crate::{HeterPs, Resource};
+use crate::verdict::agree;
+use crate::{HeterPs, Placement, Resource};
 
 /// Puts a [`HeterPs`] together.
 #[derive(Clone, Debug, Default)]
@@ -19,6 +20,8 @@ pub struct Builder {
     pub(crate) seed: u64,
     pub(crate) capacity: usize,
     pub(crate) by_passes: bool,
+    pub(crate) group: Option<Group>,
+    pub(crate) placement: Placement,
     pub(crate) tables: Vec<TableConfig>,
 }
 
@@ -50,6 +53,17 @@ impl Builder {
         Self { by_passes, ..self }
     }
 
+    /// Makes the server one rank of a job, whose tables are spread over all ranks of `group`.
+    /// [`HeterPs`] says which calls the ranks must then make together.
+    pub fn group(self, group: Group) -> Self {
+        Self { group: Some(group), ..self }
+    }
+
+    /// How the rows are spread over the ranks. The default is [`Placement::Sharded`].
+    pub fn placement(self, placement: Placement) -> Self {
+        Self { placement, ..self }
+    }
+
     /// Adds a table.
     pub fn table(mut self, table: TableConfig) -> Self {
         self.tables.push(table);
@@ -59,15 +73,23 @@ impl Builder {
     /// A server whose tables are empty.
     ///
     /// # Errors
-    /// If an option is out of range, two tables have one name, or a device is missing.
-    pub fn build(self) -> Result<HeterPs> {
+    /// If an option is out of range, two tables have one name, a device is missing, or the ranks
+    /// differ in their tables, seed or placement.
+    pub fn build(mut self) -> Result<HeterPs> {
+        let Some(group) = self.group.take() else { return self.build_alone() };
+        self.capacity = self.capacity.div_ceil(self.placement.holders(&group).size());
+        let mut server = agree(&group, "build", self.build_alone())?;
+        server.join(group).map(|()| server)
+    }
+
+    fn build_alone(self) -> Result<HeterPs> {
         let cores = || std::thread::available_parallelism().map_or(1, NonZero::get);
         let workers = Workers::new(self.threads.unwrap_or_else(cores));
         let workers = workers.map_err(|error| Error::option("threads", error))?;
         let device = self.resource.backend(&workers)?;
         let home =
             if self.by_passes { Resource::cpu(1).backend(&workers)? } else { device.clone() };
-        let placement = Placement { home, device, passes_only: self.by_passes };
+        let placement = internal::Placement { home, device, passes_only: self.by_passes };
 
         let (mut names, mut tables) = (Vec::new(), Vec::new());
         for config in self.tables {
@@ -86,6 +108,8 @@ impl Builder {
             resource: self.resource,
             workers,
             base: None.into(),
+            placement: self.placement,
+            ranks: None,
         })
     }
 }

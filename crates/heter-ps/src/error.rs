@@ -28,6 +28,9 @@ pub enum Error {
     /// A checkpoint or another file could not be written or read.
     #[error(transparent)]
     Checkpoint(#[from] heter_checkpoint::Error),
+    /// Another rank or handle failed, did not answer, or made another call.
+    #[error(transparent)]
+    Comm(#[from] heter_comm::Error),
     /// What was saved does not fit the table that is to load it.
     #[error("cannot load table '{table}': {reason}")]
     #[non_exhaustive]
@@ -77,7 +80,14 @@ impl Error {
     }
 
     pub(crate) fn table(table: &str, cause: impl Into<TableError>) -> Self {
-        Self::Table { table: table.to_owned(), cause: cause.into() }
+        let cause = match cause.into() {
+            TableError::Peers(cause) => match cause.downcast() {
+                Ok(cause) => return Self::Comm(*cause),
+                Err(cause) => TableError::Peers(cause),
+            },
+            cause => cause,
+        };
+        Self::Table { table: table.to_owned(), cause }
     }
 }
 

@@ -3,19 +3,24 @@
 
 mod builder;
 mod error;
+mod handle;
 mod merge;
 mod names;
 mod pass;
 mod persist;
+mod ranks;
 mod request;
 mod resource;
 mod rows;
 mod server;
 mod step;
+mod verdict;
 
 pub use builder::Builder;
 pub use error::{Error, TableError};
+pub use handle::Handle;
 pub use heter_checkpoint as checkpoint;
+pub use heter_comm as comm;
 pub use heter_optim::{Adagrad, Adam, AdamW, Ftrl, Optimizer, RowwiseAdagrad, Sgd, paddle};
 pub use heter_optim::{Comparison, Initial, Num, RowView, Rule, Spec};
 pub use heter_store::{Counters, Ctr, Eviction, Expiry, Limit, Memory, Pushed, Selection};
@@ -23,6 +28,7 @@ pub use heter_store::{Summary, TableConfig, field};
 pub use heter_table::{Bags, Dtype, Field, Init, Pooling, Records};
 pub use pass::Pass;
 pub use persist::{Load, Save, Snapshot, TextExport};
+pub use ranks::Placement;
 pub use request::{Pull, Push};
 pub use resource::Resource;
 pub use rows::Staging;

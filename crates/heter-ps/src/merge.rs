@@ -1,10 +1,38 @@
 //! Several pushes to one table as a single push, so that each key still gets one update.
 
+use heter_store::Table;
 use heter_store::internal::Update;
 use heter_table::internal::Batch;
 use heter_table::{Bags, Pooling};
 
 use crate::error::{Error, Result};
+
+/// The one update that a table gets from the pushes of a step.
+pub(crate) enum Joined<'a> {
+    Lone(Update<'a>),
+    Merged(Merged),
+}
+
+impl<'a> Joined<'a> {
+    pub(crate) fn new(table: &Table, updates: &[Update<'a>]) -> Result<Self> {
+        match updates {
+            [lone] => Ok(Self::Lone(*lone)),
+            _ => Merged::new(table.name(), table.width(), updates).map(Self::Merged),
+        }
+    }
+
+    pub(crate) fn update(&self) -> Update<'_> {
+        match self {
+            Self::Lone(update) => *update,
+            Self::Merged(merged) => merged.update(),
+        }
+    }
+}
+
+/// The error for a step in which only some of a table's pushes name slots.
+pub(crate) fn mixed_slots(table: &str) -> Error {
+    Error::option("slots", format!("table '{table}' has pushes with and without them in one step"))
+}
 
 /// Pushes, one after another. Bags stay bags, so no gradient is copied for each of its keys.
 #[derive(Default)]
@@ -19,7 +47,7 @@ pub(crate) struct Merged {
 
 impl Merged {
     /// Joins `updates`, which are for `table`, whose rows are `width` floats wide.
-    pub(crate) fn new(table: &str, width: usize, updates: &[Update]) -> Result<Self> {
+    fn new(table: &str, width: usize, updates: &[Update]) -> Result<Self> {
         let pooled = updates.iter().any(|update| update.batch.bags.is_some());
         let mut merged = Self {
             bags: pooled.then(|| (vec![0], Vec::new())),
@@ -32,9 +60,7 @@ impl Merged {
             update.check(width).map_err(|cause| Error::table(table, cause))?;
             let Batch { keys, bags } = update.batch;
             if merged.slots.is_some() && update.slots.is_none() && !keys.is_empty() {
-                let reason =
-                    format!("table '{table}' has pushes with and without them in one step");
-                return Err(Error::option("slots", reason));
+                return Err(mixed_slots(table));
             }
             merged.append(keys, bags, update);
         }
@@ -64,7 +90,7 @@ impl Merged {
         }
     }
 
-    pub(crate) fn update(&self) -> Update<'_> {
+    fn update(&self) -> Update<'_> {
         let bags = self.bags.as_ref();
         let bags = bags.map(|(offsets, shares)| Bags::new(offsets, Pooling::Sum).weights(shares));
         let update = Update::new(Batch { keys: &self.keys, bags }, &self.grads);

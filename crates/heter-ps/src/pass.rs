@@ -4,7 +4,8 @@ use std::thread::JoinHandle;
 
 use crossbeam::channel::{Receiver, Sender, bounded};
 use heter_store::Table;
-use heter_table::internal::{RowMap, Workers};
+use heter_table::internal::{Part, RowMap, Workers};
+use heter_table::{Dtype, Field, Records};
 
 use crate::HeterPs;
 use crate::error::{Error, Result};
@@ -29,6 +30,26 @@ pub struct Pass {
 pub(crate) struct PassKeys {
     pub(crate) keys: Vec<u64>,
     pub(crate) counts: Vec<u32>,
+}
+
+impl PassKeys {
+    const COUNT: &str = "count";
+
+    fn records(&self) -> Records {
+        let mut records = Records::zeroed([Field::new(Self::COUNT, Dtype::U32, 1)], &self.keys);
+        records.words_mut(Self::COUNT).unwrap_or_default().copy_from_slice(&self.counts);
+        records
+    }
+
+    /// Joins the [`records`](Self::records) of several ranks.
+    fn sum(records: &Records) -> Result<Self> {
+        let (mut part, counts) = (Part::default(), records.words(Self::COUNT).unwrap_or_default());
+        part.build(records.keys(), |_| true);
+        let total = |key| {
+            part.positions(key).iter().map(|&at| counts[at as usize]).fold(0, u32::saturating_add)
+        };
+        Ok(Self { keys: part.ids().to_vec(), counts: (0..part.ids().len()).map(total).collect() })
+    }
 }
 
 impl Pass {
@@ -92,14 +113,21 @@ impl HeterPs {
     /// If a pass is open, or the rows do not fit a table's limit or the devices. Nothing has then
     /// changed.
     pub fn begin_pass(&self, pass: Pass) -> Result {
-        let all = pass.finish(&self.names)?;
+        let mut all = self.agree("begin_pass", pass.finish(&self.names))?;
+        if let Some(ranks) = &self.ranks {
+            for (table, keys) in self.table_names().iter().zip(&mut all) {
+                *keys = ranks.deliver("begin_pass", table, Ok(keys.records()), PassKeys::sum)?;
+            }
+        }
         let mut tables = self.write_all();
         let mut staged = Vec::new();
         for (table, PassKeys { keys, counts }) in tables.iter_mut().zip(&all) {
-            staged.push(on(table, |table| table.stage_pass(keys, counts))?);
+            staged.push(self.agree("begin_pass", on(table, |t| t.stage_pass(keys, counts)))?);
         }
         let mut passes = tables.iter_mut().zip(&all).zip(staged);
-        passes.try_for_each(|((table, own), staged)| on(table, |t| t.begin_pass(&own.keys, staged)))
+        passes.try_for_each(|((table, own), staged)| {
+            self.agree("begin_pass", on(table, |table| table.begin_pass(&own.keys, staged)))
+        })
     }
 
     /// Writes the rows of the pass back, and frees the device tier.

@@ -11,6 +11,7 @@ use std::ops::RangeInclusive;
 use heter_checkpoint::{ALL_HASHES, CheckpointId};
 use heter_comm::Group;
 use heter_store::Table;
+use heter_table::owned_hashes;
 
 pub use self::load::Load;
 pub use self::paddle_text::TextExport;
@@ -38,7 +39,10 @@ struct Share {
 
 impl HeterPs {
     fn share(&self) -> Share {
-        Share { group: Group::alone(), held: ALL_HASHES, saves: true }
+        let group = self.group();
+        let holders = self.placement.holders(&group);
+        let held = owned_hashes(holders.position(), holders.size()).unwrap_or(ALL_HASHES);
+        Share { saves: group.position() < holders.size(), group, held }
     }
 
     /// An empty table like the one called `name`, to be filled and then to take its place.

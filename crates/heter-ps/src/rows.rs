@@ -1,10 +1,11 @@
 //! Rows that are set, read and removed outright, and their life cycle.
 
-use heter_store::{Selection, Table};
-use heter_table::Records;
+use heter_store::{Selection, Table, field};
+use heter_table::internal::check_values;
+use heter_table::{Dtype, Field, Records};
 
 use crate::HeterPs;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, TableError};
 
 /// How [`HeterPs::build_ps`] moves its rows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,7 +42,7 @@ impl HeterPs {
     /// If `values` does not fit the keys or is not finite, the new rows do not fit the table, or a
     /// pass is open.
     pub fn assign(&self, table: &str, keys: &[u64], values: &[f32]) -> Result {
-        self.write(table, |table| table.assign(keys, values))
+        self.build_ps(table, keys, values, Staging { chunk_size: usize::MAX, stream_num: 1 })
     }
 
     /// As [`Self::assign`], for many rows: they go to their owners a chunk at a time.
@@ -50,17 +51,31 @@ impl HeterPs {
     /// As [`Self::assign`]. Only if memory runs out may earlier chunks have been stored.
     pub fn build_ps(&self, table: &str, keys: &[u64], values: &[f32], staging: Staging) -> Result {
         let Staging { chunk_size, stream_num } = staging;
-        for (option, value) in [("chunk_size", chunk_size), ("stream_num", stream_num)] {
-            if value == 0 {
-                return Err(Error::option(option, "it must be at least 1"));
+        let mut options = [("chunk_size", chunk_size), ("stream_num", stream_num)].into_iter();
+        let checked = options.try_for_each(|(option, value)| match value {
+            0 => Err(Error::option(option, "it must be at least 1")),
+            _ => Ok(()),
+        });
+        let store = |keys: &[u64], values: &[f32]| {
+            self.write(table, |table| table.assign_staged(keys, values, chunk_size, stream_num))
+        };
+        match &self.ranks {
+            Some(ranks) => {
+                let rows = checked.and_then(|()| self.read(table, |t| as_records(t, keys, values)));
+                ranks.deliver("assign", table, rows, |rows| {
+                    store(rows.keys(), rows.floats(field::WEIGHTS).unwrap_or_default())
+                })
             }
+            None => checked.and_then(|()| store(keys, values)),
         }
-        self.write(table, |table| table.assign_staged(keys, values, chunk_size, stream_num))
     }
 
     /// Removes the rows of `keys`, and returns how many there were. Their memory is reused.
     pub fn erase(&self, table: &str, keys: &[u64]) -> Result<usize> {
-        self.write(table, |table| table.erase(keys))
+        let erase = |keys: &[u64]| self.write(table, |table| table.erase(keys));
+        let Some(ranks) = &self.ranks else { return erase(keys) };
+        let keys = Ok(Records::zeroed([], keys));
+        ranks.total("erase", ranks.deliver("erase", table, keys, |own| erase(own.keys()))?)
     }
 
     /// Every key of the table, in rising order.
@@ -75,7 +90,10 @@ impl HeterPs {
 
     /// Sets whichever [fields](crate::field) `records` has. In all else it is as [`Self::assign`].
     pub fn write_rows(&self, table: &str, records: &Records) -> Result {
-        self.write(table, |table| table.write_rows(records))
+        let write = |records: &Records| self.write(table, |table| table.write_rows(records));
+        let Some(ranks) = &self.ranks else { return write(records) };
+        let checked = self.read(table, |table| table.check_rows(records));
+        ranks.deliver("write_rows", table, checked.map(|()| records), write)
     }
 
     /// Lets days pass in every table. Nothing else does.
@@ -105,4 +123,12 @@ impl HeterPs {
     pub fn reset_delta_scores(&self, table: &str, keys: &[u64]) -> Result {
         self.write(table, |table| table.reset_delta_scores(keys))
     }
+}
+
+/// The checked arguments of an assignment, in the form in which they travel to other ranks.
+fn as_records(table: &Table, keys: &[u64], values: &[f32]) -> Result<Records, TableError> {
+    check_values(keys, values, table.width())?;
+    let mut rows = Records::zeroed([Field::new(field::WEIGHTS, Dtype::F32, table.width())], keys);
+    rows.floats_mut(field::WEIGHTS).unwrap_or_default().copy_from_slice(values);
+    Ok(rows)
 }

@@ -9,12 +9,22 @@ use parking_lot::{Mutex, RwLock, RwLockWriteGuard};
 use crate::error::{Error, Result, TableError};
 use crate::names::Names;
 use crate::persist::Base;
-use crate::{Builder, Resource};
+use crate::ranks::Ranks;
+use crate::{Builder, Placement, Resource};
 
 /// Named embedding tables over a list of devices.
 ///
 /// Threads may share it. Lookups run side by side, and other calls on one table take turns, each
-/// as a step of its own.
+/// as a step of its own. Calls through [handles](Self::handles) merge into one step instead.
+///
+/// # Across ranks
+/// With a [group](Builder::group), pulls, lookups and pushes are collective. So are `assign`,
+/// `build_ps`, `write_rows`, `erase`, `begin_pass`, `global_len`, saves and loads. Every rank makes
+/// these calls in the same order and on the same tables, with any keys or none, and an error on one
+/// rank is an error on all.
+///
+/// The other calls concern the rows that this rank holds. Those that change a table's settings or
+/// day must be made on every rank, or the next step is refused.
 #[derive(Debug)]
 pub struct HeterPs {
     pub(crate) names: Names,
@@ -24,6 +34,9 @@ pub struct HeterPs {
     pub(crate) workers: Workers,
     /// Changed only by one who holds every table against writers.
     pub(crate) base: Mutex<Option<Base>>,
+    pub(crate) placement: Placement,
+    /// The rest of the job, if it has more than one rank.
+    pub(crate) ranks: Option<Ranks>,
 }
 
 impl HeterPs {
@@ -54,7 +67,7 @@ impl HeterPs {
         self.read(table, |table| Ok(table.width()))
     }
 
-    /// The number of rows.
+    /// The number of rows that this rank holds.
     pub fn len(&self, table: &str) -> Result<usize> {
         self.read(table, |table| Ok(table.len()))
     }

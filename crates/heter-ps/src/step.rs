@@ -7,7 +7,7 @@ use heter_store::{Pushed, Table};
 use heter_table::internal::{Batch, Workers};
 
 use crate::error::{Error, Result};
-use crate::merge::Merged;
+use crate::merge::Joined;
 use crate::server::on;
 use crate::{HeterPs, Pull, Push};
 
@@ -42,6 +42,9 @@ impl HeterPs {
     /// # Errors
     /// As [`Self::pull_sparse`]. If one table is full, others may have created their rows.
     pub fn pull_many(&self, pulls: &mut [Pull]) -> Result {
+        if let Some(ranks) = &self.ranks {
+            return ranks.pull(self, pulls);
+        }
         if let [Pull { table, batch, out }] = pulls {
             return self.write(table, |table| table.pull(batch.keys, batch.bags, out));
         }
@@ -65,6 +68,9 @@ impl HeterPs {
     /// # Errors
     /// As [`Self::lookup`].
     pub fn lookup_many(&self, pulls: &mut [Pull]) -> Result {
+        if let Some(ranks) = &self.ranks {
+            return ranks.lookup(self, pulls);
+        }
         if let [Pull { table, batch, out }] = pulls {
             return self.read(table, |table| table.lookup(batch.keys, batch.bags, out));
         }
@@ -87,32 +93,30 @@ impl HeterPs {
     /// # Errors
     /// As [`Self::push_sparse`].
     pub fn push_many(&self, pushes: &[Push]) -> Result<Pushed> {
-        if let [Push { table, update }] = pushes {
+        if let ([Push { table, update }], None) = (pushes, &self.ranks) {
             return self.write(table, |table| table.push_update(*update));
         }
         self.push_many_if(pushes, &mut || true)
     }
 
     /// As [`Self::push_many`], but asks `proceed` once every check has passed, and is skipped if
-    /// it says no. Nested calls make one step of several servers' pushes.
+    /// it says no. Nested calls make one step of several servers' pushes. All ranks must
+    /// answer alike.
     #[doc(hidden)]
     pub fn push_many_if(
         &self,
         pushes: &[Push],
         proceed: &mut dyn FnMut() -> bool,
     ) -> Result<Pushed> {
+        if let Some(ranks) = &self.ranks {
+            return ranks.push(self, pushes, proceed);
+        }
         let workers = self.workers_for(pushes.iter().map(|push| push.update.batch));
         let groups = self.by_table(pushes.iter().map(|push| (push.table, push.update)))?;
         let mut tables: Vec<_> = groups.keys().map(|&number| self.tables[number].write()).collect();
-        let merge = |(table, updates): (&Table, &Vec<Update>)| {
-            (updates.len() > 1)
-                .then(|| Merged::new(table.name(), table.width(), updates))
-                .transpose()
-        };
-        let merged = tables.iter().map(|table| &**table).zip(groups.values()).map(merge);
-        let merged: Vec<Option<Merged>> = merged.collect::<Result<_>>()?;
-        let updates = merged.iter().zip(groups.values());
-        let updates = updates.map(|(merged, own)| merged.as_ref().map_or(own[0], Merged::update));
+        let joined = tables.iter().zip(groups.values()).map(|(table, own)| Joined::new(table, own));
+        let joined: Vec<Joined> = joined.collect::<Result<_>>()?;
+        let updates = joined.iter().map(Joined::update);
         let steps = tables.iter_mut().map(|table| &mut **table).zip(updates);
         push_together(workers, steps.collect(), proceed)
     }
@@ -129,7 +133,7 @@ impl HeterPs {
         Ok(groups)
     }
 
-    fn workers_for<'a>(&self, batches: impl Iterator<Item = Batch<'a>>) -> &Workers {
+    pub(crate) fn workers_for<'a>(&self, batches: impl Iterator<Item = Batch<'a>>) -> &Workers {
         self.workers.for_bytes(batches.map(|batch| 128 * batch.keys.len()).sum())
     }
 }

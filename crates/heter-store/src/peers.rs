@@ -5,6 +5,9 @@ use crate::store::{Victim, keep_lowest};
 
 /// All the parts of one table. Each part makes the same calls in the same order.
 pub trait Peers: Send + Sync {
+    /// The number of parts, each of which holds an equal range of the owner hash.
+    fn parts(&self) -> usize;
+
     /// Every part's `own` words, one part after another.
     fn all_gather(&self, own: &[u64]) -> Result<Vec<u64>>;
 }
@@ -13,6 +16,10 @@ pub trait Peers: Send + Sync {
 pub(crate) struct Alone;
 
 impl Peers for Alone {
+    fn parts(&self) -> usize {
+        1
+    }
+
     fn all_gather(&self, own: &[u64]) -> Result<Vec<u64>> {
         Ok(own.to_vec())
     }

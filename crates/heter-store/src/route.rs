@@ -1,11 +1,13 @@
 //! The way of a batch to the owners of its keys, and back. Only distinct keys travel.
 
-use heter_table::internal::{Batch, Gradients, Packed, Part, Workers, gather, write_sums};
-use heter_table::{Row, owner_of};
+use heter_table::Row;
+use heter_table::internal::{Batch, Gradients, Packed, Part, Workers};
+use heter_table::internal::{gather, owner_within, write_sums};
 
 /// A batch's distinct keys by owner, and a buffer with one row for each, owner after owner.
-#[derive(Default)]
 pub struct Route {
+    /// The owners split one of this many ranges of the owner hash.
+    ranges: usize,
     keys: Vec<u64>,
     parts: Vec<Part<u64>>,
     /// For each position of the batch, its row in `values`. Empty until a pull needs it.
@@ -13,7 +15,19 @@ pub struct Route {
     values: Vec<f32>,
 }
 
+impl Default for Route {
+    fn default() -> Self {
+        Self::within(1)
+    }
+}
+
 impl Route {
+    /// A route to owners that split one of `ranges` ranges of the owner hash among them.
+    pub fn within(ranges: usize) -> Self {
+        let (keys, parts, rows, values) = Default::default();
+        Self { ranges, keys, parts, rows, values }
+    }
+
     /// Routes `keys` to `owners`, unless that is the route already.
     pub fn plan(&mut self, workers: &Workers, keys: &[u64], owners: usize) {
         if self.parts.len() == owners && self.keys == keys {
@@ -23,7 +37,8 @@ impl Route {
         self.keys.extend_from_slice(keys);
         self.rows.clear();
         self.parts.resize_with(owners, Part::default);
-        Part::build_all(workers, &mut self.parts, keys, |key| owner_of(key, owners));
+        let ranges = self.ranges;
+        Part::build_all(workers, &mut self.parts, keys, |key| owner_within(key, ranges, owners));
     }
 
     /// Each owner's part of the batch.
@@ -43,8 +58,25 @@ impl Route {
         })
     }
 
+    /// The buffer's rows of `width` for the distinct keys of `owner`.
+    pub fn share(&mut self, owner: usize, width: usize) -> &mut [f32] {
+        self.shares(width).nth(owner).map(|(_, rows)| rows).unwrap_or_default()
+    }
+
     /// Writes the rows of the planned `batch` to `out`, from the buffer that the owners filled.
     pub fn expand(&mut self, workers: &Workers, batch: Batch, width: usize, out: &mut [f32]) {
+        self.expand_from(workers, 0, batch, width, out);
+    }
+
+    /// As [`Self::expand`], for the `batch` that starts at position `start` of the planned keys.
+    pub fn expand_from(
+        &mut self,
+        workers: &Workers,
+        start: usize,
+        batch: Batch,
+        width: usize,
+        out: &mut [f32],
+    ) {
         if self.rows.is_empty() {
             self.rows.resize(self.keys.len(), Row::NONE);
             let mut first = 0;
@@ -53,7 +85,8 @@ impl Route {
                 first += part.ids().len();
             }
         }
-        gather(workers, &Packed { values: &self.values, width }, &self.rows, batch.bags, out);
+        let rows = &self.rows[start..][..batch.keys.len()];
+        gather(workers, &Packed { values: &self.values, width }, rows, batch.bags, out);
     }
 
     /// Fills the buffer with the summed gradient of each distinct key.

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use heter_table::internal::{Batch, Probes, Spread, Workers};
-use heter_table::{Records, owner_of};
+use heter_table::Records;
+use heter_table::internal::{Batch, Probes, Spread, Workers, owner_within};
 use parking_lot::Mutex;
 
 use crate::Eviction;
@@ -15,6 +15,8 @@ use crate::store::{Clock, Memory, Store, Unknown, Update, Victim, Weights, keep_
 /// the results have the same bits at any number of shards.
 pub struct Sharded {
     shards: Vec<Box<dyn Store>>,
+    /// The shards split the range of one of this many ranks.
+    ranks: usize,
     width: usize,
     workers: Workers,
     /// The route of the last pull or push. After `prepare` it holds the sums, until `commit`.
@@ -36,7 +38,7 @@ impl Sharded {
     /// Routes among `shards`, whose pulls are `width` floats wide.
     pub fn new(shards: Vec<Box<dyn Store>>, width: usize, workers: Workers) -> Self {
         let (route, spread, spare_routes) = Default::default();
-        Self { shards, width, workers, route, spread, spare_routes }
+        Self { shards, ranks: 1, width, workers, route, spread, spare_routes }
     }
 
     /// The shards, in the order of their ranges.
@@ -52,7 +54,7 @@ impl Sharded {
     /// The positions of `keys` that each shard owns.
     fn positions(&self, keys: &[u64]) -> Vec<Vec<usize>> {
         let mut positions = vec![Vec::new(); self.shards.len()];
-        let owners = keys.iter().map(|&key| owner_of(key, self.shards.len()));
+        let owners = keys.iter().map(|&key| owner_within(key, self.ranks, self.shards.len()));
         owners.enumerate().for_each(|(at, owner)| positions[owner].push(at));
         positions
     }
@@ -84,6 +86,11 @@ fn pick_records(records: &Records, positions: &[usize]) -> Records {
 impl Store for Sharded {
     fn rows(&self) -> usize {
         self.shards.iter().map(|shard| shard.rows()).sum()
+    }
+
+    fn set_ranks(&mut self, ranks: usize) {
+        (self.ranks, self.route) = (ranks, Route::within(ranks));
+        self.spare_routes.get_mut().clear();
     }
 
     fn expect(&mut self, rows: usize) -> Result {
@@ -129,7 +136,7 @@ impl Store for Sharded {
 
     fn lookup(&self, batch: Batch, out: &mut [f32]) -> Result {
         let workers = self.workers_for(batch.keys.len());
-        let mut route = self.spare_routes.lock().pop().unwrap_or_default();
+        let mut route = self.spare_routes.lock().pop().unwrap_or_else(|| Route::within(self.ranks));
         route.plan(&workers, batch.keys, self.shards.len());
         let tasks = self.shards.iter().zip(route.shares(self.width));
         workers.try_each(tasks, |(shard, (part, rows))| {

@@ -119,6 +119,10 @@ pub trait Store: Any + Send + Sync {
     /// The number of rows.
     fn rows(&self) -> usize;
 
+    /// Tells an empty store that it will hold the keys of one of `ranks` ranks, so that its shards
+    /// split that rank's range of the owner hash.
+    fn set_ranks(&mut self, _ranks: usize) {}
+
     /// A hint that about `rows` rows will be held.
     fn expect(&mut self, rows: usize) -> Result;
 

@@ -228,8 +228,9 @@ impl Table {
 
     /// An empty table with the same options, place and peers, and the given seed.
     pub fn empty_twin(&self, seed: u64) -> Result<Self> {
-        let twin = Self::place(self.config.clone(), seed, self.placement.clone())?;
-        Ok(Self { peers: self.peers.clone(), ..twin })
+        let mut twin = Self::place(self.config.clone(), seed, self.placement.clone())?;
+        twin.set_peers(self.peers.clone());
+        Ok(twin)
     }
 
     /// The seed of the rows' first values.
@@ -237,8 +238,9 @@ impl Table {
         self.seed
     }
 
-    /// Makes this one part of a table. Under a limit, calls that create rows become collective.
+    /// Makes an empty table one part of a whole. Under a limit, creating rows becomes collective.
     pub fn set_peers(&mut self, peers: Arc<dyn Peers>) {
+        self.home.set_ranks(peers.parts());
         self.peers = peers;
     }
 

@@ -27,6 +27,14 @@ pub fn owner_of(key: u64, owners: usize) -> usize {
     ((u128::from(owner_hash(key)) * owners as u128) >> 64) as usize
 }
 
+/// Which of `owners` owns `key`, if they split the range of one of `ranges` owners among them.
+#[inline]
+pub fn owner_within(key: u64, ranges: usize, owners: usize) -> usize {
+    // The low half of the first product is the hash's place inside its range.
+    let place = owner_hash(key).wrapping_mul(ranges as u64);
+    ((u128::from(place) * owners as u128) >> 64) as usize
+}
+
 /// The values of [`owner_hash`] that belong to `owner`, or `None` if it is not one of `owners`.
 pub fn owned_hashes(owner: usize, owners: usize) -> Option<RangeInclusive<u64>> {
     let start = |owner: usize| ((owner as u128) << 64).div_ceil(owners as u128);
@@ -80,6 +88,7 @@ mod tests {
             for key in (0..1000).chain([u64::MAX]) {
                 assert!(ranges[owner_of(key, owners)].contains(&owner_hash(key)));
                 assert_eq!(owner_of(key, owners * 3) / 3, owner_of(key, owners));
+                assert_eq!(owner_of(key, owners * 3) % 3, owner_within(key, owners, 3));
             }
             assert_eq!(owned_hashes(owners, owners), None);
         }

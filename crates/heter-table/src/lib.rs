@@ -44,6 +44,7 @@ pub mod internal {
     pub use crate::dedup::{Groups, Part};
     pub use crate::error::{check_dim, check_length, check_values};
     pub use crate::gather::{Packed, Source, gather};
+    pub use crate::hash::owner_within;
     pub use crate::index::Probes;
     pub use crate::init::Initializer;
     pub use crate::prefetch::{prefetch, rows_ahead};

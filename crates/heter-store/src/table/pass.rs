@@ -53,6 +53,7 @@ impl Table {
         self.home.reserve(&room.admitted)?;
 
         let (now, mut store) = (self.next_tick(), self.placement.device.store(&self.layout)?);
+        store.set_ranks(self.peers.parts());
         store.expect(keys.len() - waiting.len().min(keys.len()))?;
         let known = self.known(keys)?;
         copy(&self.layout, &known, &*self.home, &mut *store, now)?;

@@ -63,14 +63,21 @@ impl Table {
     /// If a field is not one of the table's, a value is not finite, the new rows do not fit the
     /// table, or a pass is open.
     pub fn write_rows(&mut self, records: &Records) -> Result {
+        self.check_rows(records)?;
+        self.begin_write(records.keys())?;
+        self.write_chunk(records)
+    }
+
+    /// Checks the argument of [`Self::write_rows`].
+    #[doc(hidden)]
+    pub fn check_rows(&self, records: &Records) -> Result {
         self.between_passes("write_rows")?;
         check_size(records.len())?;
         self.layout.check_fields(records)?;
         for (field, words) in records.columns().filter(|(field, _)| field.dtype == Dtype::F32) {
             check_values(records.keys(), bytemuck::cast_slice(words), field.width)?;
         }
-        self.begin_write(records.keys())?;
-        self.write_chunk(records)
+        Ok(())
     }
 
     /// As [`Self::assign`], `chunk_rows` at a time through this many staging `buffers`.
