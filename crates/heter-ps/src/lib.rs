@@ -33,3 +33,12 @@ pub use request::{Pull, Push};
 pub use resource::Resource;
 pub use rows::Staging;
 pub use server::HeterPs;
+
+/// The pages of the manual whose examples run as tests.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../../../docs/optimizers.md")]
+    mod optimizers {}
+    #[doc = include_str!("../../../docs/tables.md")]
+    mod tables {}
+}
