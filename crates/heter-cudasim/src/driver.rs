@@ -107,6 +107,8 @@ impl Driver {
 
     pub(crate) fn alloc(&mut self, device: Option<usize>, bytes: usize) -> Result<u64> {
         self.memory.release(self.streams.oldest_serial());
+        let kind = if device.is_some() { "device" } else { "pinned" };
+        self.settings.trace(current()?, format_args!("allocate {bytes} {kind} bytes"));
         let free = device.map_or(usize::MAX, |device| self.free_bytes(device));
         match bytes {
             0 => Err(Code::InvalidValue.because("an allocation of no bytes")),

@@ -10,7 +10,7 @@ use std::ops::Range;
 use std::ptr::NonNull;
 
 use crate::fault::{Code, Result};
-use crate::machine::Shadow;
+use crate::machine::Word;
 
 const DEVICE_TAG: u64 = 1 << 62;
 const OFFSET_BITS: u32 = 36;
@@ -22,7 +22,8 @@ pub(crate) struct Region {
     start: NonNull<u8>,
     layout: Layout,
     len: usize,
-    pub(crate) shadow: Shadow,
+    /// Made when a kernel first touches the region.
+    shadow: Box<[Word]>,
 }
 
 // SAFETY: the region owns its bytes.
@@ -36,18 +37,23 @@ impl Region {
         let start = NonNull::new(unsafe { alloc::alloc(layout) }).ok_or_else(no_room)?;
         // SAFETY: the allocation holds `len` bytes.
         unsafe { start.write_bytes(GARBAGE, len) };
-        Ok(Self { start, layout, len, shadow: Shadow::new(len) })
+        Ok(Self { start, layout, len, shadow: Box::default() })
     }
 
-    /// The `len` bytes at `offset`, and the shadow.
-    #[inline]
-    pub(crate) fn at(&mut self, offset: usize, len: usize) -> Result<(&mut [u8], &mut Shadow)> {
-        let range = bounded(offset, len, self.len)?;
-        // SAFETY: the range is inside the allocation, and a correct host program leaves pinned
-        // bytes alone while queued work uses them.
-        let bytes =
-            unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr().add(range.start), len) };
-        Ok((bytes, &mut self.shadow))
+    fn bytes(&mut self) -> &mut [u8] {
+        // SAFETY: this is the allocation. A correct host program leaves alone the pinned bytes that
+        // queued work uses, and the work touches no others.
+        unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.len) }
+    }
+
+    /// The bytes, and the record of each word.
+    pub(crate) fn shadowed(&mut self) -> (&mut [u8], &mut [Word]) {
+        if self.shadow.is_empty() {
+            // SAFETY: a `Word` is integers, so zeros are valid. Untouched pages cost nothing.
+            self.shadow = unsafe { Box::new_zeroed_slice(self.len.div_ceil(4)).assume_init() };
+        }
+        // SAFETY: as in `bytes`.
+        (unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.len) }, &mut self.shadow)
     }
 }
 
@@ -181,6 +187,15 @@ impl Memory {
 
     pub(crate) fn bytes(&mut self, address: u64, len: usize, user: User) -> Result<&mut [u8]> {
         let (region, offset) = self.region(address, user)?;
-        Ok(region.at(offset, len)?.0)
+        let range = bounded(offset, len, region.len)?;
+        Ok(&mut region.bytes()[range])
+    }
+
+    /// Forgets who touched what, so that blocks can be numbered afresh.
+    pub(crate) fn clear_shadows(&mut self) {
+        self.allocations
+            .iter_mut()
+            .flatten()
+            .for_each(|found| found.region.shadow = Box::default());
     }
 }

@@ -1,5 +1,7 @@
 //! The machine that the stand-in plays, from `HETER_SIM_*` variables.
 
+use std::fmt::Display;
+
 use crate::fault::{Code, Result};
 
 #[derive(Debug, Clone, Copy)]
@@ -10,6 +12,8 @@ pub(crate) struct Settings {
     pub(crate) seed: u64,
     /// The time slices after which a launch counts as hung.
     pub(crate) max_slices: u64,
+    /// Whether each launch, copy, allocation and wait is printed as the program asks for it.
+    trace: bool,
 }
 
 impl Settings {
@@ -19,7 +23,14 @@ impl Settings {
             memory_bytes: read("HETER_SIM_MEMORY", 4 << 30)? as usize,
             seed: read("HETER_SIM_SEED", 0)?,
             max_slices: read("HETER_SIM_MAX_SLICES", 16 << 20)?,
+            trace: read("HETER_SIM_TRACE", 0)? != 0,
         })
+    }
+
+    pub(crate) fn trace(&self, device: usize, what: impl Display) {
+        if self.trace {
+            eprintln!("heter-cudasim: cuda:{device}: {what}");
+        }
     }
 }
 

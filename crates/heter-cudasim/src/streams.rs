@@ -2,7 +2,8 @@
 //! with it. So a program that lacks a wait sees stale memory every time.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::{Arc, OnceLock};
+use std::fmt;
+use std::sync::{Arc, Once, OnceLock};
 use std::time::Instant;
 
 use crate::driver::{Driver, Handle, current, unknown};
@@ -35,6 +36,22 @@ pub(crate) enum Work {
     Record(Arc<OnceLock<Instant>>),
     Wait(Point),
     Transfer(Transfer),
+}
+
+impl fmt::Display for Work {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Launch(Launch { function, blocks, .. }) => {
+                write!(f, "launch {} {blocks:?}", function.entry.name)
+            }
+            Self::Upload { bytes, .. } => write!(f, "upload {} pageable bytes", bytes.len()),
+            Self::Copy { len, .. } => write!(f, "copy {len} bytes"),
+            Self::Fill { len, .. } => write!(f, "fill {len} bytes"),
+            Self::Record(_) => f.write_str("record an event"),
+            Self::Wait(_) => f.write_str("queue a wait for an event"),
+            Self::Transfer(_) => f.write_str("transfer by NCCL"),
+        }
+    }
 }
 
 /// The moment at which `stream` has done `count` pieces of work.
@@ -122,6 +139,7 @@ impl Driver {
     pub(crate) fn submit(&mut self, end: Point, work: Work) -> Result<Point> {
         let stream =
             self.streams.by_handle.get_mut(&end.stream).ok_or_else(|| unknown("stream"))?;
+        self.settings.trace(stream.device, &work);
         // The copy engines reach every device.
         let reach = if matches!(work, Work::Copy { .. }) {
             u64::MAX
@@ -150,6 +168,9 @@ impl Driver {
         let Some(stream) = self.streams.by_handle.get_mut(&point.stream) else {
             return Ok(reached);
         };
+        if reached {
+            self.settings.trace(stream.device, "host waits");
+        }
         stream.reported = stream.fault.is_some();
         let fault = stream.fault.as_ref().or(self.devices[stream.device].fault.as_ref());
         fault.map_or(Ok(reached), |fault| Err(fault.clone()))
@@ -187,10 +208,12 @@ impl Driver {
                     return false;
                 }
                 Err(fault) => {
-                    eprintln!(
-                        "heter-cudasim: cuda:{}, HETER_SIM_SEED={}: {}",
-                        user.device, self.settings.seed, fault.message
-                    );
+                    // A destructor may swallow the error, so the first is printed as well.
+                    static FIRST: Once = Once::new();
+                    let (device, seed, text) = (user.device, self.settings.seed, &fault.message);
+                    FIRST.call_once(|| {
+                        eprintln!("heter-cudasim: cuda:{device}, HETER_SIM_SEED={seed}: {text}");
+                    });
                     stream.fault = Some(fault);
                 }
             }

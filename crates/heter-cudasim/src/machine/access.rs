@@ -1,7 +1,7 @@
 //! Loads, stores and atomics, with their checks.
 
-use super::race::{Past, Shadow, Touch};
-use super::registers::each;
+use super::race::{Past, Touch, Word, Words};
+use super::registers::{Lanes, each, is_uniform};
 use super::warp::{LaneFault, Warp};
 use super::{Block, Run};
 use crate::fault::{Code, Result};
@@ -14,131 +14,130 @@ use crate::ptx::{
 struct Spaces<'a> {
     memory: &'a mut Memory,
     user: User,
-    params: &'a [u8],
+    params: &'a mut [u8],
     shared: &'a mut [Region],
     /// The local memory of each lane in turn.
     local: &'a mut [u8],
+}
+
+/// The allocation or variable that one lane's address is in. The next lane's usually is too.
+#[derive(Default)]
+struct Window<'a> {
+    start: u64,
+    bytes: &'a mut [u8],
+    /// Empty where no two threads can race.
+    shadow: &'a mut [Word],
+    /// Another lane can use the offsets below this one.
+    reuse_below: u64,
+}
+
+/// One instruction of one warp.
+struct Visit<'a> {
+    spaces: Spaces<'a>,
     past: Past<'a>,
+    access: &'a Access,
+    bases: Lanes,
     /// An access by lane 0.
     touch: Touch,
 }
 
-enum Place<'a> {
-    Param(&'a [u8]),
-    Local(&'a mut [u8]),
-    Common(&'a mut [u8], &'a mut Shadow, usize, &'a Past<'a>),
-}
-
 impl Spaces<'_> {
-    #[inline(always)]
-    fn place(&mut self, access: &Access, base: u64, lane: usize) -> Result<Place<'_>> {
-        let (address, len) =
-            (base.wrapping_add(access.offset), access.element.bytes() * access.count);
-        if address & (len as u64 - 1) != 0 {
-            return Err(Code::MisalignedAddress
-                .because(format!("{address:#x} is not aligned to {len} bytes")));
+    /// The window that holds `len` bytes at `address`.
+    fn window(
+        &mut self,
+        space: Space,
+        address: u64,
+        len: usize,
+        lane: usize,
+        writes: bool,
+    ) -> Result<Window<'_>> {
+        if !address.is_multiple_of(len as u64) {
+            let problem = format!("{address:#x} is not aligned to {len} bytes");
+            return Err(Code::MisalignedAddress.because(problem));
         }
-        let (space, address) = match (access.space, address & !u64::from(u32::MAX)) {
-            (Space::Generic, SHARED_WINDOW) | (Space::Shared, _) => {
-                (Space::Shared, address as u32 as u64)
-            }
+        let (space, within) = match (space, address & !u64::from(u32::MAX)) {
+            (Space::Generic, SHARED_WINDOW) => (Space::Shared, address - SHARED_WINDOW),
             (Space::Generic, LOCAL_WINDOW) => (Space::Local, address - LOCAL_WINDOW),
             (Space::Generic, PARAM_WINDOW) => (Space::Param, address - PARAM_WINDOW),
             (space, _) => (space, address),
         };
-        let (region, offset) = match space {
-            Space::Param => {
-                return Ok(Place::Param(
-                    &self.params[bounded(address as usize, len, self.params.len())?],
-                ));
+        let ((bytes, shadow), offset): ((&mut [u8], &mut [Word]), _) = match space {
+            Space::Param if writes => {
+                return Err(Code::IllegalAddress.because("a write to the kernel's parameters"));
             }
+            Space::Param => ((self.params, &mut []), within as usize),
             Space::Local => {
                 let size = self.local.len() / 32;
-                return Ok(Place::Local(
-                    &mut self.local[lane * size..][bounded(address as usize, len, size)?],
-                ));
+                ((&mut self.local[lane * size..][..size], &mut []), within as usize)
             }
             Space::Shared => {
                 let variable =
-                    self.shared.get_mut(((address >> SHARED_BITS) as usize).wrapping_sub(1));
+                    self.shared.get_mut(((within >> SHARED_BITS) as usize).wrapping_sub(1));
                 let wild = || Code::IllegalAddress.because("out of bounds: in no shared variable");
-                (variable.ok_or_else(wild)?, (address % (1 << SHARED_BITS)) as usize)
+                (variable.ok_or_else(wild)?.shadowed(), (within % (1 << SHARED_BITS)) as usize)
             }
-            Space::Global | Space::Generic => self.memory.region(address, self.user)?,
+            Space::Global | Space::Generic => {
+                let (region, offset) = self.memory.region(address, self.user)?;
+                (region.shadowed(), offset)
+            }
         };
-        let (bytes, shadow) = region.at(offset, len)?;
-        Ok(Place::Common(bytes, shadow, offset, &self.past))
+        bounded(offset, len, bytes.len())?;
+        let reuse_below = if space == Space::Local { 0 } else { (bytes.len() - len + 1) as u64 };
+        Ok(Window { start: address - offset as u64, bytes, shadow, reuse_below })
     }
+}
 
+impl Visit<'_> {
+    /// Gives `work` each lane with its `len` bytes and their shadow.
     #[inline(always)]
-    fn touch(&self, access: &Access, lane: usize) -> Touch {
-        Touch {
-            thread: self.touch.thread + lane as u16,
-            strong: access.order == Order::Strong,
-            ..self.touch
-        }
-    }
-
-    #[inline(always)]
-    fn read(&mut self, access: &Access, base: u64, lane: usize) -> Result<&[u8]> {
-        let touch = self.touch(access, lane);
-        match self.place(access, base, lane)? {
-            Place::Param(bytes) => Ok(bytes),
-            Place::Local(bytes) => Ok(bytes),
-            Place::Common(bytes, shadow, offset, past) => {
-                shadow.read(offset, bytes.len(), touch, access.order, past).map(|()| &*bytes)
-            }
-        }
-    }
-
-    /// Lets `change` write the bytes. It says whether they are as they were.
-    #[inline(always)]
-    fn write(
+    fn each(
         &mut self,
-        access: &Access,
-        base: u64,
-        lane: usize,
-        change: impl FnOnce(&mut [u8]) -> bool,
-    ) -> Result<()> {
-        let touch = self.touch(access, lane);
-        match self.place(access, base, lane)? {
-            Place::Param(_) => {
-                Err(Code::IllegalAddress.because("a write to the kernel's parameters"))
+        lanes: impl Iterator<Item = usize>,
+        len: usize,
+        writes: bool,
+        mut work: impl FnMut(usize, &mut [u8], Words<'_>) -> Result<()>,
+    ) -> Result<(), LaneFault> {
+        let Self { spaces, past, access, bases, touch } = self;
+        // A shared address has 32 bits, whatever lies above them in the register.
+        let bits = if access.space == Space::Shared { u32::MAX.into() } else { u64::MAX };
+        let mut window = Window::default();
+        for lane in lanes {
+            let address = bases[lane % 32].wrapping_add(access.offset) & bits;
+            if address.wrapping_sub(window.start) >= window.reuse_below
+                || address & (len as u64 - 1) != 0
+            {
+                window = spaces
+                    .window(access.space, address, len, lane, writes)
+                    .map_err(|fault| (lane, fault))?;
             }
-            Place::Local(bytes) => {
-                change(bytes);
-                Ok(())
-            }
-            Place::Common(bytes, shadow, offset, past) => {
-                let same = change(bytes);
-                shadow.write(offset, bytes.len(), touch, same, past)
-            }
+            let offset = (address - window.start) as usize;
+            let words = Words::under(window.shadow, offset, len, touch.by_lane(lane), past);
+            work(lane, &mut window.bytes[offset..][..len], words).map_err(|fault| (lane, fault))?;
         }
+        Ok(())
     }
 }
 
 /// Element `i` of `bytes`, extended to 64 bits.
 #[inline(always)]
-fn get(bytes: &[u8], i: usize, element: Type) -> u64 {
-    let value = match element.bytes() {
+fn get(bytes: &[u8], i: usize, size: usize, signed: bool) -> u64 {
+    let value = match size {
         1 => bytes[i].into(),
         2 => u16::from_le_bytes(bytes.as_chunks().0[i]).into(),
         4 => u32::from_le_bytes(bytes.as_chunks().0[i]).into(),
         _ => u64::from_le_bytes(bytes.as_chunks().0[i]),
     };
-    match element {
-        Type::Signed(bits) => ((value << (64 - bits)).cast_signed() >> (64 - bits)).cast_unsigned(),
-        _ => value,
-    }
+    let spare = if signed { 64 - 8 * size } else { 0 };
+    ((value << spare).cast_signed() >> spare).cast_unsigned()
 }
 
 /// Sets element `i` of `bytes`, and says whether it had that value already.
 #[inline(always)]
-fn put(bytes: &mut [u8], i: usize, element: Type, value: u64) -> bool {
+fn put(bytes: &mut [u8], i: usize, size: usize, value: u64) -> bool {
     fn replace<const N: usize>(bytes: &mut [u8], i: usize, new: [u8; N]) -> bool {
         std::mem::replace(&mut bytes.as_chunks_mut().0[i], new) == new
     }
-    match element.bytes() {
+    match size {
         1 => replace(bytes, i, [value as u8]),
         2 => replace(bytes, i, (value as u16).to_le_bytes()),
         4 => replace(bytes, i, (value as u32).to_le_bytes()),
@@ -146,33 +145,43 @@ fn put(bytes: &mut [u8], i: usize, element: Type, value: u64) -> bool {
     }
 }
 
-/// Borrows the spaces of a warp, and leaves its registers free.
-macro_rules! spaces {
-    ($warp:expr, $block:expr, $run:expr) => {
-        Spaces {
-            memory: $run.memory,
-            user: $run.user,
-            params: &$run.launch.params,
-            shared: &mut $block.shared,
-            local: &mut $warp.local,
-            past: Past {
-                first_block: $run.first_block,
-                barrier: $block.barrier,
-                warp: &$warp.clock,
-                fences: &$run.fences,
+/// Borrows what an access of a warp needs, and leaves its registers free.
+macro_rules! visit {
+    ($warp:expr, $access:expr, $block:expr, $run:expr) => {
+        Visit {
+            spaces: Spaces {
+                memory: $run.memory,
+                user: $run.user,
+                params: &mut $run.params,
+                shared: &mut $block.shared,
+                local: &mut $warp.local,
             },
-            touch: Touch {
-                block: $block.serial,
-                time: $block.time,
-                thread: $warp.first_thread as u16,
-                bytes: 0,
-                strong: false,
-            },
+            past: Past::new($run.first_block, $block.barrier, &$warp.clock, &$run.fences),
+            access: $access,
+            bases: *$warp.registers.get($access.base),
+            touch: Touch::new($block.serial, $block.time, $warp.first_thread, $access.order),
+        }
+    };
+}
+
+/// Evaluates `$body` with an access's size of element and number of them, as constants for the usual ones.
+macro_rules! shaped {
+    ($access:expr, |$size:ident, $count:ident| $body:expr) => {
+        shaped!($access, $size, $count, $body, (4, 1), (8, 1), (4, 4))
+    };
+    ($access:expr, $size:ident, $count:ident, $body:expr, $(($bytes:literal, $times:literal)),*) => {
+        match ($access.element.bytes(), $access.count) {
+            $(($bytes, $times) => {
+                let ($size, $count) = ($bytes, $times);
+                $body
+            })*
+            ($size, $count) => $body,
         }
     };
 }
 
 impl Warp {
+    #[inline(never)]
     pub(super) fn load(
         &mut self,
         access: &Access,
@@ -181,28 +190,29 @@ impl Warp {
         block: &mut Block,
         run: &mut Run<'_>,
     ) -> Result<(), LaneFault> {
-        let mut spaces = spaces!(self, block, run);
-        let (to, first) = (&to[..access.count], lanes.trailing_zeros() as usize);
-        let bases = self.registers.get(access.base);
-        let base = bases[first];
-        if access.space == Space::Param && each(lanes).all(|lane| bases[lane] == base) {
-            let bytes = spaces.read(access, base, first).map_err(|fault| (first, fault))?;
-            for (i, &reg) in to.iter().enumerate() {
-                let value = get(bytes, i, access.element);
-                self.registers.set(reg, lanes, |_| value);
-            }
-            return Ok(());
-        }
-        for lane in each(lanes) {
-            let base = self.registers.get(access.base)[lane];
-            let bytes = spaces.read(access, base, lane).map_err(|fault| (lane, fault))?;
-            for (i, &reg) in to.iter().enumerate() {
-                self.registers.get_mut(reg)[lane] = get(bytes, i, access.element);
-            }
+        let (mut visit, registers) = (visit!(self, access, block, run), &mut self.registers);
+        let (signed, read_only) =
+            (matches!(access.element, Type::Signed(_)), access.order == Order::ReadOnly);
+        let (first, last) = (lanes.trailing_zeros() as usize, lanes.ilog2() as usize);
+        // A word remembers two readers, so two lanes stand for all that read one address.
+        let uniform = visit.spaces.local.is_empty() && is_uniform(&visit.bases, lanes);
+        let readers = if uniform { 1 << first | 1 << last } else { lanes };
+        shaped!(access, |size, count| {
+            visit.each(each(readers), size * count, false, |lane, bytes, words| {
+                for (i, &reg) in to[..count].iter().enumerate() {
+                    registers.get_mut(reg)[lane % 32] = get(bytes, i, size, signed);
+                }
+                words.read(read_only)
+            })
+        })?;
+        for &reg in to[..access.count].iter().filter(|_| uniform) {
+            let value = registers.get(reg)[first];
+            registers.set(reg, lanes, |_| value);
         }
         Ok(())
     }
 
+    #[inline(never)]
     pub(super) fn store(
         &mut self,
         access: &Access,
@@ -211,22 +221,19 @@ impl Warp {
         block: &mut Block,
         run: &mut Run<'_>,
     ) -> Result<(), LaneFault> {
-        let (mut spaces, registers) = (spaces!(self, block, run), &self.registers);
-        for lane in each(lanes) {
-            let store = |bytes: &mut [u8]| {
-                let values = from[..access.count].iter().map(|&reg| registers.get(reg)[lane]);
-                values
-                    .enumerate()
-                    .fold(true, |same, (i, value)| put(bytes, i, access.element, value) & same)
-            };
-            spaces
-                .write(access, registers.get(access.base)[lane], lane, store)
-                .map_err(|fault| (lane, fault))?;
-        }
-        Ok(())
+        let (mut visit, from) =
+            (visit!(self, access, block, run), from.map(|reg| self.registers.get(reg)));
+        shaped!(access, |size, count| {
+            visit.each(each(lanes), size * count, true, |lane, bytes, words| {
+                let same =
+                    (0..count).fold(true, |same, i| put(bytes, i, size, from[i][lane % 32]) & same);
+                words.write(same)
+            })
+        })
     }
 
     /// `regs` are the result and the two operands. The lanes take turns from a random one on.
+    #[inline(never)]
     pub(super) fn atomic(
         &mut self,
         access: &Access,
@@ -236,19 +243,19 @@ impl Warp {
         block: &mut Block,
         run: &mut Run<'_>,
     ) -> Result<(), LaneFault> {
-        let start = run.random.below(32);
-        let mut spaces = spaces!(self, block, run);
-        for lane in each(lanes.rotate_right(start as u32)).map(|turn| (turn + start) % 32) {
-            let [base, a, b] =
-                [access.base, regs[1], regs[2]].map(|reg| self.registers.get(reg)[lane]);
-            let old = &mut self.registers.get_mut(regs[0])[lane];
-            let change = |bytes: &mut [u8]| {
-                *old = get(bytes, 0, access.element);
-                put(bytes, 0, access.element, update(*old, a, b));
-                false
-            };
-            spaces.write(access, base, lane, change).map_err(|fault| (lane, fault))?;
-        }
-        Ok(())
+        let (start, size) = (run.random.below(32), access.element.bytes());
+        let (mut visit, registers) = (visit!(self, access, block, run), &mut self.registers);
+        let turns = each(lanes.rotate_right(start as u32)).map(|turn| (turn + start) % 32);
+        visit.each(turns, size, true, |lane, bytes, words| {
+            let old = get(bytes, 0, size, false);
+            put(
+                bytes,
+                0,
+                size,
+                update(old, registers.get(regs[1])[lane], registers.get(regs[2])[lane]),
+            );
+            registers.get_mut(regs[0])[lane] = old;
+            words.write(false)
+        })
     }
 }

@@ -9,7 +9,8 @@ mod warp;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-pub(crate) use race::Shadow;
+use race::Touch;
+pub(crate) use race::Word;
 pub(crate) use registers::{Lanes, Registers, lanes_where};
 use warp::{State, Warp};
 
@@ -98,6 +99,7 @@ pub(crate) struct Machine {
 /// A launch in progress.
 struct Run<'a> {
     launch: &'a Launch,
+    params: Vec<u8>,
     memory: &'a mut Memory,
     user: User,
     random: Random,
@@ -123,8 +125,13 @@ impl Machine {
         random: Random,
         max_slices: u64,
     ) -> Result<()> {
-        let first_block = self.blocks_started + 1;
-        let mut run = Run { launch, memory, user, random, first_block, fences: HashMap::new() };
+        if self.blocks_started > Touch::MAX_BLOCK - MAX_BLOCKS as u32 {
+            memory.clear_shadows();
+            self.blocks_started = 0;
+        }
+        let (first_block, params) = (self.blocks_started + 1, launch.params.clone());
+        let mut run =
+            Run { launch, params, memory, user, random, first_block, fences: HashMap::new() };
         let mut waiting: Vec<u32> = (0..launch.blocks.iter().product()).collect();
         run.random.shuffle(&mut waiting);
         let mut resident = Vec::new();
@@ -139,6 +146,12 @@ impl Machine {
             }
             let chosen = run.random.below(resident.len());
             let (block, warps) = &mut resident[chosen];
+            // Half of the clock's range is far more than one slice can add.
+            if block.time > Touch::MAX_TIME / 2 {
+                let problem =
+                    format!("`{}` has passed {} barriers", launch.function.entry.name, block.time);
+                return Err(Code::LaunchTimeout.because(problem));
+            }
             let start = run.random.below(warps.len());
             if let Some(ready) = (start..warps.len()).chain(0..start).find(|&i| warps[i].is_ready())
             {

@@ -8,33 +8,66 @@ use std::collections::HashMap;
 use crate::fault::{Code, Fault, Result};
 use crate::ptx::Order;
 
-/// One access to a word. All zeros is an access before every launch.
-#[derive(Debug, Clone, Copy)]
-pub(super) struct Touch {
-    /// Numbered from 1 over all launches, in the order of their start.
-    pub(super) block: u32,
-    /// The block's clock, which each barrier advances.
-    pub(super) time: u32,
-    pub(super) thread: u16,
-    /// A bit for each byte of the word.
-    pub(super) bytes: u8,
-    pub(super) strong: bool,
+/// One access to a word. 0 is an access before every launch.
+///
+/// From the top, its fields are: the block, numbered from 1 over all launches in the order of their
+/// start; the thread; the block's clock, which each barrier advances; whether it is strong; and a
+/// bit for each byte of the word.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Touch(u64);
+
+const BYTES: u64 = 0xf;
+const STRONG: u64 = 0x10;
+const TIME_SHIFT: u32 = 5;
+const THREAD_SHIFT: u32 = 28;
+const BLOCK_SHIFT: u32 = 38;
+
+impl Touch {
+    pub(super) const MAX_TIME: u32 = (1 << (THREAD_SHIFT - TIME_SHIFT)) - 1;
+    pub(super) const MAX_BLOCK: u32 = (1 << (64 - BLOCK_SHIFT)) - 1;
+
+    #[inline(always)]
+    pub(super) fn new(block: u32, time: u32, thread: u32, order: Order) -> Self {
+        let [block, time, thread] = [block, time, thread].map(u64::from);
+        let strong = if order == Order::Strong { STRONG } else { 0 };
+        Self(block << BLOCK_SHIFT | thread << THREAD_SHIFT | time << TIME_SHIFT | strong)
+    }
+
+    /// The same access by the thread `lane` further on.
+    #[inline(always)]
+    pub(super) fn by_lane(self, lane: usize) -> Self {
+        Self(self.0 + ((lane as u64) << THREAD_SHIFT))
+    }
+
+    fn block(self) -> u32 {
+        (self.0 >> BLOCK_SHIFT) as u32
+    }
+
+    fn thread(self) -> usize {
+        (self.0 >> THREAD_SHIFT) as usize % 1024
+    }
+
+    fn time(self) -> u32 {
+        (self.0 >> TIME_SHIFT) as u32 & Self::MAX_TIME
+    }
 }
 
-struct Word {
+/// The record of four bytes. All zeros is that of untouched ones.
+pub(crate) struct Word {
     write: Touch,
     reads: [Touch; 2],
 }
 
 /// What the threads of one warp know to have happened before now.
 pub(super) struct Past<'a> {
-    pub(super) first_block: u32,
+    /// Every access below it belongs to an earlier launch.
+    launch: Touch,
     /// The time of the block's last barrier.
-    pub(super) barrier: u32,
-    pub(super) warp: &'a WarpClock,
+    barrier: u32,
+    warp: &'a WarpClock,
     /// The time of each block's last fence. Whatever the block did before counts as published,
     /// which is lenient: it is not checked that the reader waited for a flag.
-    pub(super) fences: &'a HashMap<u32, u32>,
+    fences: &'a HashMap<u32, u32>,
 }
 
 /// When the lanes of a warp last met in `bar.warp.sync`.
@@ -56,72 +89,80 @@ impl WarpClock {
         }
     }
 
-    fn met(&self, a: u16, b: u16) -> u32 {
-        let pair =
-            self.pairs.as_ref().map_or(0, |pairs| pairs[usize::from(a % 32)][usize::from(b % 32)]);
-        pair.max(self.all)
+    fn met(&self, a: usize, b: usize) -> u32 {
+        self.pairs.as_ref().map_or(0, |pairs| pairs[a % 32][b % 32]).max(self.all)
     }
 }
 
-impl Past<'_> {
+impl<'a> Past<'a> {
+    #[inline(always)]
+    pub(super) fn new(
+        first_block: u32,
+        barrier: u32,
+        warp: &'a WarpClock,
+        fences: &'a HashMap<u32, u32>,
+    ) -> Self {
+        Self { launch: Touch::new(first_block, 0, 0, Order::Plain), barrier, warp, fences }
+    }
+
+    /// Whether `old` is of an earlier launch or of the same thread, as nearly all are.
+    #[inline(always)]
+    fn plainly_orders(&self, old: Touch, new: Touch) -> bool {
+        (old < self.launch) | ((old.0 ^ new.0) >> THREAD_SHIFT == 0)
+    }
+
     #[inline(always)]
     fn orders(&self, old: Touch, new: Touch) -> bool {
-        let in_block = || {
-            old.thread == new.thread
-                || old.time < self.barrier
-                || old.thread / 32 == new.thread / 32
-                    && old.time < self.warp.met(old.thread, new.thread)
-        };
-        old.block < self.first_block || old.block == new.block && in_block()
+        let (a, b) = (old.thread(), new.thread());
+        let in_block =
+            || old.time() < self.barrier || a / 32 == b / 32 && old.time() < self.warp.met(a, b);
+        self.plainly_orders(old, new) || old.block() == new.block() && in_block()
     }
 
     #[inline(always)]
     fn races(&self, old: Touch, new: Touch) -> bool {
-        !self.orders(old, new)
-            && old.bytes & new.bytes != 0
-            && !(old.strong && new.strong)
-            && self.fences.get(&old.block).is_none_or(|&fence| fence <= old.time)
+        let both = old.0 & new.0;
+        !self.orders(old, new) && both & BYTES != 0 && both & STRONG == 0 && !self.is_published(old)
+    }
+
+    #[inline(never)]
+    fn is_published(&self, old: Touch) -> bool {
+        self.fences.get(&old.block()).is_some_and(|&fence| fence > old.time())
     }
 }
 
-/// The record of a region's words, made when a kernel first touches it.
-pub(crate) struct Shadow {
-    len: usize,
-    words: Box<[Word]>,
+/// The words under one lane's access.
+pub(super) struct Words<'a> {
+    words: &'a mut [Word],
+    new: Touch,
+    past: &'a Past<'a>,
 }
 
-impl Shadow {
-    pub(crate) fn new(bytes: usize) -> Self {
-        Self { len: bytes.div_ceil(4), words: Box::default() }
-    }
-
-    /// The words under an aligned access, and `touch` with the bytes that it covers in each.
+impl<'a> Words<'a> {
+    /// For the aligned `len` bytes at `offset`. An empty `shadow` checks nothing.
     #[inline(always)]
-    fn under(&mut self, offset: usize, len: usize, touch: Touch) -> (&mut [Word], Touch) {
-        if self.words.is_empty() {
-            // SAFETY: a `Word` is integers and flags, so zeros are valid. Untouched pages cost nothing.
-            self.words = unsafe { Box::new_zeroed_slice(self.len).assume_init() };
-        }
-        let bytes = ((1u8 << len.min(4)) - 1) << (offset % 4);
-        (&mut self.words[offset / 4..(offset + len).div_ceil(4)], Touch { bytes, ..touch })
-    }
-
-    #[inline(always)]
-    pub(super) fn read(
-        &mut self,
+    pub(super) fn under(
+        shadow: &'a mut [Word],
         offset: usize,
         len: usize,
         touch: Touch,
-        order: Order,
-        past: &Past<'_>,
-    ) -> Result<()> {
-        let (words, new) = self.under(offset, len, touch);
+        past: &'a Past<'a>,
+    ) -> Self {
+        let bytes = if len < 4 { ((1 << len) - 1) << (offset % 4) } else { BYTES };
+        let words = shadow.get_mut(offset / 4..offset / 4 + len.div_ceil(4)).unwrap_or_default();
+        Self { words, new: Touch(touch.0 | bytes), past }
+    }
+
+    /// A `read_only` load goes through a cache that misses the kernel's own writes.
+    #[inline(always)]
+    pub(super) fn read(self, read_only: bool) -> Result<()> {
+        let Self { words, new, past } = self;
         for Word { write, reads } in words {
-            if write.block >= past.first_block {
+            if *write >= past.launch {
                 if past.races(*write, new) {
                     return Err(race("reads", "wrote", *write, new));
                 }
-                if order == Order::ReadOnly && write.bytes & new.bytes != 0 {
+                if read_only && write.0 & new.0 & BYTES != 0 {
                     return Err(
                         Code::LaunchFailed.because("a read-only load of what this launch wrote")
                     );
@@ -135,21 +176,16 @@ impl Shadow {
 
     /// `same` says that the bytes keep their value: threads may all set one flag.
     #[inline(always)]
-    pub(super) fn write(
-        &mut self,
-        offset: usize,
-        len: usize,
-        touch: Touch,
-        same: bool,
-        past: &Past<'_>,
-    ) -> Result<()> {
-        let (words, new) = self.under(offset, len, touch);
+    pub(super) fn write(self, same: bool) -> Result<()> {
+        let Self { words, new, past } = self;
         for Word { write, reads } in words {
             if !same && past.races(*write, new) {
                 return Err(race("writes", "wrote", *write, new));
             }
-            if let Some(&read) = reads.iter().find(|&&read| past.races(read, new)) {
-                return Err(race("writes", "read", read, new));
+            for read in *reads {
+                if past.races(read, new) {
+                    return Err(race("writes", "read", read, new));
+                }
             }
             *write = new;
         }
@@ -159,10 +195,10 @@ impl Shadow {
 
 #[cold]
 fn race(does: &str, did: &str, old: Touch, new: Touch) -> Fault {
-    let block = if old.block == new.block { "the same block" } else { "another block" };
-    let how = if old.strong { " atomically" } else { "" };
+    let block = if old.block() == new.block() { "the same block" } else { "another block" };
+    let how = if old.0 & STRONG != 0 { " atomically" } else { "" };
     Code::LaunchFailed.because(format!(
         "data race: it {does} what thread {} of {block} {did}{how}, with no barrier between",
-        old.thread
+        old.thread()
     ))
 }

@@ -17,7 +17,19 @@ pub(super) fn each(mut lanes: u32) -> impl Iterator<Item = usize> {
 
 #[inline(always)]
 pub(crate) fn lanes_where(holds: impl Fn(usize) -> bool) -> u32 {
-    (0..32).fold(0, |lanes, lane| lanes | u32::from(holds(lane)) << lane)
+    let mut lanes = 0;
+    for lane in 0..32 {
+        lanes |= u32::from(holds(lane)) << lane;
+    }
+    lanes
+}
+
+/// Whether all of `lanes`, at least one, have the same value.
+#[inline(always)]
+pub(super) fn is_uniform(values: &Lanes, lanes: u32) -> bool {
+    let first = values[lanes.trailing_zeros() as usize];
+    first == values[lanes.ilog2() as usize]
+        && lanes & lanes_where(|lane| values[lane] != first) == 0
 }
 
 #[derive(Default)]
@@ -53,7 +65,9 @@ impl Registers {
     pub(super) fn set(&mut self, reg: Reg, lanes: u32, value: impl Fn(usize) -> u64) {
         let to = self.get_mut(reg);
         if lanes == u32::MAX {
-            *to = std::array::from_fn(value);
+            for (lane, to) in to.iter_mut().enumerate() {
+                *to = value(lane);
+            }
         } else {
             each(lanes).for_each(|lane| to[lane] = value(lane));
         }

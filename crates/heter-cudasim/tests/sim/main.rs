@@ -3,7 +3,8 @@
 
 #![cfg(feature = "cuda")]
 
-mod instructions;
+mod cuda_modules;
+mod nvrtc_instructions;
 mod planted;
 
 use std::sync::LazyLock;

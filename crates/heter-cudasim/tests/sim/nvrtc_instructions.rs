@@ -1,4 +1,5 @@
 //! The interpreter against Rust's own arithmetic, on what NVRTC really emits.
+//! The GPU bundle runs the same tests, which shows that a GPU agrees with both.
 
 use heter_device::Grid;
 
