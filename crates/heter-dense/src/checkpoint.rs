@@ -128,7 +128,11 @@ impl Dense {
     }
 }
 
-fn split(whole: &[f32], slots: Vec<Slot>, to: &mut BTreeMap<String, Tensor>) -> Result<(), Error> {
+pub(crate) fn split(
+    whole: &[f32],
+    slots: Vec<Slot>,
+    to: &mut BTreeMap<String, Tensor>,
+) -> Result<(), Error> {
     for Slot { name, shape, range } in slots {
         to.insert(name, Tensor::new(&shape, &whole[range])?);
     }

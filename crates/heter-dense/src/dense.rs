@@ -11,11 +11,11 @@ use crate::strategy::Plan;
 use crate::{Builder, Error, Strategy, Unit};
 
 /// The largest summed gradient that a step accepts, as for a table's rows.
-const MAX_GRADIENT: f32 = 1e15;
+pub(crate) const MAX_GRADIENT: f32 = 1e15;
 
-const GATHER: &str = "the dense gather";
-const REDUCE: &str = "the dense gradients";
-const STEP: &str = "the dense step";
+pub(crate) const GATHER: &str = "the dense gather";
+pub(crate) const REDUCE: &str = "the dense gradients";
+pub(crate) const STEP: &str = "the dense step";
 
 /// One rank's share of a model's dense parameters, their gradients and their optimizer state.
 ///
@@ -211,7 +211,7 @@ impl Dense {
         Ok(())
     }
 
-    fn len_of(&self, unit: Unit, operation: &str) -> Result<usize, Error> {
+    pub(crate) fn len_of(&self, unit: Unit, operation: &str) -> Result<usize, Error> {
         let missing = || format!("there is no unit {}, only {}", unit.0, self.units.len());
         let stored = self.units.get(unit.0).ok_or_else(|| self.refuse(operation, missing()))?;
         Ok(stored.layout.len)
@@ -219,7 +219,7 @@ impl Dense {
 
     /// The error for a wrong argument. The other ranks go on to a collective that this one will
     /// not join, so they are told.
-    fn refuse(&self, operation: &str, reason: String) -> Error {
+    pub(crate) fn refuse(&self, operation: &str, reason: String) -> Error {
         if self.group.size() > 1 {
             self.group.abort(operation, &reason);
         }

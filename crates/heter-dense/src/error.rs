@@ -21,6 +21,9 @@ pub enum Error {
     /// A tensor has the wrong type.
     #[error(transparent)]
     Checkpoint(#[from] heter_checkpoint::Error),
+    /// A GPU is missing, out of memory or has failed.
+    #[error(transparent)]
+    Device(#[from] heter_device::Error),
     /// Another rank failed, is late or disagrees.
     #[error(transparent)]
     Comm(#[from] heter_comm::Error),

@@ -20,6 +20,7 @@ pub(crate) struct Slot {
     pub(crate) range: Range<usize>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Layout {
     pub(crate) parameters: Vec<Slot>,
     /// The values of the unit, without padding.

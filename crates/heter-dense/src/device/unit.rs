@@ -1,0 +1,110 @@
+//! What a rank keeps of one unit, and the moves of its optimizer state.
+
+use heter_device::{DeviceBuffer, DeviceSlice, PinnedBuffer, Result, Stream};
+
+use crate::dense::Stored;
+
+#[derive(Debug)]
+pub(super) struct DeviceUnit {
+    pub(super) weights: DeviceBuffer<f32>,
+    pub(super) gradients: DeviceBuffer<f32>,
+    /// The pieces of state, one after the other. Those kept per element come first and are whole
+    /// rows long, so each of them is aligned for wide accesses.
+    state: State,
+    piece_lens: Vec<usize>,
+}
+
+#[derive(Debug)]
+enum State {
+    Resident(DeviceBuffer<f32>),
+    Offloaded(PinnedBuffer<f32>),
+}
+
+impl DeviceUnit {
+    pub(super) fn new(stream: &Stream, from: &Stored, offloaded: bool) -> Result<Self> {
+        let upload = |values: &[f32]| {
+            let buffer = stream.device().alloc(values.len())?;
+            stream.upload(&buffer, values).map(|()| buffer)
+        };
+        let pieces = from.state.concat();
+        let state = if offloaded {
+            let mut pinned = stream.device().pinned(pieces.len())?;
+            pinned.host_mut()?.copy_from_slice(&pieces);
+            State::Offloaded(pinned)
+        } else {
+            State::Resident(upload(&pieces)?)
+        };
+        Ok(Self {
+            weights: upload(&from.weights)?,
+            gradients: upload(&from.gradients)?,
+            state,
+            piece_lens: from.state.iter().map(Vec::len).collect(),
+        })
+    }
+
+    pub(super) fn download(&self, stream: &Stream, to: &mut Stored) -> Result<()> {
+        (to.weights, to.gradients) =
+            (stream.to_vec(&self.weights)?, stream.to_vec(&self.gradients)?);
+        let pieces = match &self.state {
+            State::Resident(buffer) => &stream.to_vec(buffer)?,
+            State::Offloaded(pinned) => pinned.host()?,
+        };
+        to.state = self.pieces().map(|piece| pieces[piece].to_vec()).collect();
+        Ok(())
+    }
+
+    pub(super) fn offload(&mut self, stream: &Stream) -> Result<()> {
+        if let State::Resident(buffer) = &self.state {
+            let mut pinned = stream.device().pinned(buffer.len())?;
+            stream.download_async(&mut pinned, 0, buffer)?;
+            stream.synchronize()?;
+            self.state = State::Offloaded(pinned);
+        }
+        Ok(())
+    }
+
+    pub(super) fn reload(&mut self, stream: &Stream) -> Result<()> {
+        if let State::Offloaded(pinned) = &self.state {
+            let buffer = stream.device().alloc(pinned.len())?;
+            stream.upload_async(&buffer, pinned, 0)?;
+            stream.synchronize()?;
+            self.state = State::Resident(buffer);
+        }
+        Ok(())
+    }
+
+    pub(super) fn resident_bytes(&self) -> usize {
+        if let State::Resident(buffer) = &self.state { buffer.bytes() } else { 0 }
+    }
+
+    /// The values that [`with_state`](Self::with_state) needs room for.
+    pub(super) fn offloaded_len(&self) -> usize {
+        if let State::Offloaded(pinned) = &self.state { pinned.len() } else { 0 }
+    }
+
+    /// Lets `work` queue a step on the pieces of state. Offloaded state visits `room` for that.
+    pub(super) fn with_state<E: From<heter_device::Error>>(
+        &mut self,
+        stream: &Stream,
+        room: &DeviceBuffer<f32>,
+        work: impl FnOnce(&Self, &[DeviceSlice<'_, f32>]) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let room = room.slice(..self.offloaded_len());
+        let state = match &self.state {
+            State::Resident(buffer) => buffer.as_slice(),
+            State::Offloaded(pinned) => stream.upload_async(room, pinned, 0).map(|()| room)?,
+        };
+        work(self, &self.pieces().map(|piece| state.slice(piece)).collect::<Vec<_>>())?;
+        if let State::Offloaded(pinned) = &mut self.state {
+            stream.download_async(pinned, 0, room)?;
+        }
+        Ok(())
+    }
+
+    fn pieces(&self) -> impl Iterator<Item = std::ops::Range<usize>> {
+        self.piece_lens.iter().scan(0, |end, len| {
+            *end += len;
+            Some(*end - len..*end)
+        })
+    }
+}
