@@ -14,9 +14,9 @@ mod paddle;
 mod passes;
 mod persist;
 mod pooling;
-mod promises;
 #[cfg(all(target_os = "linux", not(feature = "cuda")))]
-mod resident;
+mod process;
+mod promises;
 mod rows;
 mod rules;
 mod sequences;

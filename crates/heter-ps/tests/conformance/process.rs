@@ -1,0 +1,160 @@
+//! What the system charges a process for, and what it denies one. Each test has a process of its own.
+
+use std::process::Command;
+
+use heter_ps::{Adam, Eviction, Limit, TableConfig};
+
+use crate::backend::server;
+use crate::data::{T, assert_refused, begin_pass, push_ones, range};
+use crate::model::quick_ctr;
+
+const ALONE: &str = "HETER_TEST_ALONE";
+
+fn alone(test: impl FnOnce()) {
+    if std::env::var_os(ALONE).is_some() {
+        return test();
+    }
+    let (thread, mut child) =
+        (std::thread::current(), Command::new(std::env::current_exe().unwrap()));
+    let output = child.args(["--exact", thread.name().unwrap()]).env(ALONE, "1").output().unwrap();
+    let report = String::from_utf8_lossy(&output.stdout);
+    assert!(output.status.success() && report.contains(" 1 passed"), "{report}");
+}
+
+fn resident_kib() -> usize {
+    status_kib("RssAnon:")
+}
+
+fn status_kib(name: &str) -> usize {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix(name)).unwrap();
+    line.trim().trim_end_matches(" kB").parse().unwrap()
+}
+
+/// What the system can run out of.
+enum Scarce {
+    Memory,
+    Disk,
+}
+
+/// Runs `work` while only `bytes` more may be mapped, or while a file may have only `bytes`.
+fn with_only<V>(bytes: usize, scarce: Scarce, work: impl FnOnce() -> V) -> V {
+    let (resource, most) = match scarce {
+        Scarce::Memory => (libc::RLIMIT_AS, 1024 * status_kib("VmSize:") + bytes),
+        Scarce::Disk => (libc::RLIMIT_FSIZE, bytes),
+    };
+    let mut usual = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: the pointers are to live values, and ignoring a signal installs no handler.
+    unsafe {
+        libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
+        assert_eq!(libc::getrlimit(resource, &mut usual), 0);
+        assert_eq!(libc::setrlimit(resource, &libc::rlimit { rlim_cur: most as _, ..usual }), 0);
+    }
+    let result = work();
+    // SAFETY: the pointer is to a live value.
+    assert_eq!(unsafe { libc::setrlimit(resource, &usual) }, 0);
+    result
+}
+
+fn adam(dim: usize) -> TableConfig {
+    TableConfig::new(T, dim).optimizer(Adam::new(0.1))
+}
+
+#[test]
+fn offloading_adam_frees_three_fifths() {
+    alone(|| {
+        let ps = server(1, adam(64));
+        range(0..300_000).chunks(1000).for_each(|keys| push_ones(&ps, keys));
+        let before = resident_kib();
+        ps.offload(None).unwrap();
+        assert!(resident_kib() <= before * 2 / 5, "{before} KiB became {}", resident_kib());
+    });
+}
+
+#[test]
+fn fifty_offloads_and_reloads_leave_it_flat() {
+    alone(|| {
+        let ps = server(2, adam(16));
+        push_ones(&ps, &range(0..10_000));
+        let after = |rounds| {
+            (0..rounds).for_each(|_| ps.offload(None).and_then(|()| ps.reload()).unwrap());
+            (resident_kib(), std::fs::read_dir("/proc/self/fd").unwrap().count())
+        };
+        let (early, late) = (after(3), after(50));
+        assert!(late.0 <= early.0 + 1024 && late.1 == early.1, "{early:?} became {late:?}");
+    });
+}
+
+#[test]
+fn keys_that_stream_through_a_limit_leave_it_flat() {
+    alone(|| {
+        let rows = 50_000;
+        let ps = server(2, adam(8).limit(Limit::rows(rows), Eviction::Lru).admit_after(2));
+        let after = |batches: std::ops::Range<usize>| {
+            for first in batches.map(|batch| batch * 10_000) {
+                // Half of the keys are admitted, and the others are counted and forgotten.
+                push_ones(
+                    &ps,
+                    &[range(first..first + 10_000), range(first..first + 5000)].concat(),
+                );
+            }
+            resident_kib()
+        };
+        let (early, late) = (after(0..50), after(50..200));
+        assert!(late <= early + early / 10, "{early} KiB became {late}");
+        assert!(ps.counters(T).unwrap().evictions > 10 * rows as u64);
+    });
+}
+
+#[test]
+fn a_call_that_finds_no_memory_leaves_the_table_whole() {
+    alone(|| {
+        // At this dim, the rows after the first 8,192 of a shard need a new mapping of 32 MiB.
+        let (dim, rows) = (1024, 8190);
+        let plain = TableConfig::new(T, dim).optimizer(heter_ps::Sgd::new(1.0));
+        let limited = plain.clone().limit(Limit::rows(rows + 10), Eviction::Lru).evict_at_once(1);
+        for table in [plain.clone(), limited, plain.ctr(quick_ctr())] {
+            let (ps, new) = (server(1, table), range(rows - 1..rows + 20));
+            let (old, width) = (range(0..rows), ps.width(T).unwrap());
+            old.chunks(10).for_each(|keys| ps.assign(T, keys, &vec![1.0; 10 * width]).unwrap());
+            let state = || (ps.keys(T).unwrap(), ps.read_rows(T, &new).unwrap());
+            let (before, mut values) = (state(), vec![1.0; new.len() * width]);
+            let mut pass = ps.prepare_pass();
+            pass.add(T, &new).unwrap();
+            let results = with_only(16 << 20, Scarce::Memory, || {
+                let push = ps.push_sparse(T, &new, &values).map(drop);
+                [push, ps.assign(T, &new, &values), ps.begin_pass(pass)]
+            });
+            results.into_iter().for_each(|result| assert_refused(result, &["out of host memory"]));
+            assert!(state() == before, "{:?}", ps.config(T));
+            ps.pull_sparse(T, &new, &mut values).unwrap();
+            push_ones(&ps, &new);
+        }
+    });
+}
+
+#[test]
+fn state_survives_a_full_disk_and_a_reload_without_memory() {
+    alone(|| {
+        let ([ps, calm], keys) = ([2, 1].map(|shards| server(shards, adam(8))), range(0..1000));
+        let words = ["table 't'", "cannot write the optimizer's offload file"];
+        for ps in [&ps, &calm] {
+            push_ones(ps, &keys);
+            begin_pass(ps, &keys);
+            push_ones(ps, &keys);
+        }
+        assert_refused(with_only(1000, Scarce::Disk, || ps.offload(None)), &words);
+        ps.offload(None).unwrap();
+        assert_refused(with_only(1000, Scarce::Disk, || ps.end_pass()), &words);
+        for ps in [&ps, &calm] {
+            push_ones(ps, &keys);
+            ps.end_pass().unwrap();
+        }
+        let refused = with_only(16 << 20, Scarce::Memory, || ps.push_sparse(T, &[1], &[1.0; 8]));
+        assert_refused(refused, &["out of host memory"]);
+        for ps in [&ps, &calm] {
+            push_ones(ps, &keys);
+        }
+        assert!(ps.snapshot(T).unwrap() == calm.snapshot(T).unwrap());
+    });
+}
