@@ -1,10 +1,17 @@
 //! Runs a rule over a batch of rows on the CPU: vector dispatch, fixed widths and prefetch.
 
 use heter_table::Row;
-use heter_table::internal::{Shared, rows_ahead};
+use heter_table::internal::Shared;
 
 use crate::Rule;
 use crate::view::{ANY_DIM, RowOfColumns, RowParts, Slices, View};
+
+/// Rows that are requested together.
+const BURST: usize = 4;
+
+/// The most bytes, and the most rows, that are requested ahead of their use.
+const BYTES_AHEAD: usize = 24 << 10;
+const ROWS_AHEAD: usize = 64;
 
 /// The columns of one table, shared among the threads of a step.
 pub(crate) struct Columns<'a> {
@@ -33,7 +40,7 @@ impl<R: Rule> Kernel for R {
         // SAFETY: the contract is this method's own, and AVX2 is used only where it is found.
         unsafe {
             #[cfg(target_arch = "x86_64")]
-            if is_x86_feature_detected!("avx2") {
+            if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("bmi2") {
                 self.update_rows_avx2(columns, rows, grads);
             } else {
                 // Such a CPU is too rare to compile every fixed width a second time.
@@ -46,7 +53,7 @@ impl<R: Rule> Kernel for R {
 
     fn update_slices(&self, row: Slices<'_, '_>) {
         #[cfg(target_arch = "x86_64")]
-        if is_x86_feature_detected!("avx2") {
+        if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("bmi2") {
             // SAFETY: the CPU has AVX2.
             return unsafe { self.update_slices_avx2(row) };
         }
@@ -73,13 +80,13 @@ trait Avx2 {
 
 #[cfg(target_arch = "x86_64")]
 impl<R: Rule> Avx2 for R {
-    #[target_feature(enable = "avx2")]
+    #[target_feature(enable = "avx2,bmi2")]
     unsafe fn update_rows_avx2(&self, columns: &Columns<'_>, rows: &[Row], grads: &[&[f32]]) {
         // SAFETY: the contract is this method's own.
         unsafe { update_rows_by_width::<R, true>(self, columns, rows, grads) }
     }
 
-    #[target_feature(enable = "avx2")]
+    #[target_feature(enable = "avx2,bmi2")]
     unsafe fn update_slices_avx2(&self, row: Slices<'_, '_>) {
         self.update(&mut View::<_, ANY_DIM, true>(row));
     }
@@ -120,15 +127,20 @@ unsafe fn update_rows<R: Rule, const DIM: usize, const AVX2: bool>(
 ) {
     let &Columns { hyper, weights, per_element, per_row } = columns;
     let dim = if DIM == ANY_DIM { weights.width() } else { DIM };
-    let distance = rows_ahead(dim * size_of::<f32>() * (1 + per_element.len()));
+    let weights = weights.of_width(dim);
+    let row_bytes = dim * size_of::<f32>() * (1 + per_element.len());
+    let distance = (BYTES_AHEAD / row_bytes).clamp(BURST, ROWS_AHEAD);
+    // A prefetch holds up the instructions behind it until its address is translated. In a short
+    // loop of their own, many are translated at once.
     for (at, (&row, grads)) in rows.iter().zip(grads).enumerate() {
-        if let Some(&ahead) = rows.get(at + distance) {
-            weights.prefetch_first(ahead, dim);
+        if at.is_multiple_of(BURST) {
+            let ahead = rows.get(at + distance..).unwrap_or_default().iter().take(BURST);
+            ahead.clone().for_each(|&row| weights.prefetch(row));
             for column in per_element {
-                column.prefetch_first(ahead, dim);
+                ahead.clone().for_each(|&row| column.of_width(dim).prefetch(row));
             }
             if let Some(column) = per_row {
-                column.prefetch(ahead);
+                ahead.for_each(|&row| column.prefetch_first(row, 1));
             }
         }
         // SAFETY: the row is within the columns, whose widths these are, and is this thread's.

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use heter_table::internal::{Column, Shared};
+use heter_table::internal::{Column, Shared, Workers};
 use heter_table::{Field, Records, Row};
 use smallvec::SmallVec;
 
@@ -88,7 +88,10 @@ impl State {
     }
 
     /// Gives each of `rows` but [`Row::NONE`] the state of a new row. They must be reserved.
-    pub fn reset(&mut self, rows: &[Row]) {
+    ///
+    /// # Safety
+    /// But for [`Row::NONE`], `rows` are distinct.
+    pub unsafe fn reset(&mut self, workers: &Workers, rows: &[Row]) {
         self.mark_used(rows);
         if let Some(offloaded) = &mut self.offloaded {
             return offloaded.mark_fresh(rows);
@@ -97,7 +100,15 @@ impl State {
         for column in &mut self.columns {
             let initial;
             (initial, rest) = rest.split_at(column.width());
-            column.visit_mut(rows, |_, values| values.copy_from_slice(initial));
+            column.create(workers, rows, |column, _, rows| {
+                for &row in rows.iter().filter(|&&row| row != Row::NONE) {
+                    // SAFETY: rows are distinct, so no other task has this one.
+                    match (unsafe { column.get_mut(row) }, initial) {
+                        ([value], &[first]) => *value = first,
+                        (values, _) => values.copy_from_slice(initial),
+                    }
+                }
+            });
         }
     }
 

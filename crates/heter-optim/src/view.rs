@@ -1,8 +1,8 @@
 //! One row as a rule sees it on the CPU.
 //!
 //! The rule's number is a plain `f32`. `each` and `sum` copy eight elements into arrays and call
-//! the closure on every lane, a shape that the compiler turns into vector instructions. There are
-//! no intrinsics, so code that is not inlined into the AVX2 kernel merely uses narrower vectors.
+//! the closure on every lane, a shape that the compiler turns into vector instructions. No
+//! intrinsic needs AVX2, so code that is not inlined into the AVX2 kernel merely uses narrower vectors.
 
 use std::array::from_fn;
 
@@ -21,7 +21,21 @@ pub(crate) const ANY_DIM: usize = 0;
 /// Adds up the lanes of a sum, in the order of a butterfly of warp shuffles.
 #[inline(always)]
 pub(crate) fn add_lanes(l: [f32; LANES]) -> f32 {
-    ((l[0] + l[4]) + (l[2] + l[6])) + ((l[1] + l[5]) + (l[3] + l[7]))
+    // Left to itself, the compiler vectorises the whole sum two lanes wide to suit this tree.
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: SSE is part of x86-64, and both types are eight floats.
+    unsafe {
+        use std::arch::x86_64::{__m128, _mm_add_ps, _mm_movehl_ps};
+        let [low, high] = std::mem::transmute::<[f32; LANES], [__m128; 2]>(l);
+        let four = _mm_add_ps(low, high);
+        let two = _mm_add_ps(four, _mm_movehl_ps(four, four));
+        let [even, odd, ..] = std::mem::transmute::<__m128, [f32; 4]>(two);
+        even + odd
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    {
+        ((l[0] + l[4]) + (l[2] + l[6])) + ((l[1] + l[5]) + (l[3] + l[7]))
+    }
 }
 
 /// Where the per-element state of one row lies.

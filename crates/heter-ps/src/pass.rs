@@ -45,10 +45,7 @@ impl PassKeys {
     fn sum(records: &Records) -> Result<Self> {
         let (mut part, counts) = (Part::default(), records.words(Self::COUNT).unwrap_or_default());
         part.build(records.keys(), |_| true);
-        let total = |key| {
-            part.positions(key).iter().map(|&at| counts[at as usize]).fold(0, u32::saturating_add)
-        };
-        Ok(Self { keys: part.ids().to_vec(), counts: (0..part.ids().len()).map(total).collect() })
+        Ok(Self { keys: part.ids().to_vec(), counts: part.totals(|at| counts[at]) })
     }
 }
 

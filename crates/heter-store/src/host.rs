@@ -89,11 +89,6 @@ impl Shard {
         Ok(())
     }
 
-    fn plan(&mut self, keys: &[u64], unknown: Unknown, now: Clock) -> Result {
-        self.map.plan(keys);
-        if unknown == Unknown::Create { self.create_planned(now, None) } else { Ok(()) }
-    }
-
     fn rows_of(&self, keys: &[u64]) -> Vec<Row> {
         let mut rows = Vec::new();
         self.map.find(keys, &mut rows);
@@ -128,7 +123,10 @@ impl Store for Shard {
     }
 
     fn touch(&mut self, keys: &[u64], unknown: Unknown, now: Clock) -> Result {
-        self.plan(keys, unknown, now)?;
+        self.map.plan(keys);
+        if unknown == Unknown::Create {
+            self.create_planned(now, None)?;
+        }
         self.usage.iter_mut().for_each(|usage| usage.touch(self.map.rows(), now));
         Ok(())
     }
@@ -160,9 +158,12 @@ impl Store for Shard {
     }
 
     fn commit(&mut self, update: Update, unknown: Unknown, now: Clock) -> Result {
-        self.plan(update.batch.keys, unknown, now)?;
+        self.map.plan_checked(update.batch.keys);
+        if unknown == Unknown::Create {
+            self.create_planned(now, None)?;
+        }
         let gradients = self.spread.gradients(update.grads, self.width);
-        let (workers, parts, clip) = (&self.workers, self.map.groups(), self.clip);
+        let (workers, parts, clip) = (&self.workers, self.map.groups(self.width), self.clip);
         if let Some(ctr) = &mut self.ctr {
             ctr.update(workers, &mut self.weights, parts, gradients, update, clip);
         } else {

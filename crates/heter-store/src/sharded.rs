@@ -170,7 +170,7 @@ impl Store for Sharded {
         let workers = self.workers_for(update.batch.keys.len());
         let tasks = self.shards.iter_mut().zip(self.route.shares(self.width));
         workers.try_each(tasks, |(shard, (part, sums))| {
-            let first = |key: usize| part.positions(key)[0] as usize;
+            let first = |key: usize| part.firsts()[key] as usize;
             let slots: Option<Vec<i32>> =
                 update.slots.map(|all| (0..part.ids().len()).map(|key| all[first(key)]).collect());
             let own = Update::new(Batch::plain(part.ids()), sums);

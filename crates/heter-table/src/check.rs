@@ -41,7 +41,7 @@ fn largest_bits(values: &[f32]) -> u32 {
 
 fn check_exactly(workers: &Workers, keys: &[u64], gradients: Gradients) -> Result<(), Error> {
     let mut groups = Groups::default();
-    groups.build(workers, keys);
+    groups.build(workers, keys, gradients.width);
     let lowest = Mutex::new(None::<(u64, f32)>);
     for_each_sum(workers, groups.parts(), gradients, &|block| {
         for (&key, sum) in block.ids.iter().zip(block.sums) {

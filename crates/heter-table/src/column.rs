@@ -1,11 +1,13 @@
 //! Row storage that grows by chunks, so that rows never move.
 
 use std::marker::PhantomData;
+use std::ops::Range;
 
 use bytemuck::Pod;
 
 use crate::pages::{HUGE_BYTES, Pages};
 use crate::prefetch::{prefetch_range, rows_ahead};
+use crate::workers::{Workers, task_rows};
 use crate::{Error, Row};
 
 /// The most bytes in a chunk. Its pages cost nothing until their rows are used.
@@ -14,10 +16,22 @@ const CHUNK_BYTES: usize = 32 << 20;
 /// `width` values of `T` for each row number, all zero at first.
 pub struct Column<T> {
     chunks: Vec<Pages>,
+    origins: Vec<Origin>,
     shape: Shape,
     rows: usize,
+    /// The rows below this have been created, so their pages are there.
+    populated: usize,
     values: PhantomData<T>,
 }
+
+/// Where row 0 would lie if a chunk reached back that far, which saves masking a row's number.
+#[derive(Clone, Copy)]
+struct Origin(*mut u8);
+
+// SAFETY: it only stands for an address in the column's own pages.
+unsafe impl Send for Origin {}
+// SAFETY: as above.
+unsafe impl Sync for Origin {}
 
 /// Where a row lies.
 #[derive(Clone, Copy)]
@@ -28,14 +42,15 @@ struct Shape {
 }
 
 impl Shape {
+    #[inline(always)]
     fn new(width: usize, value_bytes: usize) -> Self {
         Self { width, shift: (CHUNK_BYTES / (width * value_bytes).max(1)).max(1).ilog2() }
     }
 
-    /// The chunk of `row`, and the offset of its first value there.
+    /// The chunk of `row`, and the offset of its first value from that chunk's origin.
     #[inline(always)]
     fn place(self, row: Row) -> (usize, usize) {
-        (row.index() >> self.shift, (row.index() & ((1 << self.shift) - 1)) * self.width)
+        (row.index() >> self.shift, row.index().wrapping_mul(self.width))
     }
 }
 
@@ -43,7 +58,8 @@ impl<T: Pod> Column<T> {
     /// A column of no rows.
     pub fn new(width: usize) -> Self {
         let shape = Shape::new(width, size_of::<T>());
-        Self { chunks: Vec::new(), shape, rows: 0, values: PhantomData }
+        let (chunks, origins) = Default::default();
+        Self { chunks, origins, shape, rows: 0, populated: 0, values: PhantomData }
     }
 
     /// Values per row.
@@ -67,12 +83,14 @@ impl<T: Pod> Column<T> {
     /// # Errors
     /// [`Error::OutOfMemory`]. The rows reserved before are untouched.
     pub fn reserve(&mut self, rows: usize) -> Result<(), Error> {
-        let chunk_bytes = ((self.width() * size_of::<T>()) << self.shape.shift).max(1);
+        let chunk_bytes = (self.width() * size_of::<T>()) << self.shape.shift;
         while self.chunks.len() << self.shape.shift < rows {
-            let chunk = Pages::new(chunk_bytes)?;
+            let chunk = Pages::new(chunk_bytes.max(1))?;
             if !self.chunks.is_empty() {
                 chunk.prefer_huge();
             }
+            let before = self.chunks.len() * chunk_bytes;
+            self.origins.push(Origin(chunk.start().wrapping_sub(before)));
             self.chunks.push(chunk);
         }
         // A small column stays on small pages.
@@ -134,6 +152,40 @@ impl<T: Pod> Column<T> {
         }
     }
 
+    /// Calls `create` on runs of new `rows`, from several threads, each run with its position.
+    pub fn create(
+        &mut self,
+        workers: &Workers,
+        rows: &[Row],
+        create: impl Fn(Shared<T>, usize, &[Row]) + Sync,
+    ) where
+        T: Send + Sync,
+    {
+        let row_bytes = self.width() * size_of::<T>();
+        let workers = workers.for_bytes(rows.len() * (2 * row_bytes).max(64));
+        let end = rows.iter().map(|row| row.0.wrapping_add(1)).max().unwrap_or(0) as usize;
+        if workers.threads() > 1 && end > self.populated && self.bytes() > HUGE_BYTES {
+            self.populate(workers, self.populated.max(end.saturating_sub(rows.len()))..end);
+        }
+        self.populated = self.populated.max(end);
+        let (step, column) = (task_rows(row_bytes / 4), self.share());
+        workers.each(rows.chunks(step).enumerate(), |(run, rows)| create(column, run * step, rows));
+    }
+
+    /// Threads that first touch a huge page together each clear one, so here each takes its own.
+    fn populate(&self, workers: &Workers, rows: Range<usize>) {
+        let (shift, row_bytes) = (self.shape.shift, self.width() * size_of::<T>());
+        let pages = (rows.start >> shift..=(rows.end - 1) >> shift).flat_map(|chunk| {
+            let page = |row: usize| {
+                (row.saturating_sub(chunk << shift).min(1 << shift) * row_bytes)
+                    .div_ceil(HUGE_BYTES)
+            };
+            (page(rows.start)..page(rows.end)).map(move |page| (chunk, page))
+        });
+        let chunks = &self.chunks;
+        workers.each(pages, |(chunk, page)| chunks[chunk].populate(page));
+    }
+
     /// Lends the column to threads that each write rows of their own.
     #[inline(always)]
     pub fn share(&mut self) -> Shared<'_, T> {
@@ -142,14 +194,14 @@ impl<T: Pod> Column<T> {
 
     #[inline(always)]
     fn view(&self) -> Shared<'_, T> {
-        Shared { chunks: &self.chunks, shape: self.shape, values: PhantomData }
+        Shared { origins: &self.origins, shape: self.shape, values: PhantomData }
     }
 }
 
 /// A column that several threads write at once, each to rows that no other touches.
 #[derive(Clone, Copy)]
 pub struct Shared<'a, T> {
-    chunks: &'a [Pages],
+    origins: &'a [Origin],
     shape: Shape,
     values: PhantomData<T>,
 }
@@ -161,11 +213,18 @@ impl<'a, T: Pod> Shared<'a, T> {
         self.shape.width
     }
 
+    /// The same column. Where its `width` is a constant, finding a row then takes fewer steps.
+    #[inline(always)]
+    pub fn of_width(self, width: usize) -> Self {
+        assert!(width == self.width());
+        Self { shape: Shape::new(width, size_of::<T>()), ..self }
+    }
+
     /// The first of the values of `row`, which must be reserved.
     #[inline(always)]
     pub fn ptr(&self, row: Row) -> *mut T {
         let (chunk, offset) = self.shape.place(row);
-        self.chunks[chunk].start().cast::<T>().wrapping_add(offset)
+        self.origins[chunk].0.cast::<T>().wrapping_add(offset)
     }
 
     /// The values of `row`, which must be reserved, to be changed.
@@ -188,8 +247,8 @@ impl<'a, T: Pod> Shared<'a, T> {
     #[inline(always)]
     pub fn prefetch_first(&self, row: Row, len: usize) {
         let (chunk, offset) = self.shape.place(row);
-        if let Some(chunk) = self.chunks.get(chunk) {
-            prefetch_range(chunk.start().cast::<T>().wrapping_add(offset), len);
+        if let Some(origin) = self.origins.get(chunk) {
+            prefetch_range(origin.0.cast::<T>().wrapping_add(offset), len);
         }
     }
 }
@@ -202,12 +261,14 @@ impl crate::gather::Source for Column<f32> {
 
     #[inline(always)]
     fn prefetch(&self, row: Row, width: usize) {
-        self.view().prefetch_first(row, width);
+        self.view().of_width(width).prefetch(row);
     }
 
     #[inline(always)]
-    fn row<'a>(&'a self, row: Row, _: &'a mut [f32]) -> &'a [f32] {
-        self.get(row)
+    fn row<'a>(&'a self, row: Row, spare: &'a mut [f32]) -> &'a [f32] {
+        let column = self.view().of_width(spare.len());
+        // SAFETY: the row lies in a chunk, and writers need `&mut self`.
+        unsafe { std::slice::from_raw_parts(column.ptr(row), column.width()) }
     }
 }
 
@@ -235,7 +296,8 @@ mod tests {
         for width in [1, 7, 64, 1024] {
             let (shape, row) = (Shape::new(width, 4), Row(u32::MAX - 1));
             let (chunk, offset) = shape.place(row);
-            assert_eq!((chunk << shape.shift) * width + offset, row.index() * width);
+            assert_eq!(chunk, row.index() >> shape.shift);
+            assert_eq!(offset as u64, u64::from(row.0) * width as u64);
         }
     }
 

@@ -1,28 +1,44 @@
 //! Finds the duplicates in a batch, of keys or of row numbers.
+//!
+//! Whether an id is new is a coin toss in real batches, so no loop here branches on it. Each writes
+//! its entry in any case, and moves a cursor if the entry is to stay.
+
+use std::hint::select_unpredictable;
+
+use parking_lot::Mutex;
 
 use crate::Row;
 use crate::hash::mix;
+use crate::reduce::Floats;
 use crate::workers::Workers;
 
 /// The most parts in a batch. Each part reads the whole batch to pick its ids.
-const MAX_PARTS: usize = 16;
+const MAX_PARTS: usize = 64;
 
-/// The fewest ids for which one more part pays.
-const MIN_PART_LEN: usize = 8192;
+/// The fewest bytes of work for which one more part pays.
+const MIN_PART_BYTES: usize = 512 << 10;
+
+/// As a group's place among the repeated ones: it occurs once.
+pub(crate) const LONE: u32 = u32::MAX;
 
 /// What can be deduplicated.
 pub trait Id: Copy + Eq + Send + Sync {
-    /// A hash whose high bits are well mixed.
-    fn hash(self) -> u64;
+    /// Fills a buffer.
+    const ZERO: Self;
+
+    /// A hash whose high bits are well mixed, and unrelated under another odd `factor`.
+    fn hash(self, factor: u64) -> u64;
 
     /// Whether this stands for nothing, and joins no group.
     fn is_none(self) -> bool;
 }
 
 impl Id for u64 {
+    const ZERO: Self = 0;
+
     #[inline(always)]
-    fn hash(self) -> u64 {
-        mix(self)
+    fn hash(self, factor: u64) -> u64 {
+        self.wrapping_mul(factor)
     }
 
     #[inline(always)]
@@ -32,10 +48,11 @@ impl Id for u64 {
 }
 
 impl Id for Row {
+    const ZERO: Self = Row(0);
+
     #[inline(always)]
-    fn hash(self) -> u64 {
-        let spread = u64::from(self.0).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        (spread ^ (spread >> 32)).wrapping_mul(0xbf58_476d_1ce4_e5b9)
+    fn hash(self, factor: u64) -> u64 {
+        u64::from(self.0).wrapping_mul(factor)
     }
 
     #[inline(always)]
@@ -44,49 +61,126 @@ impl Id for Row {
     }
 }
 
-/// The distinct ids of one part of a batch, each with the positions at which it occurs.
+/// The factor of the hash that picks a part, or with `round` from 1, a slot.
+fn factor(round: u64) -> u64 {
+    mix(0x9e37_79b9_7f4a_7c15u64.wrapping_mul(round + 1)) | 1
+}
+
+/// A vector whose length can be set without writing to it, for loops that move a cursor.
+struct Buffer<T> {
+    all: Vec<T>,
+    len: usize,
+}
+
+impl<T> Default for Buffer<T> {
+    fn default() -> Self {
+        Self { all: Vec::new(), len: 0 }
+    }
+}
+
+impl<T: Copy> Buffer<T> {
+    /// Becomes `len` values long. They are whatever was there, or else `filler`.
+    #[inline]
+    fn open(&mut self, len: usize, filler: T) -> &mut [T] {
+        self.all.resize(len.max(self.all.len()), filler);
+        self.len = len;
+        &mut self.all[..len]
+    }
+}
+
+impl<T> std::ops::Deref for Buffer<T> {
+    type Target = [T];
+
+    #[inline(always)]
+    fn deref(&self) -> &[T] {
+        &self.all[..self.len]
+    }
+}
+
+/// The distinct ids of one part of a batch, and the positions at which they occur.
 pub struct Part<K> {
-    /// In the order in which they first occur.
-    ids: Vec<K>,
-    /// Group `g` occurs at `positions[starts[g]..starts[g + 1]]`, which rise.
-    starts: Vec<u32>,
-    positions: Vec<u32>,
-    /// The positions that belong to this part, and the group of each.
-    members: Vec<u32>,
-    groups: Vec<u32>,
-    /// An open-addressed table of group numbers plus one.
-    slots: Vec<u32>,
+    /// The positions that belong to this part, with the id and the group of each.
+    members: Buffer<u32>,
+    member_ids: Buffer<K>,
+    groups: Buffer<u32>,
+    /// For each group, its id, its first position, and its place in `repeated` or [`LONE`].
+    ids: Buffer<K>,
+    firsts: Buffer<u32>,
+    places: Buffer<u32>,
+    /// The first position of each group that occurs again.
+    repeated: Buffer<u32>,
+    /// Every later position, with its group.
+    repeats: Buffer<[u32; 2]>,
+    /// For finding each member's first occurrence.
+    slots: Buffer<u32>,
+    unsettled: Buffer<u32>,
+    /// Room for the summed gradients of the repeated groups.
+    pub(crate) sums: Mutex<Floats>,
 }
 
 impl<K> Default for Part<K> {
     fn default() -> Self {
-        let [starts, positions, members, groups, slots] = Default::default();
-        Self { ids: Vec::new(), starts, positions, members, groups, slots }
+        let [members, groups, firsts, places, repeated, slots, unsettled] = Default::default();
+        let ([member_ids, ids], repeats, sums) = Default::default();
+        Self {
+            members,
+            member_ids,
+            groups,
+            ids,
+            firsts,
+            places,
+            repeated,
+            repeats,
+            slots,
+            unsettled,
+            sums,
+        }
     }
 }
 
 impl<K: Id> Part<K> {
-    /// The distinct ids, in the order in which they first occur.
+    /// The distinct ids, in the order in which they first occur. Their numbers are the groups.
     #[inline(always)]
     pub fn ids(&self) -> &[K] {
         &self.ids
     }
 
-    /// Where the id numbered `group` occurs, in rising order.
+    /// The position at which each group first occurs.
     #[inline(always)]
-    pub fn positions(&self, group: usize) -> &[u32] {
-        &self.positions[self.starts[group] as usize..self.starts[group + 1] as usize]
+    pub fn firsts(&self) -> &[u32] {
+        &self.firsts
     }
 
-    /// The positions of all groups, one group after another, and where each group starts.
-    #[inline(always)]
-    pub(crate) fn runs(&self) -> (&[u32], &[u32]) {
-        (&self.positions, &self.starts)
+    /// Each position of the part in rising order, with its group.
+    pub fn members(&self) -> impl ExactSizeIterator<Item = (usize, usize)> {
+        self.members.iter().zip(&*self.groups).map(|(&at, &group)| (at as usize, group as usize))
     }
 
-    /// Each position of the part, with the number of its group.
-    pub fn members(&self) -> impl Iterator<Item = (usize, usize)> {
-        self.members.iter().zip(&self.groups).map(|(&at, &group)| (at as usize, group as usize))
+    /// For each group, the sum of `count` over its positions, at most `u32::MAX`.
+    pub fn totals(&self, count: impl Fn(usize) -> u32) -> Vec<u32> {
+        let mut totals = vec![0u32; self.ids.len()];
+        for (at, group) in self.members() {
+            totals[group] = totals[group].saturating_add(count(at));
+        }
+        totals
+    }
+
+    /// For each group, its place in [`Self::repeated`], or [`LONE`].
+    #[inline(always)]
+    pub(crate) fn places(&self) -> &[u32] {
+        &self.places
+    }
+
+    /// The first position of each group that occurs more than once.
+    #[inline(always)]
+    pub(crate) fn repeated(&self) -> &[u32] {
+        &self.repeated
+    }
+
+    /// Each position that is not the first of its group, in rising order, with that group.
+    #[inline(always)]
+    pub(crate) fn repeats(&self) -> &[[u32; 2]] {
+        &self.repeats
     }
 
     /// Splits `batch` among `parts` by `owner`, and groups each part.
@@ -94,76 +188,112 @@ impl<K: Id> Part<K> {
         workers: &Workers,
         parts: &mut [Self],
         batch: &[K],
-        owner: impl Fn(K) -> usize,
+        owner: impl Fn(K) -> usize + Sync,
     ) {
-        parts.iter_mut().for_each(|part| part.members.clear());
-        batch.iter().zip(0..).for_each(|(&id, at)| parts[owner(id)].members.push(at));
-        workers.for_bytes(batch.len() * 64).each(parts.iter_mut(), |part| {
-            part.number(batch);
-            part.sort();
+        let workers = workers.for_bytes(batch.len() * 64);
+        if parts.len() <= 2 * workers.threads() {
+            return workers.each(parts.iter_mut().enumerate(), |(number, part)| {
+                part.build(batch, |id| owner(id) == number);
+            });
+        }
+        parts.iter_mut().for_each(|part| part.members.all.clear());
+        batch.iter().zip(0..).for_each(|(&id, at)| parts[owner(id)].members.all.push(at));
+        workers.each(parts.iter_mut(), |part| {
+            part.members.len = part.members.all.len();
+            part.group(batch);
         });
     }
 
     /// Groups those ids of `batch` that are `own`.
     #[inline]
     pub fn build(&mut self, batch: &[K], own: impl Fn(K) -> bool) {
-        self.members.resize(batch.len(), 0);
-        let mut len = 0;
+        let (members, mut len) = (self.members.open(batch.len(), 0), 0);
         for (at, &id) in batch.iter().enumerate() {
-            self.members[len] = at as u32;
+            members[len] = at as u32;
             len += usize::from(own(id) & !id.is_none());
         }
-        self.members.truncate(len);
-        self.number(batch);
-        self.sort();
+        self.members.len = len;
+        self.group(batch);
     }
 
-    /// Gives each member its group, and counts the members of group `g` in `starts[g + 1]`.
-    fn number(&mut self, batch: &[K]) {
-        let len = self.members.len();
-        let bits = (2 * len).max(2).next_power_of_two().ilog2();
-        refill(&mut self.slots, 1 << bits);
-        refill(&mut self.starts, len + 1);
-        self.groups.resize(len, 0);
-        self.ids.clear();
-        let (slots, starts) = (&mut self.slots[..], &mut self.starts[..]);
-        for (&at, group) in self.members.iter().zip(&mut self.groups) {
-            let id = batch[at as usize];
-            let mut slot = (id.hash() >> (64 - bits)) as usize;
-            // Half the slots at least are free, so the search ends.
-            let tag = loop {
-                match slots[slot] {
-                    0 => {
-                        self.ids.push(id);
-                        slots[slot] = self.ids.len() as u32;
-                        break self.ids.len() as u32;
-                    }
-                    tag if self.ids[tag as usize - 1] == id => break tag,
-                    _ => slot = (slot + 1) & (slots.len() - 1),
+    fn group(&mut self, batch: &[K]) {
+        let ids = self.member_ids.open(self.members.len(), K::ZERO);
+        ids.iter_mut().zip(&*self.members).for_each(|(id, &at)| *id = batch[at as usize]);
+        self.find_leaders();
+        self.number();
+        self.place();
+    }
+
+    /// Sets each entry of `groups` to the first member that has the same id.
+    ///
+    /// Members write their numbers to the slots of their ids, last to first, so a slot ends with
+    /// the earliest. Those that find another id's member there try again under a new hash. A round
+    /// reads only slots that it wrote, so none is ever cleared, and it settles one id at least.
+    fn find_leaders(&mut self) {
+        let ids = &*self.member_ids;
+        let leaders = self.groups.open(ids.len(), 0);
+        let unsettled = self.unsettled.open(ids.len(), 0);
+        let mut left = ids.len();
+        for round in 1.. {
+            let bits = (2 * left).max(2).next_power_of_two().ilog2();
+            let (slots, factor) = (self.slots.open(1 << bits, 0), factor(round));
+            let slot = |id: K| (id.hash(factor) >> (64 - bits)) as usize;
+            let mut settle = |turns: usize, member: fn(&[u32], usize) -> usize| {
+                for turn in (0..turns).rev() {
+                    let member = member(unsettled, turn);
+                    slots[slot(ids[member])] = member as u32;
                 }
+                let mut left = 0;
+                for turn in 0..turns {
+                    let member = member(unsettled, turn);
+                    let leader = slots[slot(ids[member])];
+                    leaders[member] = leader;
+                    unsettled[left] = member as u32;
+                    left += usize::from(ids[leader as usize] != ids[member]);
+                }
+                left
             };
-            starts[tag as usize] += 1;
-            *group = tag - 1;
-        }
-        self.starts.truncate(self.ids.len() + 1);
-    }
-
-    /// A counting sort of the members by group. It is stable, so sums keep the order of the batch.
-    fn sort(&mut self) {
-        let cursors = &mut self.starts[1..];
-        let mut start = 0;
-        cursors.iter_mut().for_each(|count| start += std::mem::replace(count, start));
-        self.positions.resize(self.members.len(), 0);
-        for (&at, &group) in self.members.iter().zip(&self.groups) {
-            self.positions[cursors[group as usize] as usize] = at;
-            cursors[group as usize] += 1;
+            left = match round {
+                1 => settle(left, |_, turn| turn),
+                _ => settle(left, |unsettled, turn| unsettled[turn] as usize),
+            };
+            if left == 0 {
+                break;
+            }
         }
     }
-}
 
-fn refill(numbers: &mut Vec<u32>, len: usize) {
-    numbers.clear();
-    numbers.resize(len, 0);
+    /// Turns each member's leader into its group, and sorts the members into firsts and repeats.
+    fn number(&mut self) {
+        let len = self.members.len();
+        let (ids, firsts) = (self.ids.open(len, K::ZERO), self.firsts.open(len, 0));
+        let (groups, repeats) = (self.groups.open(len, 0), self.repeats.open(len, [0; 2]));
+        let mut distinct = 0;
+        for (member, (&at, &id)) in self.members.iter().zip(&*self.member_ids).enumerate() {
+            let leader = groups[member] as usize;
+            let group = select_unpredictable(leader == member, distinct as u32, groups[leader]);
+            groups[member] = group;
+            (ids[distinct], firsts[distinct]) = (id, at);
+            repeats[member - distinct] = [at, group];
+            distinct += usize::from(leader == member);
+        }
+        (self.ids.len, self.firsts.len, self.repeats.len) = (distinct, distinct, len - distinct);
+    }
+
+    /// Numbers the groups that occur more than once.
+    fn place(&mut self) {
+        let places = self.places.open(self.ids.len(), 0);
+        places.fill(LONE);
+        self.repeats.iter().for_each(|&[_, group]| places[group as usize] = 0);
+        let (repeated, mut len) = (self.repeated.open(places.len(), 0), 0);
+        for (place, &first) in places.iter_mut().zip(&*self.firsts) {
+            repeated[len] = first;
+            let next = len + usize::from(*place != LONE);
+            *place |= len as u32;
+            len = next;
+        }
+        self.repeated.len = len;
+    }
 }
 
 /// A batch's duplicates, in parts that share no id, so that threads can build them side by side.
@@ -189,28 +319,29 @@ impl<K: Id> Groups<K> {
         self.parts().iter().map(|part| part.ids.len()).sum()
     }
 
-    /// Groups `batch`.
-    pub fn build(&mut self, workers: &Workers, batch: &[K]) {
-        let tasks = self.tasks(batch, workers.threads());
+    /// Groups `batch`, each of whose ids stands for `width` floats of later work.
+    pub fn build(&mut self, workers: &Workers, batch: &[K], width: usize) {
+        let tasks = self.tasks(workers, batch, width);
         workers.each(tasks, |task| task());
     }
 
-    /// Tasks for up to `threads` threads that group `batch` once all have run.
+    /// Tasks that do as [`Self::build`] once all have run.
     pub(crate) fn tasks(
         &mut self,
+        workers: &Workers,
         batch: &[K],
-        threads: usize,
+        width: usize,
     ) -> impl Iterator<Item = impl FnOnce() + Send> + Send {
-        let parts = threads.min(batch.len() / MIN_PART_LEN).clamp(1, MAX_PARTS);
+        let bytes = batch.len() * (8 * width).max(128);
+        let parts = workers.threads().min(bytes / MIN_PART_BYTES).clamp(1, MAX_PARTS);
         self.len = parts;
         self.parts.resize_with(parts.max(self.parts.len()), Part::default);
-        self.parts[..parts].iter_mut().enumerate().map(move |(number, part)| {
-            // Slots take the top bits of the hash, so parts take middle ones.
-            let owner = move |id: K| (usize::from((id.hash() >> 24) as u8) * parts) >> 8;
-            move || match parts {
-                1 => part.build(batch, |_| true),
-                _ => part.build(batch, |id| owner(id) == number),
-            }
+        // Each part takes an equal range of the hash.
+        let (factor, share) = (factor(0), u64::MAX / parts as u64);
+        self.parts[..parts].iter_mut().zip(0..).map(move |(part, number)| {
+            let start = share * number;
+            let span = if number + 1 == parts as u64 { u64::MAX - start } else { share - 1 };
+            move || part.build(batch, |id| id.hash(factor).wrapping_sub(start) <= span)
         })
     }
 }
@@ -218,27 +349,47 @@ impl<K: Id> Groups<K> {
 #[cfg(test)]
 mod tests {
     use std::collections::BTreeMap;
+    use std::fmt::Debug;
 
     use super::*;
+
+    fn check<K: Id + Ord + Debug>(groups: &mut Groups<K>, threads: usize, batch: &[K]) {
+        let mut expected = BTreeMap::<K, Vec<u32>>::new();
+        let known = batch.iter().zip(0..).filter(|(id, _)| !id.is_none());
+        known.for_each(|(&id, at)| expected.entry(id).or_default().push(at));
+
+        groups.build(&Workers::new(threads).unwrap(), batch, 1);
+        assert_eq!(groups.distinct(), expected.len());
+        for part in groups.parts() {
+            assert!(part.members().all(|(at, group)| part.ids()[group] == batch[at]));
+            assert!(part.firsts().is_sorted() && part.repeats().is_sorted());
+            let mut found: Vec<_> = part.firsts().iter().map(|&at| vec![at]).collect();
+            part.repeats().iter().for_each(|&[at, group]| found[group as usize].push(at));
+            let totals = part.totals(|_| 1);
+            for (group, found) in found.iter().enumerate() {
+                assert_eq!(*found, expected.remove(&part.ids()[group]).unwrap());
+                assert_eq!(totals[group] as usize, found.len());
+                let place = part.places()[group] as usize;
+                assert_eq!(part.repeated().get(place), found.first().filter(|_| found.len() > 1));
+            }
+        }
+    }
 
     #[test]
     fn groups_hold_each_position_once_in_batch_order() {
         let mut groups = Groups::default();
         for (threads, len) in [(4, 50_000), (1, 50_000), (3, 10), (2, 0)] {
             let row = |at: u64| if at % 7 == 3 { Row::NONE } else { Row(mix(at) as u32 % 9000) };
-            let batch: Vec<Row> = (0..len).map(row).collect();
-            let mut expected = BTreeMap::<Row, Vec<u32>>::new();
-            batch.iter().zip(0..).for_each(|(&row, at)| expected.entry(row).or_default().push(at));
-            expected.remove(&Row::NONE);
+            check(&mut groups, threads, &(0..len).map(row).collect::<Vec<_>>());
+        }
+    }
 
-            groups.build(&Workers::new(threads).unwrap(), &batch);
-            assert_eq!(groups.distinct(), expected.len());
-            for part in groups.parts() {
-                assert!(part.members().all(|(at, group)| part.ids()[group] == batch[at]));
-                for (group, row) in part.ids().iter().enumerate() {
-                    assert_eq!(part.positions(group), expected.remove(row).unwrap());
-                }
-            }
+    #[test]
+    fn keys_that_differ_in_few_bits_are_told_apart() {
+        let mut groups = Groups::default();
+        for shift in [0, 17, 32, 52, 63] {
+            let keys: Vec<u64> = (0..30_000).map(|at| !(mix(at) % 4096) << shift).collect();
+            check(&mut groups, 3, &keys);
         }
     }
 }

@@ -15,7 +15,8 @@ pub trait Source: Sync {
     /// Starts to load `row`, which may be [`Row::NONE`]. `width` is the width, as a constant.
     fn prefetch(&self, row: Row, width: usize);
 
-    /// The values of `row`. A source that must assemble them does so in `spare`.
+    /// The values of `row`. A source that must assemble them does so in `spare`, which is
+    /// one row wide.
     fn row<'a>(&'a self, row: Row, spare: &'a mut [f32]) -> &'a [f32];
 }
 
@@ -69,7 +70,7 @@ pub fn gather(
     });
 }
 
-#[multiversion(targets("x86_64+avx2"))]
+#[multiversion(targets("x86_64+avx2+bmi2"))]
 fn copy_rows<W: Width, S: Source>(width: W, source: &S, rows: &[Row], out: &mut [f32]) {
     let width = width.get();
     let (ahead, mut spare) = (rows_ahead(4 * width), [0.0; MAX_WIDTH]);
@@ -82,12 +83,12 @@ fn copy_rows<W: Width, S: Source>(width: W, source: &S, rows: &[Row], out: &mut 
         if row == Row::NONE {
             out.fill(0.0);
         } else {
-            out.copy_from_slice(&source.row(row, &mut spare)[..width]);
+            out.copy_from_slice(&source.row(row, &mut spare[..width])[..width]);
         }
     }
 }
 
-#[multiversion(targets("x86_64+avx2"))]
+#[multiversion(targets("x86_64+avx2+bmi2"))]
 fn pool_rows<W: Width, S: Source>(width: W, source: &S, rows: &[Row], bags: Bags, out: &mut [f32]) {
     let width = width.get();
     let (ahead, mut spare) = (rows_ahead(4 * width), [0.0; MAX_WIDTH]);
@@ -100,7 +101,7 @@ fn pool_rows<W: Width, S: Source>(width: W, source: &S, rows: &[Row], bags: Bags
             source.prefetch(rows.get(at + ahead).copied().unwrap_or(Row::NONE), width);
             if rows[at] != Row::NONE {
                 let weight = bags.weights.map_or(1.0, |weights| weights[at]);
-                add_scaled(out, weight, &source.row(rows[at], &mut spare)[..width]);
+                add_scaled(out, weight, &source.row(rows[at], &mut spare[..width])[..width]);
             }
         }
         let divisor = bags.divisor(bag[1] - bag[0]);

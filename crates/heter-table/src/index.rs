@@ -2,18 +2,20 @@
 //! nor stalls a step.
 
 mod bucket;
+mod search;
 mod segment;
 
-use self::bucket::{Bucket, SLOTS};
+use self::bucket::SLOTS;
+use self::search::Span;
 use self::segment::{FULL_BUCKETS, MIN_BUCKETS, Segment};
 use crate::hash::IndexHash;
 use crate::workers::Workers;
 use crate::{Error, Row};
 
-/// Searches whose buckets are on their way from memory at once.
+/// Keys whose buckets are on their way from memory at once.
 const AHEAD: usize = 32;
 
-/// Keys that are searched before those that must look further get their turn.
+/// Keys that are sorted out at once.
 const BLOCK: usize = 512;
 
 /// Directory entries per segment above which a split only chases keys that were chosen to collide.
@@ -24,6 +26,8 @@ pub(crate) struct Index {
     segments: Vec<Segment>,
     directory: Vec<u32>,
     depth: u32,
+    /// The buckets behind each entry of the directory, which saves a search two loads.
+    spans: Vec<Span>,
     /// For each segment, the keys of the batch that is being reserved.
     arrivals: Vec<usize>,
 }
@@ -42,7 +46,8 @@ pub struct Probes {
 impl Index {
     pub(crate) fn new() -> Result<Self, Error> {
         let segments = vec![Segment::new(MIN_BUCKETS, 0)?];
-        Ok(Self { segments, directory: vec![0], depth: 0, arrivals: Vec::new() })
+        let spans = vec![Span::of(&segments[0])];
+        Ok(Self { segments, directory: vec![0], depth: 0, spans, arrivals: Vec::new() })
     }
 
     #[inline(always)]
@@ -57,36 +62,7 @@ impl Index {
 
     /// Writes the row of each key, or [`Row::NONE`].
     pub(crate) fn find(&self, keys: &[u64], rows: &mut [Row]) {
-        let Some(&first) = keys.first() else { return };
-        let start = |key: u64| {
-            let hash = IndexHash::of(key);
-            let bucket = self.segment(hash).bucket(hash, 0);
-            crate::prefetch::prefetch_line(bucket);
-            bucket
-        };
-        let mut ring: [&Bucket; AHEAD] = [start(first); AHEAD];
-        ring.iter_mut().zip(keys).for_each(|(bucket, &key)| *bucket = start(key));
-        let mut unsettled = [0; BLOCK];
-        for (block, rows) in rows[..keys.len()].chunks_mut(BLOCK).enumerate() {
-            let (keys, mut len) = (&keys[block * BLOCK..], 0);
-            for (at, (row, &key)) in rows.iter_mut().zip(keys).enumerate() {
-                let bucket = ring[at % AHEAD];
-                if let Some(&next) = keys.get(at + AHEAD) {
-                    ring[at % AHEAD] = start(next);
-                }
-                *row = bucket.find(key);
-                unsettled[len % BLOCK] = at as u16;
-                len += usize::from((*row == Row::NONE) & (bucket.passed != 0));
-            }
-            for &at in &unsettled[..len] {
-                let hash = IndexHash::of(keys[usize::from(at)]);
-                self.segment(hash).prefetch(hash, 1);
-            }
-            for at in unsettled[..len].iter().map(|&at| usize::from(at)) {
-                let hash = IndexHash::of(keys[at]);
-                rows[at] = self.segment(hash).find(keys[at], hash).map_or(Row::NONE, |hit| hit.0);
-            }
-        }
+        search::find(&self.spans, self.depth, keys, rows);
     }
 
     /// Makes room for `copies` keys in the segment of each of `keys`.
@@ -132,6 +108,7 @@ impl Index {
                 larger *= 2;
             }
             self.segments[at] = old.rebuilt(larger, depth, |_| true)?;
+            self.respan();
             return Ok(());
         }
         let mut halves = [None, None];
@@ -149,7 +126,15 @@ impl Index {
         self.directory[first + half..][..half].fill(self.segments.len() as u32);
         self.segments[at] = low;
         self.segments.push(high);
+        self.respan();
         Ok(())
+    }
+
+    /// Follows every change of a segment's memory.
+    fn respan(&mut self) {
+        self.spans.clear();
+        let segments = self.directory.iter().map(|&home| &self.segments[home as usize]);
+        self.spans.extend(segments.map(Span::of));
     }
 
     /// Stores distinct keys that are not here, and for which room is reserved.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::column::{Column, Shared};
 use crate::hash::mix;
 use crate::prefetch::rows_ahead;
-use crate::workers::{Workers, task_rows};
+use crate::workers::Workers;
 use crate::{Error, MAX_GRADIENT, Row};
 
 /// The distribution of a new row's elements.
@@ -104,11 +104,9 @@ impl Initializer {
         keys: &[u64],
         rows: &[Row],
     ) {
-        let (step, column) = (task_rows(column.width()), column.share());
-        let workers = workers.for_bytes(keys.len() * (8 * column.width()).max(64));
-        workers.each(keys.chunks(step).zip(rows.chunks(step)), |(keys, rows)| {
+        column.create(workers, rows, |column, first, rows| {
             // SAFETY: rows are distinct, so no other task has these.
-            unsafe { fill_rows(self, column, keys, rows) }
+            unsafe { fill_rows(self, column, &keys[first..], rows) }
         });
     }
 }

@@ -49,9 +49,24 @@ impl Pages {
         }
     }
 
+    /// Takes the faults of the huge page numbered `page` now, rather than at its first use.
+    pub(crate) fn populate(&self, page: usize) {
+        #[cfg(target_os = "linux")]
+        if (page + 2) * HUGE_BYTES <= self.map.len() {
+            const MADV_POPULATE_WRITE: libc::c_int = 23;
+            self.advise(
+                self.start.wrapping_add(page * HUGE_BYTES),
+                HUGE_BYTES,
+                MADV_POPULATE_WRITE,
+            );
+        }
+        #[cfg(not(target_os = "linux"))]
+        let _ = page;
+    }
+
     #[cfg(target_os = "linux")]
     fn advise(&self, start: *const u8, bytes: usize, advice: libc::c_int) {
-        // SAFETY: the range lies in this mapping, and neither advice changes its contents. A
+        // SAFETY: the range lies in this mapping, and no advice here changes its contents. A
         // refusal costs speed alone.
         unsafe { libc::madvise(start.cast_mut().cast(), bytes, advice) };
     }

@@ -43,5 +43,5 @@ pub fn prefetch<T>(values: &[T]) {
 /// How many rows of `row_bytes` to run ahead, so that the memory system is kept busy.
 #[inline(always)]
 pub fn rows_ahead(row_bytes: usize) -> usize {
-    (2048 / row_bytes.max(LINE_BYTES)).max(2)
+    (6144 / row_bytes.max(LINE_BYTES)).max(2)
 }

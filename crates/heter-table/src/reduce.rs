@@ -1,16 +1,21 @@
 //! Gradients in: one sum for each distinct id, added in the order of the batch.
+//!
+//! Gradients are read front to back. Only ids that repeat get a sum in memory; the gradient of any
+//! other is used where it lies.
+
+use std::hint::select_unpredictable;
 
 use multiversion::multiversion;
 
 use crate::bags::Batch;
-use crate::dedup::{Id, Part};
+use crate::dedup::{Id, LONE, Part};
 use crate::gather::add_scaled;
-use crate::prefetch::{prefetch_range, rows_ahead};
+use crate::prefetch::{LINE_BYTES, prefetch_range, rows_ahead};
 use crate::width::{Width, with_width};
 use crate::workers::{Workers, task_rows};
 
 /// The most sums in a block.
-pub const BLOCK_ROWS: usize = 64;
+pub const BLOCK_ROWS: usize = 128;
 
 /// The most floats in a block's sums, which stay in the first cache.
 const BLOCK_FLOATS: usize = 4096;
@@ -70,92 +75,148 @@ pub fn for_each_sum<K: Id>(
     gradients: Gradients,
     apply: &(dyn Fn(Block<K>) + Sync),
 ) {
-    let positions = parts.iter().map(|part| part.runs().0.len()).sum::<usize>();
-    let workers = workers.for_bytes(positions * (8 * gradients.width).max(256));
-    let step = task_rows(gradients.width);
-    let tasks = parts.iter().flat_map(|part| {
-        let starts = (0..part.ids().len()).step_by(step);
-        starts.map(move |start| (part, start..part.ids().len().min(start + step)))
+    workers.each(parts.iter(), |part| {
+        let (width, places) = (gradients.width, part.places());
+        let mut buffer = part.sums.lock();
+        let repeated = buffer.open(part.repeated().len() * width);
+        with_width!(width, |width| {
+            copy_terms(width, gradients, part.repeated(), repeated);
+            add_terms(width, gradients, part.repeats(), Some(places), repeated);
+        });
+        let mut spare = Spare([0.0; BLOCK_FLOATS]);
+        let block_rows = (BLOCK_FLOATS / width).min(BLOCK_ROWS);
+        for first in (0..places.len()).step_by(block_rows) {
+            let mut sums = [&[][..]; BLOCK_ROWS];
+            let sums = &mut sums[..block_rows.min(places.len() - first)];
+            let (firsts, places) = (&part.firsts()[first..], &places[first..]);
+            with_width!(width, |width| {
+                point_at_sums(width, gradients, firsts, places, repeated, &mut spare.0, sums);
+            });
+            apply(Block { part, first, ids: &part.ids()[first..], sums });
+        }
     });
-    workers.each(tasks, |(part, groups)| sum_groups(part, groups, gradients, &mut { apply }));
 }
 
 /// Writes the sum of each group of `part` to `out`.
 pub fn write_sums<K: Id>(workers: &Workers, part: &Part<K>, gradients: Gradients, out: &mut [f32]) {
     let (width, step) = (gradients.width, task_rows(gradients.width));
-    let workers = workers.for_bytes(part.runs().0.len() * (8 * width).max(256));
-    workers.each(out.chunks_mut(step * width).enumerate(), |(task, out)| {
-        let groups = task * step..task * step + out.len() / width;
-        let mut out = out.chunks_exact_mut(width);
-        sum_groups(part, groups, gradients, &mut |block| {
-            block.sums.iter().zip(&mut out).for_each(|(sum, out)| out.copy_from_slice(sum));
-        });
+    let tasks = part.firsts().chunks(step).zip(out.chunks_mut(step * width));
+    workers.for_bytes(8 * width * part.ids().len()).each(tasks, |(firsts, out)| {
+        with_width!(width, |width| copy_terms(width, gradients, firsts, out));
     });
+    with_width!(width, |width| add_terms(width, gradients, part.repeats(), None, out));
 }
 
-fn sum_groups<K: Id>(
-    part: &Part<K>,
-    groups: std::ops::Range<usize>,
-    gradients: Gradients,
-    apply: &mut dyn FnMut(Block<K>),
-) {
-    let (positions, starts) = part.runs();
-    let mut spare = Spare([0.0; BLOCK_FLOATS]);
-    let block_rows = (BLOCK_FLOATS / gradients.width).min(BLOCK_ROWS);
-    for first in groups.clone().step_by(block_rows) {
-        let starts = &starts[first..=groups.end.min(first + block_rows)];
-        let mut sums = [&[][..]; BLOCK_ROWS];
-        let sums = &mut sums[..starts.len() - 1];
-        with_width!(gradients.width, |width| {
-            sum_block(width, gradients, positions, starts, &mut spare.0, sums);
-        });
-        apply(Block { part, first, ids: &part.ids()[first..groups.end], sums });
+/// A reusable buffer that starts on a cache line.
+#[derive(Default)]
+pub(crate) struct Floats(Vec<f32>);
+
+impl Floats {
+    /// `len` floats of any value.
+    fn open(&mut self, len: usize) -> &mut [f32] {
+        let slack = LINE_BYTES / size_of::<f32>();
+        self.0.resize(self.0.len().max(len + slack), 0.0);
+        let skip = self.0.as_ptr().align_offset(LINE_BYTES).min(slack);
+        &mut self.0[skip..][..len]
     }
 }
 
 #[repr(align(64))]
 struct Spare([f32; BLOCK_FLOATS]);
 
-/// Points each of `sums` at its group's sum: into `spare`, or at a lone gradient where it lies.
+/// Starts each of `sums` with the term of one of `positions`.
 #[multiversion(targets("x86_64+avx2"))]
-fn sum_block<'a, W: Width>(
+fn copy_terms<W: Width>(width: W, gradients: Gradients, positions: &[u32], sums: &mut [f32]) {
+    let (width, ahead) = (width.get(), rows_ahead(4 * width.get()));
+    for (turn, (&at, sum)) in positions.iter().zip(sums.chunks_exact_mut(width)).enumerate() {
+        if let Some(&later) = positions.get(turn + ahead) {
+            gradients.prefetch(width, later);
+        }
+        let (share, row) = gradients.term(width, at);
+        set_scaled(sum, share, row);
+    }
+}
+
+/// Adds the term of each position to the sum of its group, which lies at the group's place.
+#[multiversion(targets("x86_64+avx2"))]
+fn add_terms<W: Width>(
+    width: W,
+    gradients: Gradients,
+    repeats: &[[u32; 2]],
+    places: Option<&[u32]>,
+    sums: &mut [f32],
+) {
+    let (width, ahead) = (width.get(), rows_ahead(4 * width.get()));
+    for (turn, &[at, group]) in repeats.iter().enumerate() {
+        if let Some(&[later, group]) = repeats.get(turn + ahead) {
+            gradients.prefetch(width, later);
+            prefetch_range(sums.as_ptr().wrapping_add(place(places, group) * width), width);
+        }
+        let (share, row) = gradients.term(width, at);
+        add_scaled(&mut sums[place(places, group) * width..][..width], share, row);
+    }
+}
+
+#[inline(always)]
+fn place(places: Option<&[u32]>, group: u32) -> usize {
+    match places {
+        Some(places) => places[group as usize] as usize,
+        None => group as usize,
+    }
+}
+
+/// Points each of `sums` into `repeated`, at a lone gradient, or at its share of one in `spare`.
+#[multiversion(targets("x86_64+avx2"))]
+fn point_at_sums<'a, W: Width>(
     width: W,
     gradients: Gradients<'a>,
-    positions: &[u32],
-    starts: &[u32],
+    firsts: &[u32],
+    places: &[u32],
+    repeated: &'a [f32],
     spare: &'a mut [f32],
     sums: &mut [&'a [f32]],
 ) {
     let width = width.get();
-    for ((run, sum), spare) in starts.windows(2).zip(sums).zip(spare.chunks_exact_mut(width)) {
-        let (start, end) = (run[0] as usize, run[1] as usize);
-        let (share, row) = gradients.term(width, positions, start);
-        if end == start + 1 && share == 1.0 {
-            *sum = row;
-            continue;
+    let ahead = sums.len();
+    let groups = firsts.iter().zip(places).zip(spare.chunks_exact_mut(width));
+    for (turn, (sum, ((&at, &place), spare))) in sums.iter_mut().zip(groups).enumerate() {
+        if let Some(&later) = firsts.get(turn + ahead) {
+            gradients.prefetch(width, later);
         }
-        spare.iter_mut().zip(row).for_each(|(sum, value)| *sum = share * value);
-        for turn in start + 1..end {
-            let (share, row) = gradients.term(width, positions, turn);
-            add_scaled(spare, share, row);
+        let (share, mut lone) = gradients.term(width, at);
+        if share != 1.0 {
+            set_scaled(spare, share, lone);
+            lone = spare;
         }
-        *sum = spare;
+        let (all, start) =
+            select_unpredictable(place == LONE, (lone, 0), (repeated, place as usize * width));
+        *sum = &all[start..][..width];
     }
 }
 
+#[inline(always)]
+fn set_scaled(sum: &mut [f32], scale: f32, row: &[f32]) {
+    sum.iter_mut().zip(row).for_each(|(sum, value)| *sum = scale * value);
+}
+
 impl<'a> Gradients<'a> {
-    /// The factor and the row that `positions[turn]` adds. It starts to load a later one.
+    /// The factor and the row that the position `at` adds.
     #[inline(always)]
-    fn term(self, width: usize, positions: &[u32], turn: usize) -> (f32, &'a [f32]) {
-        let at = positions[turn] as usize;
-        let next = positions.get(turn + rows_ahead(4 * width)).map_or(at, |&next| next as usize);
-        let (share, row, next) = match self.spread {
-            Some(Spread { bags, shares, .. }) => {
-                (shares[at], bags[at] as usize, bags[next] as usize)
-            }
-            None => (1.0, at, next),
-        };
-        prefetch_range(self.values.as_ptr().wrapping_add(next * width), width);
-        (share, &self.values[row * width..][..width])
+    fn term(self, width: usize, at: u32) -> (f32, &'a [f32]) {
+        let share = self.spread.map_or(1.0, |spread| spread.shares[at as usize]);
+        (share, &self.values[self.row(at) * width..][..width])
+    }
+
+    #[inline(always)]
+    fn prefetch(self, width: usize, at: u32) {
+        prefetch_range(self.values.as_ptr().wrapping_add(self.row(at) * width), width);
+    }
+
+    #[inline(always)]
+    fn row(self, at: u32) -> usize {
+        match self.spread {
+            Some(spread) => spread.bags[at as usize] as usize,
+            None => at as usize,
+        }
     }
 }

@@ -1,5 +1,7 @@
 //! The row numbers of a shard's keys, and the plan of its last batch.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use crate::check::check_sums;
 use crate::dedup::{Groups, Part};
 use crate::index::{Index, Probes};
@@ -9,7 +11,7 @@ use crate::workers::Workers;
 use crate::{Error, Row};
 
 /// Keys that one task searches for.
-const TASK_KEYS: usize = 2048;
+pub(crate) const TASK_KEYS: usize = 2048;
 
 /// A plan's buffers are kept for the next batch, unless they are above this and far too large.
 const KEPT_KEYS: usize = 1 << 18;
@@ -32,6 +34,7 @@ pub struct RowMap {
 struct Plan {
     /// Whether `rows` is still true of `keys`.
     current: bool,
+    checked: bool,
     keys: Vec<u64>,
     rows: Vec<Row>,
     /// The positions that have no row.
@@ -77,7 +80,15 @@ impl RowMap {
 
     /// Writes the row of each key, or [`Row::NONE`], leaving the plan alone.
     pub fn find(&self, keys: &[u64], rows: &mut Vec<Row>) {
-        find(&self.index, &self.workers, keys, rows);
+        rows.resize(keys.len(), Row::NONE);
+        let tasks = keys.chunks(TASK_KEYS).zip(rows.chunks_mut(TASK_KEYS));
+        let workers = self.workers.for_bytes(keys.len() * 128);
+        workers.each(tasks, |(keys, rows)| self.index.find(keys, rows));
+    }
+
+    /// As [`Self::find`], on this thread alone.
+    pub(crate) fn find_here(&self, keys: &[u64], rows: &mut [Row]) {
+        self.index.find(keys, rows);
     }
 
     /// Whether `keys` is the planned batch.
@@ -94,14 +105,35 @@ impl RowMap {
             self.plan = Plan::default();
         }
         let plan = &mut self.plan;
-        (plan.current, plan.reserved, plan.grouped) = (true, false, false);
-        plan.keys.clear();
-        plan.keys.extend_from_slice(keys);
-        find(&self.index, &self.workers, keys, &mut plan.rows);
+        (plan.current, plan.checked, plan.reserved, plan.grouped) = (true, false, false, false);
+        plan.keys.resize(keys.len(), 0);
+        plan.rows.resize(keys.len(), Row::NONE);
         plan.missing.clear();
-        if plan.rows.contains(&Row::NONE) {
-            let missing = plan.rows.iter().zip(0..).filter(|(row, _)| **row == Row::NONE);
-            plan.missing.extend(missing.map(|(_, at)| at));
+        let complete = AtomicBool::new(true);
+        let tasks = plan.keys.chunks_mut(TASK_KEYS).zip(plan.rows.chunks_mut(TASK_KEYS));
+        let tasks = tasks.zip(keys.chunks(TASK_KEYS));
+        self.workers.for_bytes(keys.len() * 128).each(tasks, |((kept, rows), keys)| {
+            kept.copy_from_slice(keys);
+            self.index.find(keys, rows);
+            if rows.contains(&Row::NONE) {
+                complete.store(false, Ordering::Relaxed);
+            }
+        });
+        if !complete.into_inner() {
+            plan.missing.resize(keys.len(), 0);
+            let mut len = 0;
+            for (&row, at) in plan.rows.iter().zip(0..) {
+                plan.missing[len] = at;
+                len += usize::from(row == Row::NONE);
+            }
+            plan.missing.truncate(len);
+        }
+    }
+
+    /// As [`Self::plan`], for the very `keys` that were [checked](Self::check) last.
+    pub fn plan_checked(&mut self, keys: &[u64]) {
+        if !(self.plan.current && self.plan.checked) {
+            self.plan(keys);
         }
     }
 
@@ -124,7 +156,7 @@ impl RowMap {
         if !plan.reserved {
             plan.new_keys.clear();
             plan.new_keys.extend(plan.missing.iter().map(|&at| plan.keys[at as usize]));
-            plan.unknown.build(&self.workers, &plan.new_keys);
+            plan.unknown.build(&self.workers, &plan.new_keys, 1);
             plan.new_keys.clear();
             plan.unknown.parts().iter().for_each(|part| plan.new_keys.extend(part.ids()));
             self.index.reserve(&self.workers, plan.new_keys.iter().copied(), 1)?;
@@ -157,16 +189,16 @@ impl RowMap {
     pub fn check(&mut self, gradients: Gradients) -> Result<(), Error> {
         let plan = &mut self.plan;
         let wanted = !plan.grouped && plan.missing.is_empty();
-        plan.grouped |= wanted;
-        let threads = self.workers.threads() / 2;
-        let grouping = wanted.then(|| plan.groups.tasks(&plan.rows, threads));
+        (plan.checked, plan.grouped) = (true, plan.grouped | wanted);
+        let grouping =
+            wanted.then(|| plan.groups.tasks(&self.workers, &plan.rows, gradients.width));
         check_sums(&self.workers, &plan.keys, gradients, grouping.into_iter().flatten())
     }
 
-    /// The distinct rows of the batch, with the positions of each.
-    pub fn groups(&mut self) -> &[Part<Row>] {
+    /// The distinct rows of the batch, to be updated with sums of `width` floats.
+    pub fn groups(&mut self, width: usize) -> &[Part<Row>] {
         if !std::mem::replace(&mut self.plan.grouped, true) {
-            self.plan.groups.build(&self.workers, &self.plan.rows);
+            self.plan.groups.build(&self.workers, &self.plan.rows, width);
         }
         self.plan.groups.parts()
     }
@@ -199,10 +231,4 @@ impl RowMap {
     pub fn probes(&self) -> Probes {
         self.index.probes()
     }
-}
-
-fn find(index: &Index, workers: &Workers, keys: &[u64], rows: &mut Vec<Row>) {
-    rows.resize(keys.len(), Row::NONE);
-    let tasks = keys.chunks(TASK_KEYS).zip(rows.chunks_mut(TASK_KEYS));
-    workers.for_bytes(keys.len() * 128).each(tasks, |(keys, rows)| index.find(keys, rows));
 }

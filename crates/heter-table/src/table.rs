@@ -135,7 +135,7 @@ impl Table {
         self.map.check(gradients)?;
         self.create()?;
         let (workers, weights) = (self.map.workers().clone(), self.weights.share());
-        for_each_sum(&workers, self.map.groups(), gradients, &|block| {
+        for_each_sum(&workers, self.map.groups(dim), gradients, &|block| {
             block.ids[..block.sums.len()].iter().for_each(|&row| weights.prefetch(row));
             for (&row, sum) in block.ids.iter().zip(block.sums) {
                 // SAFETY: a row is in one group, and a group in one block.

@@ -31,7 +31,8 @@ impl Twins {
     }
 
     fn reset(&mut self, rows: &[Row]) {
-        self.state.reset(rows);
+        // SAFETY: one thread does all the work.
+        unsafe { self.state.reset(&heter_table::internal::Workers::default(), rows) };
         for row in rows.iter().filter(|&&row| row != Row::NONE) {
             self.plain[row.index()].1 = self.state.optimizer().initial_state(self.weights.width());
         }

@@ -232,14 +232,12 @@ impl Hop {
 
 fn put_slots_and_counts(message: &mut Message, part: &Part<u64>, cargo: Cargo, update: Update) {
     let slots = message.append(if update.slots.is_some() { part.ids().len() } else { 0 });
-    for (key, slot) in slots.iter_mut().enumerate() {
-        *slot = update.slots.map_or(0, |slots| slots[part.positions(key)[0] as usize]);
+    for (slot, &first) in slots.iter_mut().zip(part.firsts()) {
+        *slot = update.slots.map_or(0, |slots| slots[first as usize]);
     }
-    let counts = message.append(if cargo.counted { part.ids().len() } else { 0 });
-    let occurrences = |&at: &u32| update.counts.map_or(1, |counts| counts[at as usize]);
-    for (key, count) in counts.iter_mut().enumerate() {
-        *count = part.positions(key).iter().map(occurrences).fold(0, u32::saturating_add);
-    }
+    let occurrences = |at: usize| update.counts.map_or(1, |counts| counts[at]);
+    let counts = if cargo.counted { part.totals(occurrences) } else { Vec::new() };
+    message.append(counts.len()).copy_from_slice(&counts);
 }
 
 impl Cargo {

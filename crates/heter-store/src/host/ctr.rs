@@ -112,7 +112,7 @@ impl CtrRows {
                 let [mut scalar_sums, mut vector_sums] = [[&[][..]; BLOCK_ROWS]; 2];
                 let (mut vector_rows, mut with_vector) = ([Row::NONE; BLOCK_ROWS], 0);
                 for (at, (&row, sum)) in rows.iter().zip(sums).enumerate() {
-                    let first = block.part.positions(block.first + at)[0] as usize;
+                    let first = block.part.firsts()[block.first + at] as usize;
                     // SAFETY: a row is in one group, and a group in one block.
                     let counts = &mut unsafe { all_counts.get_mut(row) }[0];
                     counts.slot = update.slots.map_or(counts.slot, |slots| slots[first]);
@@ -166,9 +166,10 @@ impl CtrRows {
             // Of a repeated key the last record decides, so the others leave the vector alone.
             let mut groups = Part::default();
             groups.build(rows, |_| true);
-            let last = |group| groups.positions(group).last().map(|&at| at as usize);
+            let mut lasts = vec![0; groups.ids().len()];
+            groups.members().for_each(|(at, group)| lasts[group] = at);
             let (with, without): (Vec<_>, Vec<_>) =
-                (0..groups.ids().len()).filter_map(last).partition(|&at| has_vector[at] != 0);
+                lasts.into_iter().partition(|&at| has_vector[at] != 0);
             without.iter().for_each(|&at| self.drop_vector(rows[at]));
             self.add_vectors(workers, with.iter().map(|&at| (rows[at], records.keys()[at])));
         }

@@ -66,7 +66,8 @@ impl Vectors {
         }
         // A write to a file can fail halfway, and must not leave a row without state.
         if self.state.is_offloaded() || !given.is_some_and(|records| self.has_state(records)) {
-            self.state.reset(rows);
+            // SAFETY: the contract is this method's own.
+            unsafe { self.state.reset(workers, rows) };
         }
     }
 

@@ -74,10 +74,9 @@ impl Table {
         let mut room = Room::default();
         if let (Some(needed), Entry::Counted(counts)) = (self.config.options.admit_after, entry) {
             room.counted = true;
-            let count = |&at: &u32| counts.map_or(1, |all| all[missing[at as usize] as usize]);
-            for (group, &key) in unknown.ids().iter().enumerate() {
-                let seen = unknown.positions(group).iter().map(count);
-                match seen.fold(self.admission.count(key), u32::saturating_add) {
+            let seen = unknown.totals(|at| counts.map_or(1, |all| all[missing[at] as usize]));
+            for (&key, seen) in unknown.ids().iter().zip(seen) {
+                match self.admission.count(key).saturating_add(seen) {
                     total if total >= needed => room.admitted.push(key),
                     total => room.waiting.push((key, total)),
                 }
