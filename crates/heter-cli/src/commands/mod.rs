@@ -2,8 +2,12 @@
 
 mod bench;
 mod demo;
+mod export;
+mod import;
+mod inspect;
 mod predict;
 mod train;
+mod verify;
 
 use std::fmt::Display;
 use std::io;
@@ -25,6 +29,14 @@ enum Command {
     Train(Box<train::Args>),
     /// Print a saved model's click probability for each example
     Predict(predict::Args),
+    /// Describe a checkpoint or an export
+    Inspect(inspect::Args),
+    /// Check every byte of the checkpoints in a folder, or of an export
+    Verify(verify::Args),
+    /// Write a checkpoint's weights for serving, or its CTR tables for Paddle
+    Export(export::Args),
+    /// Make a checkpoint of a text table of Paddle's, or of an export
+    Import(import::Args),
     /// Measure pulls and pushes on the standard workload
     Bench(bench::Args),
 }
@@ -35,6 +47,10 @@ impl Command {
             Self::Demo(args) => demo::run(&args),
             Self::Train(args) => train::run(&args),
             Self::Predict(args) => predict::run(&args),
+            Self::Inspect(args) => inspect::run(&args),
+            Self::Verify(args) => verify::run(&args),
+            Self::Export(args) => export::run(&args),
+            Self::Import(args) => import::run(&args),
             Self::Bench(args) => bench::run(&args),
         }
     }
@@ -58,6 +74,10 @@ pub fn main() -> ExitCode {
 /// Wrong usage that the parser cannot see by itself.
 pub(crate) fn usage(problem: impl Display) -> anyhow::Error {
     clap::Error::raw(ErrorKind::ValueValidation, problem).into()
+}
+
+fn nothing_saved(path: &std::path::Path) -> anyhow::Error {
+    anyhow::anyhow!("{}: no checkpoint or export here", path.display())
 }
 
 /// Parses a count from 1 to `max`.

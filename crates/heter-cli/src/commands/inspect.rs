@@ -1,0 +1,206 @@
+//! `heter-ps inspect`.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use heter_ps::checkpoint::{Checkpoint, Export, SavedTable, Section, TensorInfo};
+use indicatif::HumanBytes;
+use serde::Serialize;
+use serde_json::Value;
+
+use super::nothing_saved;
+use crate::output::{Output, count};
+
+/// The text shows so many characters of a value, and `--json` all.
+const SHOWN_CHARS: usize = 160;
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// A folder of checkpoints, one checkpoint in it, or an export
+    #[arg(value_name = "DIR")]
+    path: PathBuf,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub(super) fn run(args: &Args) -> Result<()> {
+    let report = match Checkpoint::find(&args.path)? {
+        Some(checkpoint) => of_checkpoint(&checkpoint, Checkpoint::list(&args.path)?.len())?,
+        None => of_export(&Export::find(&args.path)?.ok_or_else(|| nothing_saved(&args.path))?)?,
+    };
+    args.output.print(&report)
+}
+
+#[derive(Serialize)]
+struct Report {
+    path: String,
+    #[serde(flatten)]
+    kind: Kind,
+    tables: Vec<Table>,
+    tensors: Vec<Array>,
+    metadata: BTreeMap<String, Option<Value>>,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "kind", rename_all = "lowercase")]
+enum Kind {
+    Checkpoint { bytes: u64, bases: Vec<String>, checkpoints_in_folder: usize },
+    Export { format: String, ranks: usize, checksummed: bool },
+}
+
+#[derive(Serialize)]
+struct Table {
+    name: String,
+    rows: u64,
+    dim: usize,
+    #[serde(flatten)]
+    training: Option<Training>,
+}
+
+/// What a checkpoint has of a table, and an export lacks.
+#[derive(Serialize)]
+struct Training {
+    fields: Vec<Array>,
+    stored_rows: u64,
+    removed_rows: u64,
+    waiting_keys: u64,
+    settings: Value,
+}
+
+/// A dense tensor, or a field of a row.
+#[derive(Serialize)]
+struct Array {
+    name: String,
+    dtype: String,
+    shape: Vec<usize>,
+}
+
+impl Array {
+    fn of(info: &TensorInfo) -> Self {
+        let (name, shape) = (info.name.clone(), info.shape.clone());
+        Self { name, dtype: info.element_type.to_string(), shape }
+    }
+}
+
+fn of_checkpoint(checkpoint: &Checkpoint, checkpoints_in_folder: usize) -> Result<Report> {
+    let entry = |name: &str| Ok((name.to_owned(), checkpoint.metadata(name)?));
+    Ok(Report {
+        path: checkpoint.path().display().to_string(),
+        kind: Kind::Checkpoint {
+            bytes: checkpoint.files().fold(0, |sum, (_, bytes)| bytes.saturating_add(sum)),
+            bases: checkpoint.bases().map(|base| base.display().to_string()).collect(),
+            checkpoints_in_folder,
+        },
+        tables: checkpoint.tables().map(of_table).collect::<Result<_>>()?,
+        tensors: checkpoint.tensor_infos()?.iter().map(Array::of).collect(),
+        metadata: checkpoint.metadata_names().map(entry).collect::<Result<_>>()?,
+    })
+}
+
+fn of_table(table: SavedTable<'_>) -> Result<Table> {
+    let weights = table.fields().iter().find(|field| field.name == heter_ps::field::WEIGHTS);
+    let fields = table.fields().iter().map(|field| Array {
+        name: field.name.clone(),
+        dtype: format!("{:?}", field.dtype),
+        shape: vec![field.width],
+    });
+    Ok(Table {
+        name: table.name().into(),
+        rows: table.rows(),
+        dim: weights.map_or(0, |field| field.width),
+        training: Some(Training {
+            fields: fields.collect(),
+            stored_rows: table.stored(Section::Rows),
+            removed_rows: table.stored(Section::Removed),
+            waiting_keys: table.stored(Section::Admission),
+            settings: table.metadata("settings")?.unwrap_or_default(),
+        }),
+    })
+}
+
+fn of_export(export: &Export) -> Result<Report> {
+    let table = |name: &str| {
+        let table = export.table(name)?;
+        Ok(Table { name: name.into(), rows: table.rows() as u64, dim: table.dim(), training: None })
+    };
+    let entry = |name: &str| Ok((name.to_owned(), export.metadata(name)?));
+    Ok(Report {
+        path: export.prefix().display().to_string(),
+        kind: Kind::Export {
+            format: format!("{:?}", export.format()).to_lowercase(),
+            ranks: export.ranks(),
+            checksummed: export.is_verified(),
+        },
+        tables: export.table_names().map(table).collect::<Result<_>>()?,
+        tensors: export.dense_infos().map(Array::of).collect(),
+        metadata: export.metadata_names().map(entry).collect::<Result<_>>()?,
+    })
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: ", self.path)?;
+        let mut is_delta = false;
+        match &self.kind {
+            Kind::Checkpoint { bytes, bases, checkpoints_in_folder } => {
+                is_delta = !bases.is_empty();
+                match bases.first() {
+                    Some(base) => write!(f, "a delta of {} on {base}", HumanBytes(*bytes))?,
+                    None => write!(f, "a full checkpoint of {}", HumanBytes(*bytes))?,
+                }
+                if *checkpoints_in_folder > 1 {
+                    write!(f, ", the newest of {checkpoints_in_folder}")?;
+                }
+            }
+            Kind::Export { format, ranks, checksummed } => {
+                let checksums = if *checksummed { "" } else { ", without checksums" };
+                write!(f, "an export, format {format}, ranks {ranks}{checksums}")?;
+            }
+        }
+        writeln!(f)?;
+        for Table { name, rows, dim, training } in &self.tables {
+            writeln!(f, "table {name}: {} rows of dim {dim}", count(*rows))?;
+            training.iter().try_for_each(|training| training.show(f, is_delta))?;
+        }
+        self.tensors.iter().try_for_each(|tensor| writeln!(f, "tensor {tensor}"))?;
+        self.metadata.iter().try_for_each(|(name, value)| {
+            let text = value.as_ref().unwrap_or(&Value::Null).to_string();
+            let more = if text.chars().count() > SHOWN_CHARS { "…" } else { "" };
+            writeln!(f, "metadata {name}: {text:.SHOWN_CHARS$}{more}")
+        })
+    }
+}
+
+impl Training {
+    fn show(&self, f: &mut fmt::Formatter<'_>, is_delta: bool) -> fmt::Result {
+        for role in ["optimizer", "scalar_optimizer"] {
+            if let Some(name) = self.settings[role]["name"].as_str() {
+                write!(f, "  {role}: {name}")?;
+                let values = self.settings[role]["hyperparameters"].as_object();
+                values.into_iter().flatten().try_for_each(|(name, x)| write!(f, ", {name} {x}"))?;
+                writeln!(f)?;
+            }
+        }
+        if let Some(steps) = self.settings["clock"]["step"].as_u64() {
+            writeln!(f, "  steps: {}", count(steps))?;
+        }
+        let fields: Vec<_> = self.fields.iter().map(Array::to_string).collect();
+        writeln!(f, "  fields: {}", fields.join(", "))?;
+        if self.waiting_keys > 0 {
+            writeln!(f, "  keys that wait for admission: {}", count(self.waiting_keys))?;
+        }
+        if is_delta {
+            let [stored, removed] = [self.stored_rows, self.removed_rows].map(count);
+            writeln!(f, "  in this delta: {stored} rows changed, {removed} removed")?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Array {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}{:?}", self.name, self.dtype, self.shape)
+    }
+}
