@@ -60,10 +60,7 @@ impl HeterPs {
             };
             tables.iter().try_for_each(|table| idle(table)).map(|()| successors)
         });
-        let agreed = self.share().group.agree("load", checked.as_ref()).map(drop);
-        let successors = checked?;
-        agreed.map_err(heter_checkpoint::Error::from)?;
-        for successor in successors {
+        for successor in self.agree("load", checked)? {
             let number = self.names.number(successor.name())?;
             *tables[number] = successor;
         }

@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use heter_checkpoint::{Checkpoint, SavedTable};
+use heter_checkpoint::{Checkpoint, CheckpointId, SavedTable};
+use heter_comm::Group;
 use heter_store::Table;
 use heter_table::{Field, Records};
 use parking_lot::Mutex;
@@ -11,6 +12,7 @@ use super::Base;
 use super::settings::Settings;
 use crate::error::{Error, Result};
 use crate::server::on;
+use crate::verdict::agree;
 use crate::{Builder, HeterPs};
 
 /// The options of a load.
@@ -45,7 +47,8 @@ impl Builder {
     /// # Errors
     /// As [`load_with`](Self::load_with).
     pub fn load(self, dir: impl AsRef<Path>) -> Result<HeterPs> {
-        self.load_with(&Checkpoint::open(dir)?, &Load::new())
+        let checkpoint = open(&self.job(), dir.as_ref())?;
+        self.load_with(&checkpoint, &Load::new())
     }
 
     /// A server with the tables of `checkpoint`. Those that the builder was not given get the
@@ -54,14 +57,21 @@ impl Builder {
     /// # Errors
     /// As [`HeterPs::load_with`], and if a table that was not given has a rule that is not built in.
     pub fn load_with(mut self, checkpoint: &Checkpoint, load: &Load) -> Result<HeterPs> {
-        for saved in checkpoint.tables() {
-            if self.tables.iter().all(|given| given.name != saved.name()) {
-                self.tables.push(Settings::read(saved)?.config(saved.name())?);
-            }
-        }
+        let is_new = |saved: &SavedTable| self.tables.iter().all(|own| own.name != saved.name());
+        let config = |saved| Settings::read(saved)?.config(saved.name());
+        let configs = checkpoint.tables().filter(is_new).map(config).collect::<Result<Vec<_>>>();
+        self.tables.extend(agree(&self.job(), "load", configs)?);
         let server = self.build()?;
         server.load_with(checkpoint, load).map(|()| server)
     }
+
+    fn job(&self) -> Group {
+        self.group.clone().unwrap_or_else(Group::alone)
+    }
+}
+
+fn open(job: &Group, dir: &Path) -> Result<Checkpoint> {
+    agree(job, "open the checkpoint", Checkpoint::open(dir).map_err(Error::from))
 }
 
 impl HeterPs {
@@ -70,21 +80,22 @@ impl HeterPs {
     /// # Errors
     /// As [`load_with`](Self::load_with).
     pub fn load(&self, dir: impl AsRef<Path>) -> Result {
-        match Checkpoint::open(dir) {
-            Ok(checkpoint) => self.load_with(&checkpoint, &Load::new()),
-            Err(error) => self.replace(Err(error.into()), None),
-        }
+        self.load_with(&open(&self.group(), dir.as_ref())?, &Load::new())
     }
 
     /// Replaces each table's rows, optimizer state, admission counts, clock, seed and
     /// hyperparameters with those of `checkpoint`, however many shards saved it. Its other options
     /// stay. The old rows are kept until the new ones are whole, so both must fit in memory.
     ///
+    /// The ranks of a job call it together, with the same checkpoint, and all load or none does.
+    ///
     /// # Errors
     /// If a file is damaged, a pass is open, the tables differ from those saved in name, dim or
     /// optimizer, or the rows exceed a limit. The tables are then untouched.
     pub fn load_with(&self, checkpoint: &Checkpoint, load: &Load) -> Result {
         let _span = tracing::debug_span!("load").entered();
+        let CheckpointId { number, id, .. } = checkpoint.id();
+        self.group().check_same("the checkpoint to load", &format!("number {number}, id {id}"))?;
         let successors = self.read_checkpoint(checkpoint, load);
         let ticks = successors.iter().flatten().map(|table| table.clock().tick).collect();
         self.replace(successors, Some(Base { id: checkpoint.id().clone(), ticks }))

@@ -79,19 +79,17 @@ impl HeterPs {
     /// Saves all tables as of one moment, also during a pass and while state is offloaded. Lookups
     /// go on meanwhile; pulls and pushes wait.
     ///
+    /// The ranks of a job call it together, each with a writer from [`Writer::lock_among`].
+    ///
     /// # Errors
     /// If a file cannot be written. The folder's last checkpoint is then still whole.
     pub fn save_with(&self, writer: &mut Writer, save: &Save) -> Result<Saved> {
         let _span = tracing::debug_span!("save").entered();
         let tables: Vec<_> = self.tables.iter().map(RwLock::upgradable_read).collect();
-        if let Some(table) =
-            tables.iter().find(|table| save.delta && !table.config().options.track_changes)
-        {
-            return Err(Error::option(
-                "delta",
-                format!("table '{}' was built without track_changes", table.name()),
-            ));
-        }
+        let untracked = tables.iter().find(|t| save.delta && !t.config().options.track_changes);
+        let reason =
+            untracked.map(|t| format!("table '{}' was built without track_changes", t.name()));
+        self.agree("save", reason.map_or(Ok(()), |reason| Err(Error::option("delta", reason))))?;
         let is_tracked =
             save.delta && tables.iter().all(|table| table.removed_since_save().is_some());
         let (base, share) = (self.base.lock().clone().filter(|_| is_tracked), self.share());

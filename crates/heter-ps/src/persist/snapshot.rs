@@ -2,7 +2,7 @@
 
 use heter_store::Table;
 use heter_store::internal::{Clock, admission_fields};
-use heter_table::Records;
+use heter_table::{Records, owner_hash};
 
 use super::load::{check_fields, check_limit, without_unused};
 use crate::HeterPs;
@@ -46,11 +46,12 @@ impl HeterPs {
         })
     }
 
-    /// Replaces what this process holds of a table with `snapshot`.
+    /// Replaces what this process holds of a table with `snapshot`. The ranks of a job call it
+    /// together, each with its own.
     ///
     /// # Errors
-    /// If its rows have another dim or another optimizer's state, a key repeats, or a pass is
-    /// open. The table is then untouched.
+    /// If its rows have another dim or another optimizer's state, a key repeats or is another
+    /// rank's, or a pass is open. The table is then untouched.
     pub fn restore(&self, table: &str, snapshot: &Snapshot) -> Result {
         self.replace(self.restored(table, snapshot).map(|table| vec![table]), None)
     }
@@ -60,6 +61,13 @@ impl HeterPs {
         let mut table = self.successor(name, *seed)?;
         check_fields(&table, rows.fields())?;
         check_limit(&table, rows.len() as u64)?;
+        let (held, mut keys) = (self.share().held, rows.keys().iter().chain(admission.keys()));
+        if let Some(key) = keys.find(|&&key| !held.contains(&owner_hash(key))) {
+            let reason = format!(
+                "key {key} belongs to another rank; only a checkpoint loads on another number of ranks"
+            );
+            return Err(Error::mismatch(name, reason));
+        }
         let day = u32::try_from(*day)
             .map_err(|_| Error::mismatch(name, format!("day {day} is out of range")))?;
         table.set_clock(Clock { tick: *tick, step: *step, day });

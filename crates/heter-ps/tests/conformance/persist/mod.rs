@@ -2,6 +2,7 @@
 
 mod concurrent;
 mod deltas;
+mod ranks;
 mod refusals;
 mod resume;
 
@@ -106,10 +107,12 @@ fn step_on(ps: &HeterPs, keys: &[u64]) {
     }
 }
 
-/// Takes `steps`. Every fourth ends a day.
+/// Takes `steps`. Every fourth ends a day. Ranks take turns to bring a whole batch, so a job ends
+/// with the bits of one process.
 fn train(ps: &HeterPs, steps: Range<u64>) {
     for step in steps {
-        step_on(ps, &batch(step));
+        let has_turn = step as usize % ps.group().size() == ps.group().position();
+        step_on(ps, &if has_turn { batch(step) } else { Vec::new() });
         if step % 4 == 3 {
             ps.advance_days(1);
             ps.table_names().iter().for_each(|name| _ = ps.shrink(name).unwrap());
