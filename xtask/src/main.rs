@@ -19,6 +19,8 @@ use clap::Parser;
 enum Task {
     /// Build, also with `--features cuda` where no CUDA toolkit is installed
     Build(build::Args),
+    /// Run ruff on all Python, and mypy on the package
+    LintPython,
     /// Build with the `mpi` feature and launch ranks on this machine
     Mpi(mpi::Args),
     /// Measure heter-ps beside FBGEMM, PyTorch, TFRA and a floor
@@ -38,6 +40,7 @@ enum Task {
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Build(args) => build::run(&args),
+        Task::LintPython => python::lint(),
         Task::Mpi(args) => mpi::run(&args),
         Task::Peers(args) => peers::run(&args),
         Task::Ptx(args) => ptx::run(&args),

@@ -16,8 +16,10 @@ const FBGEMM: Install = &["fbgemm-gpu-cpu==1.9.0"];
 #[derive(clap::Args, Serialize)]
 pub(crate) struct Args {
     #[arg(long, value_delimiter = ',', value_enum, default_values_t = Section::value_variants().to_vec())]
+    #[arg(default_value_if("quick", "true", "step"))]
     sections: Vec<Section>,
     #[arg(long, value_delimiter = ',', value_enum, default_values_t = Contender::value_variants().to_vec())]
+    #[arg(default_value_if("quick", "true", "heter-ps,floor,fbgemm"))]
     contenders: Vec<Contender>,
     /// Distributions of the keys
     #[arg(long, value_delimiter = ',', value_enum, default_values_t = Dist::value_variants().to_vec())]
@@ -26,7 +28,7 @@ pub(crate) struct Args {
     #[arg(value_parser = value_parser!(u32).range(1..))]
     dims: Vec<u32>,
     #[arg(long, value_delimiter = ',', default_value = "2,1")]
-    #[arg(value_parser = value_parser!(u32).range(1..))]
+    #[arg(default_value_if("quick", "true", "2"), value_parser = value_parser!(u32).range(1..))]
     threads: Vec<u32>,
     /// Rows in the table
     #[arg(long, default_value_t = 4_000_000, value_parser = value_parser!(u32).range(26..=400_000_000))]
@@ -40,6 +42,9 @@ pub(crate) struct Args {
     /// The folder for peers.json, peers.md and peers.svg [default: target/peers]
     #[arg(long)]
     out: Option<PathBuf>,
+    /// Change the defaults to the step of heter-ps, the floor and FBGEMM, on 2 threads
+    #[arg(long)]
+    quick: bool,
     /// Build and install what the options need, and measure nothing
     #[arg(long)]
     prepare: bool,

@@ -32,6 +32,7 @@ pub(crate) const TORCH: Environment = Environment {
     installs: &[
         &["torch==2.14.1", "numpy"],
         &["maturin==1.16.0", "mypy==2.5.0", "pytest==9.2.0", "ruff==0.17.8"],
+        &["safetensors==0.8.0"],
     ],
 };
 
@@ -43,6 +44,8 @@ pub(crate) const TFRA: Environment = Environment {
     installs: &[
         &["tensorflow==2.16.2"],
         &["--no-deps", "tf-keras==2.16.0", "tensorflow-recommenders-addons==0.8.1"],
+        // It imports `pkg_resources`, which later releases lack.
+        &["setuptools<81"],
     ],
 };
 
@@ -103,6 +106,13 @@ pub(crate) fn test() -> Result<()> {
     let python = TORCH.ready(&[])?;
     let site = build_package(&python, "dev")?;
     shell::run(shell::command(&python).args(["-m", "pytest"]).env("PYTHONPATH", site))
+}
+
+/// `cargo xtask lint-python`.
+pub(crate) fn lint() -> Result<()> {
+    let python = TORCH.ready(&[])?;
+    let checks: [&[&str]; 3] = [&["ruff", "check"], &["ruff", "format", "--check"], &["mypy"]];
+    checks.iter().try_for_each(|check| shell::run(shell::command(&python).arg("-m").args(*check)))
 }
 
 #[derive(clap::Args)]

@@ -1,0 +1,117 @@
+"""The rules that update a table's rows."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar
+
+from heter_ps import _native
+
+
+@dataclass(frozen=True)
+class Optimizer:
+    """The base of the update rules: a rule's settings, without state.
+
+    Each row has its own state in its table, and only a push to that row advances it. So weight
+    decay reaches only the rows pushed, and Adam counts steps by row.
+    """
+
+    _name: ClassVar[str]
+
+    def __post_init__(self) -> None:
+        _native.check_optimizer(self._rule())
+
+    def _rule(self) -> tuple[str, dict[str, float]]:
+        """The name and hyperparameters that the native code knows."""
+        values = dict(vars(self))
+        if "betas" in values:
+            betas = values.pop("betas")
+            if not isinstance(betas, tuple | list) or len(betas) != 2:
+                raise TypeError(f"betas must be two numbers, not {betas!r}")
+            values["beta1"], values["beta2"] = betas
+        for name, value in values.items():
+            if not hasattr(value, "__float__"):
+                raise TypeError(f"{name} must be a number, not {type(value).__name__}")
+        return self._name, {name: float(value) for name, value in values.items()}
+
+
+@dataclass(frozen=True)
+class SGD(Optimizer):
+    """Gradient descent, as `torch.optim.SGD` without momentum. It keeps no state."""
+
+    _name = "sgd"
+    lr: float = 1e-2
+    _: KW_ONLY
+    weight_decay: float = 0.0
+
+
+@dataclass(frozen=True)
+class Adagrad(Optimizer):
+    """As `torch.optim.Adagrad`. It keeps one sum for each element."""
+
+    _name = "adagrad"
+    lr: float = 1e-2
+    _: KW_ONLY
+    eps: float = 1e-10
+    initial_accumulator: float = 0.0
+    weight_decay: float = 0.0
+
+
+@dataclass(frozen=True)
+class RowwiseAdagrad(Optimizer):
+    """Adagrad with one sum for each row, as FBGEMM's exact row-wise Adagrad."""
+
+    _name = "rowwise-adagrad"
+    lr: float = 1e-2
+    _: KW_ONLY
+    eps: float = 1e-8
+    initial_accumulator: float = 0.0
+    weight_decay: float = 0.0
+
+
+@dataclass(frozen=True)
+class Adam(Optimizer):
+    """As `torch.optim.Adam` on each row alone. It keeps two moments for each element."""
+
+    _name = "adam"
+    lr: float = 1e-3
+    _: KW_ONLY
+    betas: tuple[float, float] = (0.9, 0.999)
+    eps: float = 1e-8
+    weight_decay: float = 0.0
+
+
+@dataclass(frozen=True)
+class AdamW(Optimizer):
+    """As `torch.optim.AdamW` on each row alone: Adam with decoupled weight decay."""
+
+    _name = "adamw"
+    lr: float = 1e-3
+    _: KW_ONLY
+    betas: tuple[float, float] = (0.9, 0.999)
+    eps: float = 1e-8
+    weight_decay: float = 1e-2
+
+
+@dataclass(frozen=True)
+class Ftrl(Optimizer):
+    """FTRL-proximal, as TensorFlow's with a learning-rate power of -0.5."""
+
+    _name = "ftrl"
+    lr: float = 0.05
+    _: KW_ONLY
+    l1: float = 0.0
+    l2: float = 0.0
+    beta: float = 0.0
+    initial_accumulator: float = 0.1
+
+
+def from_rule(name: str, hyperparameters: dict[str, float]) -> Optimizer:
+    """The inverse of `Optimizer._rule`."""
+    values: dict[str, Any] = dict(hyperparameters)
+    if "beta1" in values:
+        values["betas"] = (values.pop("beta1"), values.pop("beta2"))
+    for kind in (SGD, Adagrad, RowwiseAdagrad, Adam, AdamW, Ftrl):
+        if kind._name == name:
+            return kind(**values)
+    raise ValueError(f"the optimizer {name!r} is not available from Python")

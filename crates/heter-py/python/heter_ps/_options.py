@@ -1,0 +1,171 @@
+"""The options of a table, and their checks."""
+
+from __future__ import annotations
+
+import json
+import numbers
+import operator
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, TypedDict
+
+import numpy as np
+
+from heter_ps._optimizers import Adagrad, Optimizer
+
+#: The name of a table that is given none.
+DEFAULT_NAME = "table"
+
+#: A rule's name and hyperparameters.
+Rule = tuple[str, dict[str, float]]
+
+
+@dataclass(frozen=True)
+class Normal:
+    """First values from a bell around zero, which ends at 3.46 times `std`."""
+
+    std: float = 0.01
+
+
+@dataclass(frozen=True)
+class Uniform:
+    """First values that are uniform between two bounds."""
+
+    low: float
+    high: float
+
+
+class TableOptions(TypedDict, total=False):
+    """The keywords that shape a table's rows and their life. `None` stands for the default."""
+
+    #: The first values of a row: a distribution or a constant. The default is `Normal(0.01)`.
+    init: Normal | Uniform | float | None
+    #: The most rows that the table holds, over all its shards and ranks.
+    max_rows: int | None
+    #: The same limit, as the bytes of whole rows with their keys and state.
+    max_bytes: int | None
+    #: Which rows make way at the limit: the least recently used, the least often pushed, or by
+    #: default none, so that `TableFullError` is raised. A batch never evicts its own rows.
+    eviction: Literal["lru", "lfu", "refuse"] | None
+    #: The fewest rows to evict at a time. The default is a 32nd of the limit.
+    evict_at_once: int | None
+    #: A key gets its row in the push that brings its occurrences to this. Until then it reads as
+    #: zeros, and its gradients are dropped.
+    admit_after: int | None
+    #: `shrink` removes the rows that so many of the table's pushes have passed by.
+    expire_after_steps: int | None
+    #: `shrink` removes the rows that no push has reached in so many days of `advance_days`.
+    expire_after_days: int | None
+    #: Scales each row's summed gradient down to this Euclidean norm, if it is longer.
+    clip: float | None
+    #: Whether a push with a NaN, infinite or huge sum is skipped and counted, and not an error.
+    skip_bad_pushes: bool | None
+    #: Whether a push reloads offloaded optimizer state, as by default, or is an error.
+    reload_on_push: bool | None
+    #: Whether the keys of evicted and expired rows are kept for `take_evicted`.
+    report_evicted: bool | None
+    #: Whether changes are tracked, as `save(delta=True)` needs. It costs 24 bytes a row.
+    track_changes: bool | None
+
+
+class Description(TypedDict):
+    """A table's settings as the native code takes and gives them."""
+
+    name: str
+    dim: int
+    optimizer: Rule
+    scalar_optimizer: Rule | None
+    #: The JSON in which a checkpoint keeps them.
+    options: str
+
+
+def describe_table(
+    name: str, dim: int, optimizer: Optimizer | None, options: Mapping[str, Any]
+) -> Description:
+    """Checks the types of a table's settings. The native code checks how they go together."""
+    if not isinstance(name, str):
+        raise TypeError(f"name must be a str, not {type(name).__name__}")
+    known = TableOptions.__annotations__
+    for option in options.keys() - known.keys():
+        raise TypeError(f"there is no option {option!r} (a table has: {', '.join(known)})")
+    given = {option: value for option, value in options.items() if value is not None}
+    return {
+        "name": name,
+        "dim": as_count("dim", dim),
+        "optimizer": as_rule(Adagrad(lr=0.05) if optimizer is None else optimizer),
+        "scalar_optimizer": None,
+        "options": json.dumps(_saved_form(given)),
+    }
+
+
+def as_rule(optimizer: Optimizer) -> Rule:
+    if not isinstance(optimizer, Optimizer):
+        raise TypeError(f"optimizer must be like heter_ps.Adagrad(lr=0.05), not {optimizer!r}")
+    return optimizer._rule()
+
+
+def as_count(name: str, value: Any, *, least: int = 0, bits: int = 64) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be an integer, not {type(value).__name__}")
+    count = operator.index(value)
+    if not least <= count < 2**bits:
+        raise ValueError(f"{name} is {count}, but must be at least {least} and below 2**{bits}")
+    return count
+
+
+def as_flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def as_real(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, not {type(value).__name__}")
+    if not abs(float(value)) <= float(np.finfo(np.float32).max):
+        raise ValueError(f"{name} is {value}, but must be a finite float32")
+    return float(value)
+
+
+def _saved_form(given: Mapping[str, Any]) -> dict[str, Any]:
+    saved: dict[str, Any] = {
+        flag: as_flag(flag, given.get(flag, False))
+        for flag in ("skip_bad_pushes", "report_evicted", "track_changes")
+    }
+    reloads = as_flag("reload_on_push", given.get("reload_on_push", True))
+    saved["refuse_push_if_offloaded"] = not reloads
+    saved["init"] = _init(given.get("init", Normal()))
+    saved["expiry"] = _one_of(given, "expire_after_", steps=64, days=32)
+    for option, bits in (("evict_at_once", 64), ("admit_after", 32)):
+        if option in given:
+            saved[option] = as_count(option, given[option], bits=bits)
+    if "clip" in given:
+        saved["clip"] = as_real("clip", given["clip"])
+    eviction = given.get("eviction", "refuse")
+    if eviction not in ("lru", "lfu", "refuse"):
+        raise ValueError(f"eviction must be 'lru', 'lfu' or 'refuse', not {eviction!r}")
+    if limit := _one_of(given, "max_", rows=64, bytes=64):
+        saved["limit"] = [limit, eviction]
+    elif given.keys() & {"eviction", "evict_at_once"}:
+        raise ValueError("eviction needs a limit: give max_rows or max_bytes")
+    return saved
+
+
+def _init(init: Any) -> dict[str, Any]:
+    if isinstance(init, Normal):
+        return {"normal": {"std": as_real("std", init.std)}}
+    if isinstance(init, Uniform):
+        return {"uniform": {"low": as_real("low", init.low), "high": as_real("high", init.high)}}
+    return {"constant": as_real("init", init)}
+
+
+def _one_of(given: Mapping[str, Any], prefix: str, **bits: int) -> dict[str, int] | None:
+    """The count of an option that comes in several units, under its unit."""
+    counts = {
+        unit: as_count(prefix + unit, given[prefix + unit], bits=bits[unit])
+        for unit in bits
+        if prefix + unit in given
+    }
+    if len(counts) > 1:
+        raise ValueError(f"give only one of {' and '.join(prefix + unit for unit in counts)}")
+    return counts or None

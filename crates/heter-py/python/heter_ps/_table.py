@@ -1,0 +1,300 @@
+"""`Table`: trainable rows under raw ids, on NumPy arrays."""
+
+from __future__ import annotations
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Self, Unpack
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from heter_ps import _native
+from heter_ps._arrays import Floats, Keys, as_floats, as_keys, check_out, empty_rows, is_plain
+from heter_ps._optimizers import Optimizer, from_rule
+from heter_ps._options import DEFAULT_NAME, TableOptions, as_count, as_flag, as_rule, describe_table
+from heter_ps._store import Placement, Request, Store
+
+StrPath = str | os.PathLike[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Counters:
+    """What a table has done and holds in this process. Lookups and refusals count nothing."""
+
+    #: Keys pulled, duplicates included.
+    pulled_keys: int
+    #: Those that were answered from a row that was there.
+    hits: int
+    #: Keys pushed, duplicates included.
+    pushed_keys: int
+    #: Pushes applied.
+    pushes: int
+    #: Pushes skipped for their gradients.
+    skipped_pushes: int
+    #: Rows created.
+    inserts: int
+    #: Rows removed at the limit or by `shrink`.
+    evictions: int
+    pull_seconds: float
+    push_seconds: float
+    #: The table's size in memory.
+    host_bytes: int
+    #: The size of its offloaded state.
+    file_bytes: int
+
+
+class Table:
+    """A growing map from 64-bit keys to trainable rows of float32. No two keys share a row.
+
+    Keys are integers in an array or list of any shape. A negative key is the unsigned one of the
+    same bits. Contiguous 64-bit keys and float32 values are not copied.
+
+    Calls release the GIL. Threads may share a table: lookups run side by side, and other calls take
+    turns. A forked process gets a whole copy of its own. A call that raises changes nothing.
+
+    Args:
+        dim: The width of a row, from 1 to 1,024.
+        optimizer: The rule that `push` applies. The default is `Adagrad(lr=0.05)`.
+        seed: With `name` and the key, it decides a row's first value.
+        shards: The parts in which the rows are kept. One is the fastest.
+        threads: Those that share a large call. The default is one for each core. Results have the
+            same bits at any number of threads and shards.
+        capacity: The rows to expect. It is only a hint.
+        name: What errors, checkpoints and exports call the table.
+        **options: See `TableOptions`.
+    """
+
+    def __init__(
+        self,
+        dim: int,
+        optimizer: Optimizer | None = None,
+        *,
+        seed: int = 0,
+        shards: int = 1,
+        threads: int | None = None,
+        capacity: int = 0,
+        name: str = DEFAULT_NAME,
+        **options: Unpack[TableOptions],
+    ) -> None:
+        description = describe_table(name, dim, optimizer, options)
+        placement = Placement.checked(shards, threads)
+        self._bind(Store.build([description], placement, seed, capacity), name)
+
+    def _bind(self, store: Store, name: str) -> Self:
+        self._store, self._name, self._dim = store, name, store.native.width(name)
+        return self
+
+    @classmethod
+    def _of(cls, store: Store, name: str) -> Self:
+        return cls.__new__(cls)._bind(store, name)
+
+    @classmethod
+    def load(
+        cls, dir: StrPath, *, shards: int = 1, threads: int | None = None, name: str | None = None
+    ) -> Self:
+        """The table of the newest checkpoint in `dir`, with its optimizer and options.
+
+        It loads on any number of shards, however many shards or ranks saved it. If the checkpoint
+        has several tables, all are loaded and `name` says which to give.
+
+        Raises:
+            FileNotFoundError: If there is no checkpoint.
+            ValueError: If it is damaged.
+        """
+        placement = Placement.checked(shards, threads)
+        store = Store(_native.Store.load(dir, placement), placement)
+        names = store.native.names()
+        if name is None and len(names) != 1:
+            raise ValueError(f"{dir} holds the tables {names}: choose one with name=")
+        return cls._of(store, names[0] if name is None else name)
+
+    @property
+    def name(self) -> str:
+        """What errors, checkpoints and exports call the table."""
+        return self._name
+
+    @property
+    def dim(self) -> int:
+        """The width of a row."""
+        return self._dim
+
+    @property
+    def optimizer(self) -> Optimizer:
+        """The rule that `push` applies. Assign one of the same kind to change its settings."""
+        known = self._store.optimizers
+        if self._name not in known:
+            known[self._name] = from_rule(*self._store.native.describe(self._name)["optimizer"])
+        return known[self._name]
+
+    @optimizer.setter
+    def optimizer(self, optimizer: Optimizer) -> None:
+        (kind, values), own = as_rule(optimizer), self.optimizer._name
+        if kind != own:
+            raise ValueError(
+                f"table {self._name!r} holds the state of {own}, and cannot use {kind}"
+            )
+        self._store.native.set_hyperparameters(self._name, values)
+        self._store.optimizers[self._name] = optimizer
+
+    @property
+    def frozen(self) -> bool:
+        """While this is set, pulls create no rows and pushes change none."""
+        return bool(json.loads(self._store.native.describe(self._name)["options"])["frozen"])
+
+    @frozen.setter
+    def frozen(self, frozen: bool) -> None:
+        self._store.native.set_frozen(self._name, as_flag("frozen", frozen))
+
+    def pull(self, keys: ArrayLike, out: Floats | None = None) -> Floats:
+        """The row of each key, in a new last dimension. Unknown keys get their rows.
+
+        Args:
+            keys: The keys.
+            out: A float32 array to fill and return, in place of a new one.
+
+        Raises:
+            TableFullError: If the new rows do not fit under the table's limit.
+        """
+        return self._read(keys, out, create=True)
+
+    def lookup(self, keys: ArrayLike, out: Floats | None = None) -> Floats:
+        """As `pull`, but changes nothing: an unknown key gives zeros."""
+        return self._read(keys, out, create=False)
+
+    def _read(self, given: ArrayLike, out: Floats | None, *, create: bool) -> Floats:
+        keys = as_keys(given)
+        shape = (*keys.shape, self._dim)
+        if out is not None:
+            check_out(out, shape, given if isinstance(given, np.ndarray) else keys)
+        rows = out if out is not None and is_plain(out) else empty_rows(shape)
+        self._store.native.pull([Request(self._name, keys, rows)], create)
+        if out is None or out is rows:
+            return rows
+        out[...] = rows
+        return out
+
+    def push(self, keys: ArrayLike, grads: ArrayLike) -> bool:
+        """Updates each distinct key once, on the sum of its gradients. Unknown keys get their rows.
+
+        Args:
+            keys: The keys.
+            grads: The gradients, in the shape that `pull(keys)` gives.
+
+        Returns:
+            False if `skip_bad_pushes` made the table skip this push.
+
+        Raises:
+            ValueError: If a key's sum is NaN, infinite or above 1e15.
+            TableFullError: If the new rows do not fit under the table's limit.
+        """
+        request = Request(self._name, *self._with_rows(keys, "grads", grads))
+        return _native.push_together([(self._store.native, [request])])
+
+    def assign(self, keys: ArrayLike, values: ArrayLike) -> None:
+        """Sets the row of each key, and keeps its optimizer state. Of duplicates the last stays."""
+        self._store.native.assign(self._name, *self._with_rows(keys, "values", values))
+
+    def _with_rows(self, given: ArrayLike, name: str, rows: ArrayLike) -> tuple[Keys, Floats]:
+        keys = as_keys(given)
+        return keys, as_floats(name, rows, (*keys.shape, self._dim))
+
+    def erase(self, keys: ArrayLike) -> int:
+        """Removes the rows of `keys`, and says how many there were."""
+        return self._store.native.erase(self._name, as_keys(keys))
+
+    def keys(self) -> Keys:
+        """Every key that has a row, as rising uint64."""
+        return self._store.native.keys(self._name)
+
+    def __len__(self) -> int:
+        """The number of rows."""
+        return self._store.native.rows(self._name)
+
+    def counters(self) -> Counters:
+        """What the table has done since it was built or loaded, and the bytes that it holds."""
+        return Counters(**self._store.native.counters(self._name))
+
+    def advance_days(self, days: int = 1) -> None:
+        """Lets days pass, for `expire_after_days`. Nothing else does."""
+        self._store.native.advance_days(as_count("days", days, bits=32))
+
+    def shrink(self) -> int:
+        """Removes the rows that have expired, and says how many."""
+        return self._store.native.shrink(self._name)
+
+    def take_evicted(self) -> Keys:
+        """The keys that were evicted or shrunk away since the last call, under `report_evicted`."""
+        return self._store.native.take_evicted(self._name)
+
+    def offload(self, dir: StrPath | None = None) -> None:
+        """Moves the optimizer's state to a file in `dir`, or in the system's temporary folder.
+
+        Pulls and lookups go on working. The next push reloads the state.
+        """
+        self._store.native.offload(dir)
+
+    def reload(self) -> None:
+        """Brings offloaded optimizer state back."""
+        self._store.native.reload()
+
+    @property
+    def offloaded(self) -> bool:
+        """Whether the optimizer's state is offloaded."""
+        return self._store.native.is_offloaded(self._name)
+
+    def save(self, dir: StrPath, *, delta: bool = False, keep: int = 1) -> Path:
+        """Writes a checkpoint in the folder `dir`, and gives its own folder in there.
+
+        If the save fails, the last checkpoint is still whole.
+
+        Args:
+            dir: The folder.
+            delta: Whether to write only what changed since the last save there or load from there.
+                It needs `track_changes`.
+            keep: How many of the newest checkpoints stay, with those that they build on.
+        """
+        return self._store.native.save(
+            dir, as_flag("delta", delta), as_count("keep", keep, least=1)
+        )
+
+    def restore(self, dir: StrPath) -> None:
+        """Replaces rows, state and hyperparameters with those of the newest checkpoint in `dir`.
+
+        Raises:
+            FileNotFoundError: If there is no checkpoint.
+            ValueError: If it is damaged, or has other names, dims or kinds of optimizer.
+        """
+        self._store.native.restore(dir)
+        self._store.optimizers.clear()
+
+    def __copy__(self) -> Self:
+        # Gradients are collected by table, so two objects must not stand for the same rows.
+        return self
+
+    def __repr__(self) -> str:
+        return f"Table(name={self._name!r}, dim={self._dim})"
+
+
+def export(
+    dir: StrPath,
+    to: StrPath,
+    *,
+    format: Literal["safetensors", "paddle"] = "safetensors",
+    ranks: int = 1,
+) -> list[Path]:
+    """Exports the newest checkpoint in `dir` for inference, and gives the files.
+
+    Each table becomes the tensors `<name>.keys` (int64) and `<name>.weights`.
+
+    Args:
+        dir: The folder that `Table.save` wrote to.
+        to: How the names of the files start: `<to>_dist0.safetensors` and so on.
+        format: The format of the files.
+        ranks: The number of files over which the rows are split.
+    """
+    if format not in ("safetensors", "paddle"):
+        raise ValueError(f"format must be 'safetensors' or 'paddle', not {format!r}")
+    return _native.export(dir, to, format == "paddle", as_count("ranks", ranks))

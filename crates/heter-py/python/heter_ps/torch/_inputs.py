@@ -1,0 +1,131 @@
+"""Turns the tensors that modules take into keys and bags."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal, get_args
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from heter_ps._arrays import Floats, Keys, Shape, as_keys
+from heter_ps._store import Request
+from heter_ps._table import Table
+
+Mode = Literal["sum", "mean"]
+
+
+@dataclass(frozen=True)
+class Read:
+    """One table's part of a forward pass.
+
+    It owns its arrays, since the caller may reuse its tensors before the optimizer steps.
+    """
+
+    table: Table
+    keys: Keys
+    #: One more than there are bags. Without them, each key gives a row.
+    offsets: NDArray[np.int64] | None = None
+    mode: Mode = "sum"
+    #: A factor for each key.
+    weights: torch.Tensor | None = None
+
+    @property
+    def shape(self) -> Shape:
+        """The shape of the result."""
+        rows = self.keys.shape if self.offsets is None else (len(self.offsets) - 1,)
+        return (*rows, self.table.dim)
+
+    def request(self, rows: Floats) -> Request:
+        """The pull that fills `rows`, or the push of the gradients in `rows`."""
+        weights = None if self.weights is None else self.weights.numpy()
+        offsets = None if self.offsets is None else self.offsets.view(np.uint64)
+        return Request(self.table.name, self.keys, rows, offsets, self.mode == "mean", weights)
+
+    def without(self, padding: int | None) -> Read:
+        """These bags as if the key `padding` had never been in them."""
+        if padding is None or self.offsets is None:
+            return self
+        kept = self.keys != as_keys(padding)
+        kept_before = np.concatenate([[0], kept.cumsum()])
+        weights = None if self.weights is None else self.weights[torch.from_numpy(kept)]
+        offsets = kept_before[self.offsets]
+        return replace(self, keys=self.keys[kept], offsets=offsets, weights=weights)
+
+
+def check_mode(mode: Any) -> Mode:
+    if mode not in get_args(Mode):
+        raise ValueError(f"mode must be 'sum' or 'mean', not {mode!r}")
+    checked: Mode = mode
+    return checked
+
+
+def check_padding(padding_idx: int | None) -> int | None:
+    if padding_idx is not None and as_keys(padding_idx).ndim:
+        raise TypeError(f"padding_idx must be one key, not {padding_idx!r}")
+    return padding_idx
+
+
+def device_of(values: object) -> torch.device:
+    return values.device if isinstance(values, torch.Tensor) else torch.device("cpu")
+
+
+def keys_of(values: Any) -> Keys:
+    """A private copy of `values`, as keys."""
+    return as_keys(_on_host("keys", values)).copy()
+
+
+def offsets_of(values: Any, keys: int, *, has_last: bool) -> NDArray[np.int64]:
+    """A private copy of the starts of bags over `keys` keys, followed by the end of the last."""
+    starts = np.asarray(_on_host("offsets", values))
+    if starts.dtype.kind not in "iu" and starts.size:
+        raise TypeError(f"offsets must be integers, not {starts.dtype}")
+    if starts.ndim != 1:
+        raise ValueError(f"offsets must have one dimension, not shape {starts.shape}")
+    offsets = np.full(len(starts) + (not has_last), keys, np.int64)
+    offsets[: len(starts)] = starts
+    if not len(offsets) or offsets[0] or offsets[-1] != keys or (offsets[1:] < offsets[:-1]).any():
+        raise ValueError(
+            f"offsets must rise from 0 to {keys}, the number of keys, but are {starts}"
+        )
+    return offsets
+
+
+def weights_of(values: Any, shape: Shape, mode: Mode) -> torch.Tensor | None:
+    """A flat, private copy of per-sample weights, still attached to their graph."""
+    if values is None:
+        return None
+    if mode != "sum":
+        raise ValueError(f"per-sample weights need mode='sum', not {mode!r}")
+    weights = torch.as_tensor(values)
+    if weights.shape != shape:
+        raise ValueError(f"the weights have shape {tuple(weights.shape)}, but the keys {shape}")
+    return weights.reshape(-1).to("cpu", torch.float32, copy=True).contiguous()
+
+
+def bags_of(
+    table: Table, mode: Mode, input: Any, offsets: Any, weights: Any, *, has_last: bool = False
+) -> Read:
+    """The bags that `nn.EmbeddingBag` would see in these arguments."""
+    keys = keys_of(input)
+    if keys.ndim == 2 and offsets is None:
+        bounds = np.arange(len(keys) + 1, dtype=np.int64) * keys.shape[1]
+    elif keys.ndim == 1 and offsets is not None:
+        bounds = offsets_of(offsets, len(keys), has_last=has_last)
+    else:
+        raise ValueError(
+            "bags are either a 2-D input, or a 1-D input with offsets; this input has shape "
+            f"{keys.shape} and {'no offsets' if offsets is None else 'offsets'}"
+        )
+    return Read(table, keys.reshape(-1), bounds, mode, weights_of(weights, keys.shape, mode))
+
+
+def _on_host(name: str, values: Any) -> Any:
+    if not isinstance(values, torch.Tensor):
+        return values
+    if not values.numel():
+        return np.empty(values.shape, np.int64)
+    if values.is_floating_point() or values.is_complex():
+        raise TypeError(f"{name} must be integers, not {values.dtype}")
+    return values.numpy(force=True)

@@ -1,0 +1,51 @@
+"""The keywords that every module takes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from heter_ps._options import Description, TableOptions
+from heter_ps._store import Placement, Store
+from heter_ps._table import Table
+
+
+class ModuleOptions(TableOptions, total=False):
+    """The keywords of `heter_ps.TableOptions`, and those that a module's tables share."""
+
+    #: Decides the first values of rows. The default is drawn from torch's generator, so that
+    #: `torch.manual_seed` fixes it and two modules differ.
+    seed: int | None
+    #: The parts in which each process keeps its rows. One, the default, is the fastest.
+    shards: int
+    #: Those that share a large call. The default is `torch.get_num_threads()`.
+    threads: int | None
+    #: The rows to expect in each table. It is only a hint.
+    capacity: int
+
+
+def split_options(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The arguments of `make_tables`, and the options of each table."""
+    shared = ModuleOptions.__annotations__.keys() - TableOptions.__annotations__.keys()
+    for_store = {name: value for name, value in options.items() if name in shared}
+    return for_store, {name: value for name, value in options.items() if name not in shared}
+
+
+def make_tables(
+    descriptions: Sequence[Description],
+    *,
+    seed: int | None = None,
+    shards: int = 1,
+    threads: int | None = None,
+    capacity: int = 0,
+) -> list[Table]:
+    """Empty tables in one store."""
+    if not descriptions:
+        raise ValueError("a module needs at least one table")
+    if seed is None:
+        seed = int(torch.randint(2**62, (), device="cpu"))
+    placement = Placement.checked(shards, torch.get_num_threads() if threads is None else threads)
+    store = Store.build(descriptions, placement, seed, capacity)
+    return [Table._of(store, description["name"]) for description in descriptions]

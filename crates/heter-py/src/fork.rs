@@ -1,0 +1,78 @@
+//! Keeps `fork` from copying a table that another thread is changing, or has locked.
+//!
+//! A fork waits until no call is at work, and calls wait until it is over. They poll, since a child
+//! could never release a lock that has waiters in its parent.
+
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use pyo3::prelude::*;
+
+use crate::error::exception;
+
+static CALLS: AtomicUsize = AtomicUsize::new(0);
+static FORKS: AtomicUsize = AtomicUsize::new(0);
+
+/// A call that forks wait for.
+struct AtWork;
+
+impl AtWork {
+    fn start() -> Self {
+        loop {
+            CALLS.fetch_add(1, SeqCst);
+            let at_work = Self;
+            if FORKS.load(SeqCst) == 0 {
+                return at_work;
+            }
+            drop(at_work);
+            wait_for_none(&FORKS);
+        }
+    }
+}
+
+impl Drop for AtWork {
+    fn drop(&mut self) {
+        CALLS.fetch_sub(1, SeqCst);
+    }
+}
+
+fn wait_for_none(count: &AtomicUsize) {
+    while count.load(SeqCst) > 0 {
+        std::thread::sleep(Duration::from_micros(100));
+    }
+}
+
+/// Runs `call` with the interpreter released, and between forks.
+///
+/// Whatever may wait for a table goes through here: the table's holder may need the interpreter to
+/// reach other ranks.
+pub(crate) fn work<T: Send>(
+    py: Python<'_>,
+    call: impl FnOnce() -> Result<T, heter_ps::Error> + Send,
+) -> PyResult<T> {
+    let result = py.detach(|| {
+        let _at_work = AtWork::start();
+        call()
+    });
+    result.map_err(exception)
+}
+
+#[pyfunction]
+pub(crate) fn before_fork(py: Python<'_>) {
+    FORKS.fetch_add(1, SeqCst);
+    py.detach(|| wait_for_none(&CALLS));
+}
+
+#[pyfunction]
+pub(crate) fn after_fork_in_parent() {
+    // The package may have been imported between the two halves of a fork.
+    let _ = FORKS.fetch_update(SeqCst, SeqCst, |forks| forks.checked_sub(1));
+}
+
+#[pyfunction]
+pub(crate) fn after_fork_in_child() {
+    // Whoever else was counted is a thread that the child does not have.
+    CALLS.store(0, SeqCst);
+    FORKS.store(0, SeqCst);
+}

@@ -1,0 +1,28 @@
+//! `heter_ps._native`, the private half of the Python package.
+//!
+//! The Python half checks types and shapes, and is what users see. This one borrows its arrays,
+//! releases the interpreter and calls [`heter_ps::HeterPs`]. `_native.pyi` declares it.
+
+#![forbid(unsafe_code)]
+
+mod description;
+mod error;
+mod fork;
+mod request;
+mod snapshot;
+mod store;
+
+#[pyo3::pymodule(name = "_native")]
+mod native {
+    #[pymodule_export]
+    use crate::description::check_optimizer;
+    #[pymodule_export]
+    use crate::error::TableFullError;
+    #[pymodule_export]
+    use crate::fork::{after_fork_in_child, after_fork_in_parent, before_fork};
+    #[pymodule_export]
+    use crate::store::{Store, export, push_together};
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+}

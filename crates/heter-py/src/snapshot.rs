@@ -1,0 +1,110 @@
+//! A table's whole state as named arrays: what `state_dict` and `pickle` keep.
+
+use std::collections::BTreeMap;
+
+use heter_ps::{Dtype, Field, Records, Snapshot, field};
+use heter_table::internal::check_values;
+use numpy::{PyArray1, PyArrayDyn, PyReadonlyArrayDyn, PyUntypedArray, PyUntypedArrayMethods};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+
+use crate::request::read;
+
+const KEYS: &str = "keys";
+/// The table's tick, step and day, then its seed.
+const CLOCK: &str = "clock";
+/// What comes before the names of the admission counts' arrays.
+const ADMISSION: &str = "admission.";
+
+/// The names of the arrays of a table whose rows are like `rows`.
+pub(crate) fn names(rows: Records) -> Vec<String> {
+    let Snapshot { rows, admission, .. } = Snapshot::new(rows);
+    let mut names = vec![CLOCK.to_owned()];
+    for (prefix, records) in [("", rows), (ADMISSION, admission)] {
+        let fields = records.fields().iter().map(|field| field.name.as_str());
+        names.extend(std::iter::once(KEYS).chain(fields).map(|name| format!("{prefix}{name}")));
+    }
+    names
+}
+
+/// Integers come as signed ones of the same bits, which every version of torch can hold.
+pub(crate) fn to_arrays<'py>(py: Python<'py>, snapshot: &Snapshot) -> PyResult<Bound<'py, PyDict>> {
+    let arrays = PyDict::new(py);
+    let signed = |values: &[u64]| PyArray1::<i64>::from_slice(py, bytemuck::cast_slice(values));
+    let [tick, step, day] = snapshot.clock;
+    arrays.set_item(CLOCK, signed(&[tick, step, day, snapshot.seed]))?;
+    for (prefix, records) in [("", &snapshot.rows), (ADMISSION, &snapshot.admission)] {
+        arrays.set_item(format!("{prefix}{KEYS}"), signed(records.keys()))?;
+        for (field, words) in records.columns() {
+            let flat = PyArray1::from_slice(py, words).call_method1("view", (dtype_of(field),))?;
+            let array = flat.call_method1("reshape", (records.len(), field.width))?;
+            arrays.set_item(format!("{prefix}{}", field.name), array)?;
+        }
+    }
+    Ok(arrays)
+}
+
+/// Contiguous arrays by name.
+pub(crate) struct Arrays<'py>(pub(crate) BTreeMap<String, Bound<'py, PyUntypedArray>>);
+
+impl<'py> Arrays<'py> {
+    /// The inverse of [`to_arrays`], for a table whose rows are like `rows`.
+    pub(crate) fn snapshot(&self, rows: &Records) -> PyResult<Snapshot> {
+        let mut snapshot = Snapshot::new(self.records("", rows)?);
+        snapshot.admission = self.records(ADMISSION, &snapshot.admission)?;
+        let clock = self.bits::<u64>(CLOCK, "int64", &[4])?;
+        let clock = clock.as_slice()?;
+        snapshot.clock.copy_from_slice(&clock[..3]);
+        snapshot.seed = clock[3];
+        Ok(snapshot)
+    }
+
+    fn records(&self, prefix: &str, like: &Records) -> PyResult<Records> {
+        let name = format!("{prefix}{KEYS}");
+        let rows = self.get(&name)?.len();
+        let keys = self.bits::<u64>(&name, "int64", &[rows])?;
+        let mut records = Records::zeroed(like.fields().clone(), keys.as_slice()?);
+        for (field, words) in records.columns_mut() {
+            let name = format!("{prefix}{}", field.name);
+            let given = self.bits::<u32>(&name, dtype_of(field), &[rows, field.width])?;
+            words.copy_from_slice(given.as_slice()?);
+            if field.name == field::WEIGHTS {
+                check_values(keys.as_slice()?, bytemuck::cast_slice(words), field.width)
+                    .map_err(|cause| PyValueError::new_err(format!("'{name}': {cause}")))?;
+            }
+        }
+        Ok(records)
+    }
+
+    fn get(&self, name: &str) -> PyResult<&Bound<'py, PyUntypedArray>> {
+        self.0.get(name).ok_or_else(|| PyValueError::new_err(format!("'{name}' is missing")))
+    }
+
+    /// The array called `name`, which must be of `dtype` and `shape`, seen as flat `T`s.
+    fn bits<T: numpy::Element>(
+        &self,
+        name: &str,
+        dtype: &str,
+        shape: &[usize],
+    ) -> PyResult<PyReadonlyArrayDyn<'py, T>> {
+        let array = self.get(name)?;
+        let found = (array.dtype().to_string(), array.shape());
+        if (found.0.as_str(), found.1) != (dtype, shape) {
+            let reason =
+                format!("'{name}' is {} {:?}, expected {dtype} {shape:?}", found.0, found.1);
+            return Err(PyValueError::new_err(reason));
+        }
+        let bits =
+            array.call_method0("ravel")?.call_method1("view", (T::get_dtype(array.py()),))?;
+        read(bits.cast::<PyArrayDyn<T>>()?)
+    }
+}
+
+fn dtype_of(field: &Field) -> &'static str {
+    match field.dtype {
+        Dtype::F32 => "float32",
+        Dtype::U64 => "int64",
+        _ => "int32",
+    }
+}
