@@ -29,6 +29,17 @@ RATIOS = [
     ("heter_ps.torch", "PyTorch"),
 ]
 
+#: What each contender is, for the end of the report.
+SETUPS = {
+    "heter-ps": "raw ids, row-wise Adagrad; whole models with Adagrad, parsing as they train",
+    "Floor": "row numbers, no dedup and no check, racing row-wise Adagrad",
+    "FBGEMM": "row numbers as int32, no bounds check, exact row-wise Adagrad",
+    "PyTorch": "row numbers, sparse gradients, Adagrad; whole models on data parsed beforehand",
+    "TFRA": "raw ids, Adagrad on two cuckoo tables in one graph",
+    "heter_ps.Table": "as heter-ps, from NumPy",
+    "heter_ps.torch": "raw ids, Adagrad, through autograd",
+}
+
 #: Values by contender, then by cell.
 Grid = dict[str, dict[str, float]]
 
@@ -61,7 +72,7 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}"
 
 
-def markdown(figures: Iterable[Figure]) -> str:
+def markdown(figures: list[Figure]) -> str:
     lines = []
     for (title, unit, threads), grid in grids(figures).items():
         cells = list(dict.fromkeys(cell for values in grid.values() for cell in values))
@@ -75,7 +86,10 @@ def markdown(figures: Iterable[Figure]) -> str:
                 rows.append([name, *(f"{ratio:.2f}" for ratio in ratios)])
         table = (f"| {' | '.join(row)} |" for row in rows)
         lines += [f"### {heading(title, unit, threads)}", "", *table, ""]
-    return "\n".join(lines)
+    ran = {figure.contender for figure in figures}
+    return "\n".join(
+        [*lines, *(f"- {name}: {SETUPS[name]}." for name in SETUPS if name in ran), ""]
+    )
 
 
 def chart(title: str, grid: Grid) -> str:

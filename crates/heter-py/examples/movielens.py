@@ -18,7 +18,7 @@ from heter_ps.torch import Embedding, SparseOptimizer
 
 DIM, BATCH, PENALTY = 32, 512, 0.1
 #: A film needs so many ratings to be recommended.
-LEAST_RATINGS = 10
+LEAST_RATINGS = 30
 
 
 class Factorization(nn.Module):
@@ -41,12 +41,15 @@ class Factorization(nn.Module):
 def columns(path: Path, *names: str) -> Iterator[tuple[int, list[str]]]:
     """The number of each line of a CSV file, and its cells in the columns called `names`."""
     with path.open(newline="", encoding="utf-8-sig") as file:
-        lines = csv.DictReader(file, restval="")
-        if not set(names) <= set(lines.fieldnames or ()):
+        header = file.readline().lower()
+        delimiter = max(",;\t", key=header.count)
+        found = [name.strip(' "\r\n') for name in header.split(delimiter)]
+        if not all(name.lower() in found for name in names):
             raise ValueError(f"{path} must have the columns {', '.join(names)}")
+        lines = csv.DictReader(file, found, restval="", delimiter=delimiter)
         for line in lines:
-            if any(cells := [line[name] for name in names]):
-                yield lines.line_num, cells
+            if any(cells := [line[name.lower()].strip() for name in names]):
+                yield 1 + lines.line_num, cells
 
 
 def read_ratings(path: Path) -> tuple[Tensor, ...]:

@@ -21,7 +21,7 @@ pub(crate) fn exception(error: impl Into<Error>) -> PyErr {
     let raise: Raise = match &error {
         Error::Table { cause, .. } => match cause {
             TableError::Full { .. } | TableError::BatchAboveLimit { .. } => TableFullError::new_err,
-            TableError::Offloaded | TableError::Peers(_) => PyRuntimeError::new_err,
+            TableError::Offloaded => PyRuntimeError::new_err,
             TableError::Table(heter_table::Error::OutOfMemory { .. })
             | TableError::Optimizer(heter_optim::Error::Storage(
                 heter_table::Error::OutOfMemory { .. },
@@ -40,6 +40,7 @@ pub(crate) fn exception(error: impl Into<Error>) -> PyErr {
             checkpoint::Error::Comm(_) => PyRuntimeError::new_err,
             _ => PyValueError::new_err,
         },
+        Error::Comm(_) => PyRuntimeError::new_err,
         _ => PyValueError::new_err,
     };
     raise(error.to_string())

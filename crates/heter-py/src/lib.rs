@@ -8,6 +8,7 @@
 mod description;
 mod error;
 mod fork;
+mod ranks;
 mod request;
 mod snapshot;
 mod store;
@@ -20,6 +21,8 @@ mod native {
     use crate::error::TableFullError;
     #[pymodule_export]
     use crate::fork::{after_fork_in_child, after_fork_in_parent, before_fork};
+    #[pymodule_export]
+    use crate::ranks::Group;
     #[pymodule_export]
     use crate::store::{Store, export, push_together};
 

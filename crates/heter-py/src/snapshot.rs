@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use heter_ps::{Dtype, Field, Records, Snapshot, field};
 use heter_table::internal::check_values;
+use heter_table::owner_of;
 use numpy::{PyArray1, PyArrayDyn, PyReadonlyArrayDyn, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -14,13 +15,18 @@ use crate::request::read;
 const KEYS: &str = "keys";
 /// The table's tick, step and day, then its seed.
 const CLOCK: &str = "clock";
+/// The [`Share`] of the process that gave the arrays.
+const SHARE: &str = "share";
 /// What comes before the names of the admission counts' arrays.
 const ADMISSION: &str = "admission.";
+
+/// Whose rows a process holds: its rank, and the number of ranks.
+pub(crate) type Share = [u64; 2];
 
 /// The names of the arrays of a table whose rows are like `rows`.
 pub(crate) fn names(rows: Records) -> Vec<String> {
     let Snapshot { rows, admission, .. } = Snapshot::new(rows);
-    let mut names = vec![CLOCK.to_owned()];
+    let mut names = vec![CLOCK.to_owned(), SHARE.to_owned()];
     for (prefix, records) in [("", rows), (ADMISSION, admission)] {
         let fields = records.fields().iter().map(|field| field.name.as_str());
         names.extend(std::iter::once(KEYS).chain(fields).map(|name| format!("{prefix}{name}")));
@@ -29,11 +35,16 @@ pub(crate) fn names(rows: Records) -> Vec<String> {
 }
 
 /// Integers come as signed ones of the same bits, which every version of torch can hold.
-pub(crate) fn to_arrays<'py>(py: Python<'py>, snapshot: &Snapshot) -> PyResult<Bound<'py, PyDict>> {
+pub(crate) fn to_arrays<'py>(
+    py: Python<'py>,
+    snapshot: &Snapshot,
+    share: Share,
+) -> PyResult<Bound<'py, PyDict>> {
     let arrays = PyDict::new(py);
     let signed = |values: &[u64]| PyArray1::<i64>::from_slice(py, bytemuck::cast_slice(values));
     let [tick, step, day] = snapshot.clock;
     arrays.set_item(CLOCK, signed(&[tick, step, day, snapshot.seed]))?;
+    arrays.set_item(SHARE, signed(&share))?;
     for (prefix, records) in [("", &snapshot.rows), (ADMISSION, &snapshot.admission)] {
         arrays.set_item(format!("{prefix}{KEYS}"), signed(records.keys()))?;
         for (field, words) in records.columns() {
@@ -49,14 +60,30 @@ pub(crate) fn to_arrays<'py>(py: Python<'py>, snapshot: &Snapshot) -> PyResult<B
 pub(crate) struct Arrays<'py>(pub(crate) BTreeMap<String, Bound<'py, PyUntypedArray>>);
 
 impl<'py> Arrays<'py> {
-    /// The inverse of [`to_arrays`], for a table whose rows are like `rows`.
-    pub(crate) fn snapshot(&self, rows: &Records) -> PyResult<Snapshot> {
+    /// The inverse of [`to_arrays`], for a table whose rows are like `rows`. Of a whole table,
+    /// a rank takes its own share.
+    pub(crate) fn snapshot(&self, rows: &Records, share: Share) -> PyResult<Snapshot> {
         let mut snapshot = Snapshot::new(self.records("", rows)?);
         snapshot.admission = self.records(ADMISSION, &snapshot.admission)?;
         let clock = self.bits::<u64>(CLOCK, "int64", &[4])?;
         let clock = clock.as_slice()?;
         snapshot.clock.copy_from_slice(&clock[..3]);
         snapshot.seed = clock[3];
+        let saved = self.bits::<u64>(SHARE, "int64", &[2])?;
+        match saved.as_slice()? {
+            saved if saved == share => {}
+            [0, 1] => {
+                snapshot.rows = owned(&snapshot.rows, share);
+                snapshot.admission = owned(&snapshot.admission, share);
+            }
+            saved => {
+                return Err(PyValueError::new_err(format!(
+                    "these are only the rows of rank {} of {}, and this is rank {} of {} \
+                     (a table's save and restore work on any number of ranks)",
+                    saved[0], saved[1], share[0], share[1]
+                )));
+            }
+        }
         Ok(snapshot)
     }
 
@@ -99,6 +126,13 @@ impl<'py> Arrays<'py> {
             array.call_method0("ravel")?.call_method1("view", (T::get_dtype(array.py()),))?;
         read(bits.cast::<PyArrayDyn<T>>()?)
     }
+}
+
+fn owned(all: &Records, [rank, ranks]: Share) -> Records {
+    let is_own = |at: &usize| owner_of(all.keys()[*at], ranks as usize) == rank as usize;
+    let mut own = Records::new(all.fields().clone());
+    own.extend_from(all, (0..all.len()).filter(is_own));
+    own
 }
 
 fn dtype_of(field: &Field) -> &'static str {

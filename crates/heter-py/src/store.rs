@@ -12,8 +12,9 @@ use pyo3::types::{IntoPyDict, PyDict};
 
 use crate::description::Description;
 use crate::fork::work;
+use crate::ranks::Group;
 use crate::request::{Borrowed, Request, read};
-use crate::snapshot::{self, Arrays};
+use crate::snapshot::{self, Arrays, Share};
 
 type Keys<'py> = Bound<'py, PyArrayDyn<u64>>;
 
@@ -29,11 +30,19 @@ pub(crate) struct Store {
 struct Placement {
     shards: usize,
     threads: Option<usize>,
+    ranks: Option<Ranks>,
+}
+
+#[derive(FromPyObject)]
+struct Ranks {
+    group: Py<Group>,
 }
 
 impl Placement {
     fn builder(self) -> Builder {
         let builder = HeterPs::builder().resource(Resource::cpu(self.shards));
+        let group = self.ranks.map(|ranks| ranks.group.get().0.clone());
+        let builder = group.into_iter().fold(builder, Builder::group);
         self.threads.into_iter().fold(builder, Builder::threads)
     }
 }
@@ -174,7 +183,10 @@ impl Store {
 
     fn save(&self, py: Python<'_>, dir: PathBuf, delta: bool, keep: usize) -> PyResult<PathBuf> {
         let save = Save::new().delta(delta);
-        work(py, || Ok(self.ps.save_with(&mut Writer::lock(dir)?.keep(keep), &save)?.path))
+        work(py, || {
+            let mut writer = Writer::lock_among(dir, &self.ps.group())?.keep(keep);
+            Ok(self.ps.save_with(&mut writer, &save)?.path)
+        })
     }
 
     fn restore(&self, py: Python<'_>, dir: PathBuf) -> PyResult<()> {
@@ -186,7 +198,7 @@ impl Store {
     }
 
     fn state<'py>(&self, py: Python<'py>, table: &str) -> PyResult<Bound<'py, PyDict>> {
-        snapshot::to_arrays(py, &work(py, || self.ps.snapshot(table))?)
+        snapshot::to_arrays(py, &work(py, || self.ps.snapshot(table))?, self.share())
     }
 
     fn load_state(
@@ -195,12 +207,20 @@ impl Store {
         table: &str,
         arrays: BTreeMap<String, Bound<'_, PyUntypedArray>>,
     ) -> PyResult<()> {
-        let snapshot = Arrays(arrays).snapshot(&self.no_rows(py, table)?)?;
+        let snapshot = Arrays(arrays).snapshot(&self.no_rows(py, table)?, self.share());
+        let verdict = snapshot.as_ref().map(drop).map_err(PyErr::to_string);
+        let agreed = work(py, || Ok(self.ps.group().agree("load_state_dict", verdict)?));
+        let snapshot = snapshot.and_then(|snapshot| agreed.map(|()| snapshot))?;
         work(py, || self.ps.restore(table, &snapshot))
     }
 }
 
 impl Store {
+    fn share(&self) -> Share {
+        let group = self.ps.group();
+        [group.position() as u64, group.size() as u64]
+    }
+
     /// Records with the fields of the table's rows.
     fn no_rows(&self, py: Python<'_>, table: &str) -> PyResult<Records> {
         work(py, || self.ps.read_rows(table, &[]))

@@ -1,4 +1,5 @@
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from datetime import timedelta
 from pathlib import Path
 from typing import Any, final
 
@@ -13,6 +14,13 @@ __all__: list[str]
 VERSION: str
 
 class TableFullError(RuntimeError): ...
+
+@final
+class Group:
+    def __new__(
+        cls, rank: int, size: int, exchange: Callable[..., Any], timeout: timedelta
+    ) -> Group: ...
+    def max(self, operation: str, values: Sequence[int]) -> list[int]: ...
 
 @final
 class Store:

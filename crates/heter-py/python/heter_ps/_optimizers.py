@@ -19,6 +19,8 @@ class Optimizer:
     _name: ClassVar[str]
 
     def __post_init__(self) -> None:
+        if type(self) is Optimizer:
+            raise TypeError("Optimizer is only a base: choose a rule, such as Adagrad")
         _native.check_optimizer(self._rule())
 
     def _rule(self) -> tuple[str, dict[str, float]]:

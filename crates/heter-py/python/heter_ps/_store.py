@@ -41,9 +41,7 @@ class Ranks(Protocol):
 
     rank: int
     size: int
-
-    def any(self, flag: bool) -> bool:
-        """Whether `flag` is true on any rank. All ranks call it together."""
+    group: _native.Group
 
 
 class Placement(NamedTuple):

@@ -210,7 +210,7 @@ class Table:
         return self._store.native.keys(self._name)
 
     def __len__(self) -> int:
-        """The number of rows."""
+        """The number of rows. Of a table that is sharded over ranks, those of this rank."""
         return self._store.native.rows(self._name)
 
     def counters(self) -> Counters:

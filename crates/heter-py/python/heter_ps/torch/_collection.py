@@ -106,7 +106,7 @@ class EmbeddingBagCollection(TableModule):
         optimizer: Optimizer | None = None,
         **options: Unpack[ModuleOptions],
     ) -> None:
-        super().__init__()
+        super().__init__(distributed=options.get("distributed", True))
         configs = [_as_config(table) for table in tables]
         for_store, shared = split_options(options)
         descriptions = [

@@ -30,7 +30,7 @@ class _OneTable(TableModule):
         padding_idx: int | None = None,
         **options: Unpack[ModuleOptions],
     ) -> None:
-        super().__init__()
+        super().__init__(distributed=options.get("distributed", True))
         self.padding_idx = _inputs.check_padding(padding_idx)
         for_store, for_table = split_options(options)
         description = describe_table(DEFAULT_NAME, dim, optimizer, for_table)

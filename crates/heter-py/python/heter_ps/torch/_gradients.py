@@ -116,7 +116,7 @@ class _Grad(torch.Tensor):
             grads, overflowed, _ = args
             owners = [owner for g in grads if isinstance(g, cls) and (owner := g.owner())]
             for ranks in dict.fromkeys(owner.ranks for owner in owners if owner.ranks):
-                overflowed.fill_(ranks.any(bool(overflowed)))
+                overflowed.fill_(*ranks.group.max("GradScaler", [bool(overflowed)]))
             if overflowed:
                 for owner in owners:
                     owner.clear()

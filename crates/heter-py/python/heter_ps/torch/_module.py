@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
@@ -15,6 +16,7 @@ from heter_ps._arrays import empty_rows
 from heter_ps._table import Table
 from heter_ps.torch._gradients import Gradients
 from heter_ps.torch._inputs import Read
+from heter_ps.torch._ranks import in_a_job
 
 
 def _fetch(reads: Sequence[Read], *, create: bool) -> tuple[torch.Tensor, ...]:
@@ -44,8 +46,9 @@ class _Pull(torch.autograd.Function):
 class TableModule(nn.Module):
     """A module over tables that share one store."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, distributed: bool) -> None:
         super().__init__()
+        self._distributed = distributed
         self._trainable = True
         self._dtype = torch.float32
 
@@ -77,9 +80,14 @@ class TableModule(nn.Module):
             for read, unpooled in zip(reads, learned, strict=True)
         ]
         if self.training and self._trainable and torch.is_grad_enabled():
+            if self._distributed and not reads[0].table._store.ranks and in_a_job():
+                raise RuntimeError(
+                    "this module's tables are not sharded, so each rank would train its own: build "
+                    "it after init_process_group, or with distributed=False"
+                )
             # Autograd runs a backward pass only towards something that requires a gradient.
             anchor = torch.empty(0, dtype=torch.float32, device="cpu", requires_grad=True)
-            results = _Pull.apply(plain, anchor)  # type: ignore[no-untyped-call]
+            results = _Pull.apply(plain, anchor)
         else:
             results = _fetch(plain, create=False)
         return [
@@ -90,7 +98,7 @@ class TableModule(nn.Module):
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Any:
         # `.double()` and its kin choose the type of the results. Rows stay float32.
         self._dtype = fn(torch.empty(0, dtype=self._dtype, device="cpu")).dtype
-        return super()._apply(fn, recurse)
+        return super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
 
     def _prefix_of(self, table: Table) -> str:
         """What comes before the names of the table's entries in `state_dict`."""
@@ -99,6 +107,12 @@ class TableModule(nn.Module):
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
         for table in self.tables.values():
+            if table._store.ranks:
+                warnings.warn(
+                    "the state_dict of a sharded table has only this rank's rows: save it on every "
+                    "rank, or call the table's save on every rank",
+                    stacklevel=1,
+                )
             for name, array in table._store.state(table.name).items():
                 destination[prefix + self._prefix_of(table) + name] = torch.from_numpy(array)
 
@@ -123,7 +137,8 @@ class TableModule(nn.Module):
             try:
                 arrays = {name: torch.as_tensor(v).numpy(force=True) for name, v in found.items()}
                 table._store.load_state(table.name, arrays)
-            except (TypeError, ValueError) as error:
+            except (TypeError, ValueError, RuntimeError) as error:
+                # Every rank goes on to the next table, whether the error is its own or another's.
                 error_msgs.append(f"{own}*: {error}")
         super()._load_from_state_dict(
             rest, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from dataclasses import asdict, fields, replace
 from typing import Any
@@ -10,6 +11,7 @@ import torch
 from torch import nn
 
 from heter_ps import _native
+from heter_ps._arrays import as_keys, empty_rows
 from heter_ps._store import Request, Store
 from heter_ps._table import Table
 from heter_ps.torch._gradients import Gradients
@@ -57,10 +59,9 @@ class SparseOptimizer(torch.optim.Optimizer):
         with torch.enable_grad():
             loss = None if closure is None else closure()
         pushes: dict[Store, list[Request]] = {}
-        for table, group in zip(self._tables, self.param_groups, strict=True):
-            requests = Gradients.of(table).requests()
-            # Another rank may have gradients where this one has none.
-            if requests or table._store.ranks:
+        collected = _collected(self._tables)
+        for table, group, requests in zip(self._tables, self.param_groups, collected, strict=True):
+            if requests:
                 _follow(group, table)
                 pushes.setdefault(table._store, []).extend(requests)
         try:
@@ -94,6 +95,18 @@ class SparseOptimizer(torch.optim.Optimizer):
         gradients = Gradients.of(table)
         gradients.claimed = True
         return gradients.parameter
+
+
+def _collected(tables: list[Table]) -> list[list[Request]]:
+    """The pushes of each table. Where only other ranks have gradients, this one's are empty."""
+    pushes = [Gradients.of(table).requests() for table in tables]
+    for ranks in dict.fromkeys(table._store.ranks for table in tables):
+        if ranks:
+            shared = [at for at, table in enumerate(tables) if table._store.ranks is ranks]
+            used = ranks.group.max("SparseOptimizer.step", [len(pushes[at]) for at in shared])
+            for at in itertools.compress(shared, used):
+                pushes[at] = pushes[at] or [Request(tables[at].name, as_keys([]), empty_rows((0,)))]
+    return pushes
 
 
 def _follow(group: dict[str, Any], table: Table) -> None:

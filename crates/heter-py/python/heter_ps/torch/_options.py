@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from datetime import timedelta
 from typing import Any
 
 import torch
 
-from heter_ps._options import Description, TableOptions
+from heter_ps._options import Description, TableOptions, as_flag
 from heter_ps._store import Placement, Store
 from heter_ps._table import Table
+from heter_ps.torch import _ranks
 
 
 class ModuleOptions(TableOptions, total=False):
@@ -24,6 +26,11 @@ class ModuleOptions(TableOptions, total=False):
     threads: int | None
     #: The rows to expect in each table. It is only a hint.
     capacity: int
+    #: Whether the tables are sharded over the ranks of `torch.distributed`, as they are by default
+    #: if it has several. Without that, each process trains tables of its own.
+    distributed: bool
+    #: The longest wait for another rank. The default is five minutes.
+    timeout: timedelta
 
 
 def split_options(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -40,12 +47,22 @@ def make_tables(
     shards: int = 1,
     threads: int | None = None,
     capacity: int = 0,
+    distributed: bool = True,
+    timeout: timedelta = timedelta(minutes=5),
 ) -> list[Table]:
     """Empty tables in one store."""
     if not descriptions:
         raise ValueError("a module needs at least one table")
+    if not isinstance(timeout, timedelta):
+        raise TypeError(f"timeout must be a datetime.timedelta, not {type(timeout).__name__}")
+    if timeout <= timedelta(0):
+        raise ValueError(f"timeout is {timeout}, but must be positive")
+    ranks = _ranks.of_this_job(timeout) if as_flag("distributed", distributed) else None
     if seed is None:
         seed = int(torch.randint(2**62, (), device="cpu"))
-    placement = Placement.checked(shards, torch.get_num_threads() if threads is None else threads)
-    store = Store.build(descriptions, placement, seed, capacity)
+        if ranks:
+            # As with DistributedDataParallel's parameters, the first rank's draw counts.
+            (seed,) = ranks.group.max("drawing the seed", [0 if ranks.rank else seed])
+    threads = torch.get_num_threads() if threads is None else threads
+    store = Store.build(descriptions, Placement.checked(shards, threads, ranks), seed, capacity)
     return [Table._of(store, description["name"]) for description in descriptions]
