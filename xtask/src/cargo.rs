@@ -24,11 +24,25 @@ fn output(cargo: &mut Command) -> Result<Vec<Value>> {
     messages.collect::<Result<_, _>>().context("cannot read cargo's JSON")
 }
 
-/// Each package of the workspace with each of its features.
-pub(crate) fn features() -> Result<Vec<(String, String)>> {
+fn packages() -> Result<Vec<Value>> {
     let metadata = output(shell::cargo().args(["metadata", "--no-deps", "--format-version=1"]))?;
     let packages = metadata.iter().filter_map(|metadata| metadata["packages"].as_array()).flatten();
+    Ok(packages.cloned().collect())
+}
+
+/// The packages whose library other programs may depend on. That of the command is its own.
+pub(crate) fn published_libraries() -> Result<Vec<String>> {
+    let packages = packages()?;
+    let published = packages.iter().filter(|package| package["publish"].is_null());
+    let names = published.filter_map(|package| package["name"].as_str());
+    Ok(names.filter(|name| *name != "heter-cli").map(String::from).collect())
+}
+
+/// Each package of the workspace with each of its features.
+pub(crate) fn features() -> Result<Vec<(String, String)>> {
+    let packages = packages()?;
     let named = packages
+        .iter()
         .filter_map(|package| package["name"].as_str().zip(package["features"].as_object()));
     Ok(named
         .flat_map(|(name, features)| {

@@ -10,6 +10,7 @@ mod ptx;
 mod python;
 mod shell;
 mod sim;
+mod surface;
 mod test;
 
 use clap::Parser;
@@ -33,6 +34,8 @@ enum Task {
     Sim(sim::Args),
     /// Run `cargo test` with the GPU features on the stand-in: `sim-test -p CRATE FILTER`
     SimTest(sim::Args),
+    /// Write the snapshot of the public Rust, Python and command-line surface, or check it
+    Surface(surface::Args),
     /// Run the tests: every suite, or those named
     Test(test::Args),
 }
@@ -47,6 +50,7 @@ fn main() -> anyhow::Result<()> {
         Task::Python(args) => python::run(&args),
         Task::Sim(args) => sim::run(&args),
         Task::SimTest(args) => sim::run_tests(&args),
+        Task::Surface(args) => surface::run(&args),
         Task::Test(args) => test::run(&args),
     }
 }

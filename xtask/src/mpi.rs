@@ -5,9 +5,9 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
-use crate::shell;
+use crate::shell::{self, stdout};
 
 /// MPICH's own wheel, and the libclang with which `mpi-sys` reads its headers.
 const WHEELS: [&str; 2] = ["mpich==4.3.2", "libclang==18.1.1"];
@@ -61,6 +61,11 @@ pub(crate) fn test() -> Result<()> {
     tests.env("HETER_MPIEXEC", mpi.launcher.join("\n".as_ref()));
     // One job at a time: each has more ranks than a small machine has cores.
     shell::run(tests.args(["--tests", "--", "mpi::", "--test-threads", "1"]))
+}
+
+/// A cargo that can build the `mpi` feature.
+pub(crate) fn cargo() -> Result<Command> {
+    Ok(Installation::find()?.cargo())
 }
 
 struct Installation {
@@ -120,10 +125,4 @@ fn launcher(mpiexec: PathBuf, version: &str) -> Vec<OsString> {
         ""
     };
     [mpiexec.into()].into_iter().chain(options.split_whitespace().map(Into::into)).collect()
-}
-
-fn stdout(command: &mut Command) -> Result<String> {
-    let output = command.output().with_context(|| format!("cannot start {command:?}"))?;
-    anyhow::ensure!(output.status.success(), "{command:?} failed: {}", output.status);
-    Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
 }
