@@ -4,6 +4,7 @@ mod ctr;
 mod packed;
 mod usage;
 mod vectors;
+mod victims;
 
 use std::path::Path;
 
@@ -15,8 +16,8 @@ use self::usage::Usage;
 use self::vectors::{Vectors, with_clipped};
 use crate::error::Result;
 use crate::sharded::Sharded;
+use crate::store::score_rank;
 use crate::store::{Backend, Clock, Memory, Store, Unknown, Update, Victim, Weights};
-use crate::store::{keep_lowest, score_rank};
 use crate::{Eviction, Layout};
 
 /// Shards in host memory, served by a pool of threads.
@@ -175,7 +176,8 @@ impl Store for Shard {
             });
         }
         if let Some(usage) = &mut self.usage {
-            parts.iter().for_each(|part| usage.count_push(part.ids(), now));
+            // SAFETY: a row is in one group.
+            unsafe { usage.count_push(workers, parts, now) };
         }
         Ok(())
     }
@@ -191,29 +193,15 @@ impl Store for Shard {
 
     fn lowest(&self, eviction: Eviction, count: usize, spared: u64) -> Result<Vec<Victim>> {
         let Some(usage) = &self.usage else { return Ok(Vec::new()) };
-        let lowest = parking_lot::Mutex::new(Vec::new());
-        self.workers.each(0..self.map.parts(), |part| {
-            let mut victims = Vec::new();
-            self.map.scan(part, |keys, rows| {
-                usage.visit(rows, |at, used| {
-                    let value = match (eviction, &self.ctr) {
-                        (Eviction::Lfu, _) => u64::from(used.count),
-                        (Eviction::Score, Some(ctr)) => score_rank(ctr.score(rows[at])),
-                        _ => used.tick,
-                    };
-                    victims.extend((used.tick != spared).then_some((value, keys[at])));
-                });
-            });
-            keep_lowest(&mut victims, count);
-            let mut lowest = lowest.lock();
-            lowest.append(&mut victims);
-            if lowest.len() / 2 > count {
-                keep_lowest(&mut lowest, count);
-            }
-        });
-        let mut lowest = lowest.into_inner();
-        keep_lowest(&mut lowest, count);
-        Ok(lowest)
+        Ok(victims::lowest(&self.map, usage.capacity(), count, |row| {
+            let used = usage.of(row);
+            let value = match (eviction, &self.ctr) {
+                (Eviction::Lfu, _) => u64::from(used.count),
+                (Eviction::Score, Some(ctr)) => score_rank(ctr.score(row)),
+                _ => used.tick,
+            };
+            (used.tick != spared).then_some(value)
+        }))
     }
 
     fn parts(&self) -> usize {

@@ -12,6 +12,10 @@ pub trait Source: Sync {
     /// Floats per row.
     fn width(&self) -> usize;
 
+    /// Starts to load what `row` points to, halfway between [`Self::prefetch`] and [`Self::row`].
+    #[inline(always)]
+    fn follow(&self, _row: Row) {}
+
     /// Starts to load `row`, which may be [`Row::NONE`]. `width` is the width, as a constant.
     fn prefetch(&self, row: Row, width: usize);
 
@@ -78,6 +82,7 @@ fn copy_rows<W: Width, S: Source>(width: W, source: &S, rows: &[Row], out: &mut 
     for (at, (&row, out)) in rows.iter().zip(out.chunks_exact_mut(width)).enumerate() {
         if let Some(&next) = rows.get(at + ahead) {
             source.prefetch(next, width);
+            source.follow(rows[at + ahead / 2]);
             prefetch_range(out.as_ptr().wrapping_add(ahead * width), width);
         }
         if row == Row::NONE {
@@ -98,6 +103,7 @@ fn pool_rows<W: Width, S: Source>(width: W, source: &S, rows: &[Row], bags: Bags
         prefetch_range(out.as_ptr().wrapping_add(ahead * width), width);
         out.fill(0.0);
         for at in bag[0]..bag[1] {
+            source.follow(rows.get(at + ahead / 2).copied().unwrap_or(Row::NONE));
             source.prefetch(rows.get(at + ahead).copied().unwrap_or(Row::NONE), width);
             if rows[at] != Row::NONE {
                 let weight = bags.weights.map_or(1.0, |weights| weights[at]);

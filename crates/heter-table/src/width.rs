@@ -28,7 +28,8 @@ impl Width for usize {
 /// Evaluates `$body` with `$name` bound to a [`Width`]: a constant one if `$width` is common.
 macro_rules! with_width {
     ($width:expr, |$name:ident| $body:expr) => {
-        with_width!($width, $name, $body, 1 8 16 32 64 128)
+        // 11 and 19 are CTR rows of dim 8 and 16.
+        with_width!($width, $name, $body, 1 8 11 16 19 32 64 128)
     };
     ($width:expr, $name:ident, $body:expr, $($common:literal)*) => {
         match $width {

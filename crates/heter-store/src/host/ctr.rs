@@ -80,6 +80,7 @@ impl CtrRows {
         unsafe { self.vectors.create(workers, &keys, &vectors, None) };
     }
 
+    #[inline]
     pub(super) fn score(&self, row: Row) -> f32 {
         let counts = self.counts.get(row)[0];
         self.settings.score(counts.show, counts.click)
@@ -105,12 +106,13 @@ impl CtrRows {
         let (scalars, vectors) = (scalars.updater(), self.vectors.updater());
         let earned = Mutex::new(Vec::new());
         for_each_sum(workers, parts, gradients, &|block| {
-            let rows = &block.ids[..block.sums.len()];
-            rows.iter().for_each(|&row| all_counts.prefetch(row));
-            let change = |sum: &mut [f32]| scale_gradient(sum, clip, divides);
-            with_changed(block.sums, change, |sums| {
+            // A vector is found through its counts, so those are loaded a block before it is.
+            let (rows, later) = block.ids.split_at(block.sums.len());
+            let (next, after) = later.split_at(rows.len().min(later.len()));
+            after.iter().take(rows.len()).for_each(|&row| all_counts.prefetch(row));
+            let apply = |sums: &[&[f32]]| {
                 let [mut scalar_sums, mut vector_sums] = [[&[][..]; BLOCK_ROWS]; 2];
-                let (mut vector_rows, mut with_vector) = ([Row::NONE; BLOCK_ROWS], 0);
+                let (mut vector_rows, mut with_vector) = ([Row::NONE; 2 * BLOCK_ROWS], 0);
                 for (at, (&row, sum)) in rows.iter().zip(sums).enumerate() {
                     let first = block.part.firsts()[block.first + at] as usize;
                     // SAFETY: a row is in one group, and a group in one block.
@@ -129,12 +131,21 @@ impl CtrRows {
                         earned.lock().push((row, update.batch.keys[first]));
                     }
                 }
+                for (vector, &row) in vector_rows[with_vector..].iter_mut().zip(next) {
+                    // SAFETY: the next block is this thread's too.
+                    *vector = unsafe { all_counts.get_mut(row) }[0].vector;
+                }
                 // SAFETY: as above, and a vector belongs to one row.
                 unsafe {
                     scalars.apply(block.ids, &scalar_sums[..rows.len()]);
-                    vectors.apply(&vector_rows[..with_vector], &vector_sums[..with_vector]);
+                    vectors.apply(&vector_rows, &vector_sums[..with_vector]);
                 }
-            });
+            };
+            if clip.is_some() || divides.contains(&true) {
+                with_changed(block.sums, |sum| scale_gradient(sum, clip, divides), apply);
+            } else {
+                apply(block.sums);
+            }
         });
         drop(vectors);
         self.add_vectors(workers, earned.into_inner().into_iter());
@@ -218,8 +229,15 @@ impl Source for Assembled<'_> {
     }
 
     #[inline(always)]
+    fn follow(&self, row: Row) {
+        if row != Row::NONE {
+            self.vectors.prefetch(self.counts.get(row)[0].vector);
+        }
+    }
+
+    #[inline(always)]
     fn row<'a>(&'a self, row: Row, spare: &'a mut [f32]) -> &'a [f32] {
-        let (counts, spare) = (self.counts.get(row)[0], &mut spare[..Source::width(self)]);
+        let counts = self.counts.get(row)[0];
         spare[..CTR_HEAD].copy_from_slice(&[counts.show, counts.click, self.scalars.get(row)[0]]);
         match counts.vector {
             Row::NONE => spare[CTR_HEAD..].fill(0.0),

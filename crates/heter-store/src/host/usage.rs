@@ -1,6 +1,6 @@
 //! When and how often each row was used: what eviction, expiry and deltas go by.
 
-use heter_table::internal::Column;
+use heter_table::internal::{Column, Part, Workers, rows_ahead, task_rows};
 use heter_table::{Records, Row};
 
 use super::packed::{self, Member, member};
@@ -49,14 +49,31 @@ impl Usage {
         self.0.visit_mut(rows, |_, used| used[0].tick = now.tick);
     }
 
-    /// Notes one push for each of the distinct `rows`.
-    pub(super) fn count_push(&mut self, rows: &[Row], now: Clock) {
-        self.0.visit_mut(rows, |_, used| used[0] = Used::at(now, used[0].count.saturating_add(1)));
+    /// Notes one push for each row of `parts`.
+    ///
+    /// # Safety
+    /// No row is in two parts.
+    pub(super) unsafe fn count_push(&mut self, workers: &Workers, parts: &[Part<Row>], now: Clock) {
+        let (column, ahead) = (self.0.share(), rows_ahead(size_of::<Used>()));
+        let workers = workers.for_bytes(parts.iter().map(|part| 128 * part.ids().len()).sum());
+        workers.each(parts.iter().flat_map(|part| part.ids().chunks(task_rows(1))), |rows| {
+            for (at, &row) in rows.iter().enumerate() {
+                column.prefetch(rows.get(at + ahead).copied().unwrap_or(Row::NONE));
+                // SAFETY: the ids of a part are distinct, so no other task has this row.
+                let used = &mut unsafe { column.get_mut(row) }[0];
+                *used = Used::at(now, used.count.saturating_add(1));
+            }
+        });
     }
 
     #[inline]
-    pub(super) fn visit(&self, rows: &[Row], mut visit: impl FnMut(usize, &Used)) {
-        self.0.visit(rows, |at, used| visit(at, &used[0]));
+    pub(super) fn of(&self, row: Row) -> Used {
+        self.0.get(row)[0]
+    }
+
+    /// The first row number that has no room.
+    pub(super) fn capacity(&self) -> usize {
+        self.0.capacity()
     }
 
     pub(super) fn read(&self, rows: &[Row], records: &mut Records) {
