@@ -11,7 +11,9 @@ DEVICE u64 mix(u64 x) {
     return x ^ (x >> 31);
 }
 
-DEVICE u32 owner_of(u64 key, u32 owners) { return u32(__umul64hi(mix(key + GOLDEN), owners)); }
+DEVICE u32 owner_within(u64 key, u32 ranges, u32 owners) {
+    return u32(__umul64hi(mix(key + GOLDEN) * ranges, owners));
+}
 
 // Places a key in a table. It differs from the owner's hash, of which a shard sees one range only.
 DEVICE u64 place_hash(u64 key) { return mix(key); }

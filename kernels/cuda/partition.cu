@@ -2,7 +2,7 @@
 #include "hash.cuh"
 
 KERNEL(partition_label, PartitionLabel) {
-    FOR_EACH(i, count_of(a.len)) a.labels[i] = owner_of(a.keys[i], a.owners);
+    FOR_EACH(i, count_of(a.len)) a.labels[i] = owner_within(a.keys[i], a.ranges, a.owners);
 }
 
 // Lays the keys out owner by owner, and notes where each one went.

@@ -105,9 +105,9 @@ interface! {
     /// Finds where each of the sorted labels starts, and where the last one ends.
     struct SortStarts in sort::sort_starts { labels: Ptr<u32>, starts: Ptr<u32>, len: u32 }
 
-    /// Labels each key with its owner.
+    /// Labels each key with its owner, of those that split one of `ranges` ranges of the hash.
     struct PartitionLabel in partition::partition_label {
-        keys: Ptr<u64>, labels: Ptr<u32>, len: Count, owners: u32,
+        keys: Ptr<u64>, labels: Ptr<u32>, len: Count, ranges: u32, owners: u32,
     }
     /// Copies the keys in `order`, and notes the place of each.
     struct PartitionPlace in partition::partition_place {

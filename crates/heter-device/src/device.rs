@@ -93,6 +93,7 @@ impl Device {
 
     /// Waits for the work of all its streams.
     pub fn synchronize(&self) -> Result<()> {
+        crate::Tally::count(|tally| &mut tally.waits);
         self.context.synchronize()
     }
 
@@ -110,6 +111,7 @@ impl Device {
             let free = limit.saturating_sub(used).min(self.memory()?.free);
             return Err(Error::OutOfMemory { ordinal: self.ordinal(), bytes, free });
         }
+        crate::Tally::count(|tally| &mut tally.allocations);
         self.context.alloc(bytes).inspect_err(|_| _ = allocated.fetch_sub(bytes, Relaxed))
     }
 

@@ -27,6 +27,7 @@ impl Device {
 impl Event {
     /// Waits for the work before it.
     pub fn synchronize(&self) -> Result<()> {
+        crate::Tally::count(|tally| &mut tally.waits);
         self.device.context.synchronize_event(self.handle)
     }
 

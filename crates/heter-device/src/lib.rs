@@ -10,6 +10,7 @@ mod nvrtc;
 mod peer;
 mod pinned;
 mod stream;
+mod tally;
 
 pub use buffer::{DeviceBuffer, DeviceSlice};
 pub use device::{Device, Memory, Properties, driver_version};
@@ -19,3 +20,5 @@ pub use module::{Arg, Grid, Kernel, Module};
 pub use nvrtc::Nvrtc;
 pub use pinned::PinnedBuffer;
 pub use stream::Stream;
+#[doc(hidden)]
+pub use tally::Tally;

@@ -140,6 +140,7 @@ impl Stream {
         if grid.blocks.contains(&0) {
             return Ok(());
         }
+        crate::Tally::count(|tally| &mut tally.launches);
         // SAFETY: the caller vouches for the kernel and its arguments.
         unsafe { self.device().context.launch(self.handle, kernel.handle, grid, args) }
     }

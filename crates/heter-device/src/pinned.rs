@@ -32,6 +32,7 @@ impl Device {
         let bytes = len.saturating_mul(size_of::<T>());
         let mut start = NonNull::<T>::dangling();
         if bytes > 0 {
+            crate::Tally::count(|tally| &mut tally.allocations);
             let address = self.context.alloc_pinned(bytes)?.cast();
             start = NonNull::new(address).ok_or(Error::OutOfPinnedMemory { bytes })?;
             // SAFETY: the allocation is new and holds `len` elements.

@@ -26,6 +26,7 @@ impl Device {
     /// A new stream.
     pub fn stream(&self) -> Result<Stream> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        crate::Tally::count(|tally| &mut tally.streams);
         let (handle, id) = (self.context.create_stream()?, NEXT_ID.fetch_add(1, Ordering::Relaxed));
         Ok(Stream { device: self.clone(), handle, id, links: Mutex::default() })
     }
@@ -44,6 +45,7 @@ impl Stream {
 
     /// Waits for all its work.
     pub fn synchronize(&self) -> Result<()> {
+        crate::Tally::count(|tally| &mut tally.waits);
         self.device.context.synchronize_stream(self.handle)
     }
 

@@ -25,6 +25,9 @@ pub enum Error {
     /// An optimizer could not be made.
     #[error(transparent)]
     Optimizer(#[from] heter_optim::Error),
+    /// A GPU is missing or could not be set up.
+    #[error(transparent)]
+    Device(#[from] heter_device::Error),
     /// A checkpoint or another file could not be written or read.
     #[error(transparent)]
     Checkpoint(#[from] heter_checkpoint::Error),

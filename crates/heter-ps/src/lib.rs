@@ -3,6 +3,7 @@
 
 mod builder;
 mod error;
+mod gpu;
 mod handle;
 mod merge;
 mod names;
@@ -18,9 +19,11 @@ mod verdict;
 
 pub use builder::Builder;
 pub use error::{Error, TableError};
+pub use gpu::{DevicePull, DevicePush, OnStream};
 pub use handle::Handle;
 pub use heter_checkpoint as checkpoint;
 pub use heter_comm as comm;
+pub use heter_device as device;
 pub use heter_optim::{Adagrad, Adam, AdamW, Ftrl, Optimizer, RowwiseAdagrad, Sgd, paddle};
 pub use heter_optim::{Comparison, Initial, Num, RowView, Rule, Spec};
 pub use heter_store::{Counters, Ctr, Eviction, Expiry, Limit, Memory, Pushed, Selection};
@@ -37,6 +40,9 @@ pub use server::HeterPs;
 /// The pages of the manual whose examples run as tests.
 #[cfg(doctest)]
 mod manual {
+    #[cfg(feature = "cuda")]
+    #[doc = include_str!("../../../docs/gpu.md")]
+    mod gpu {}
     #[doc = include_str!("../../../docs/optimizers.md")]
     mod optimizers {}
     #[doc = include_str!("../../../docs/tables.md")]

@@ -4,7 +4,8 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use heter_store::internal::{Backend, Host};
+use heter_device::Device;
+use heter_store::internal::{Backend, Gpus, Host};
 use heter_table::internal::Workers;
 
 use crate::error::{Error, Result};
@@ -16,7 +17,11 @@ const MAX_SHARDS: usize = 4096;
 ///
 /// It parses from `cpu` or `cuda:0,1`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Resource(Devices);
+pub struct Resource {
+    devices: Devices,
+    state_on_host: bool,
+    memory_limit: Option<usize>,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Devices {
@@ -29,29 +34,47 @@ impl Resource {
     ///
     /// Threads share the work of any number of shards, and one shard is the fastest.
     pub fn cpu(shards: usize) -> Self {
-        Self(Devices::Cpu { shards })
+        Self::of(Devices::Cpu { shards })
     }
 
     /// The NVIDIA GPUs with these ids. It needs the `cuda` feature.
     pub fn cuda(ids: impl IntoIterator<Item = usize>) -> Self {
-        Self(Devices::Cuda { ids: ids.into_iter().collect() })
+        Self::of(Devices::Cuda { ids: ids.into_iter().collect() })
+    }
+
+    /// Whether optimizer state stays in pinned host memory, from which a push fetches just the
+    /// rows that it updates. That frees the GPUs for weights. Host shards have it there anyway.
+    #[must_use]
+    pub fn state_on_host(self, on_host: bool) -> Self {
+        Self { state_on_host: on_host, ..self }
+    }
+
+    /// The most bytes that the tables take on each GPU, buffers included. A call that needs more
+    /// fails as if the GPU were full.
+    #[must_use]
+    pub fn memory_limit(self, bytes: usize) -> Self {
+        Self { memory_limit: Some(bytes), ..self }
+    }
+
+    fn of(devices: Devices) -> Self {
+        Self { devices, state_on_host: false, memory_limit: None }
     }
 
     /// Whether the devices are shards in host memory.
     pub fn is_cpu(&self) -> bool {
-        matches!(self.0, Devices::Cpu { .. })
+        matches!(self.devices, Devices::Cpu { .. })
     }
 
     /// The number of devices.
     pub fn shards(&self) -> usize {
-        match &self.0 {
+        match &self.devices {
             Devices::Cpu { shards } => *shards,
             Devices::Cuda { ids } => ids.len(),
         }
     }
 
     pub(crate) fn ids(&self) -> Vec<usize> {
-        match &self.0 {
+        match &self.devices {
             Devices::Cpu { shards } => (0..*shards).collect(),
             Devices::Cuda { ids } => ids.clone(),
         }
@@ -66,12 +89,20 @@ impl Resource {
         if let Some(at) = (0..ids.len()).find(|&at| ids[..at].contains(&ids[at])) {
             return Err(Error::option("resource", format!("device {} is named twice", ids[at])));
         }
-        match &self.0 {
-            &Devices::Cpu { shards } => Ok(Arc::new(Host { shards, workers: workers.clone() })),
-            Devices::Cuda { .. } => Err(Error::option(
-                "resource",
-                format!("{self} needs a build with the cuda feature"),
+        match &self.devices {
+            Devices::Cpu { .. } if self.memory_limit.is_some() => Err(Error::option(
+                "memory_limit",
+                "it is for GPUs: give each table a limit instead",
             )),
+            &Devices::Cpu { shards } => Ok(Arc::new(Host { shards, workers: workers.clone() })),
+            Devices::Cuda { ids } => {
+                let devices =
+                    ids.iter().map(|&id| Device::open(id)).collect::<Result<Vec<_>, _>>()?;
+                let limit = self.memory_limit.unwrap_or(usize::MAX);
+                devices.iter().for_each(|device| device.set_memory_limit(limit));
+                let gpus = Gpus::new(&devices, self.state_on_host);
+                Ok(Arc::new(gpus.map_err(|error| Error::option("resource", error))?))
+            }
         }
     }
 }
@@ -99,7 +130,7 @@ impl FromStr for Resource {
 
 impl fmt::Display for Resource {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match &self.0 {
+        match &self.devices {
             Devices::Cpu { .. } => f.write_str("cpu"),
             Devices::Cuda { ids } => {
                 let ids: Vec<String> = ids.iter().map(usize::to_string).collect();

@@ -9,7 +9,7 @@ use heter_table::internal::{Batch, Workers};
 use crate::error::{Error, Result};
 use crate::merge::Joined;
 use crate::server::on;
-use crate::{HeterPs, Pull, Push};
+use crate::{HeterPs, Pull, Push, gpu};
 
 impl HeterPs {
     /// Writes the row of each key to `out`, creating those that are unknown.
@@ -58,9 +58,11 @@ impl HeterPs {
             pulls.iter().try_for_each(check).map_err(|cause| Error::table(table.name(), cause))?;
         }
         let tables: Vec<&mut Table> = tables.iter_mut().map(|table| &mut **table).collect();
-        workers.try_each(tables.into_iter().zip(groups.values_mut()), |(table, pulls)| {
-            on(table, |table| table.pull_together(pulls))
-        })
+        let steps = tables.into_iter().zip(groups.values_mut());
+        if !self.resource.is_cpu() {
+            return gpu::pull_from_host(steps);
+        }
+        workers.try_each(steps, |(table, pulls)| on(table, |table| table.pull_together(pulls)))
     }
 
     /// Several lookups, plain or pooled, side by side, all between the same two steps.
@@ -118,6 +120,9 @@ impl HeterPs {
         let joined: Vec<Joined> = joined.collect::<Result<_>>()?;
         let updates = joined.iter().map(Joined::update);
         let steps = tables.iter_mut().map(|table| &mut **table).zip(updates);
+        if !self.resource.is_cpu() {
+            return gpu::push_from_host(steps, proceed);
+        }
         push_together(workers, steps.collect(), proceed)
     }
 

@@ -92,6 +92,18 @@ impl Error {
         matches!(self, Self::Table(heter_table::Error::Gradient { .. }))
     }
 
+    /// Whether the host or a GPU had no memory for the call.
+    pub fn is_out_of_memory(&self) -> bool {
+        use heter_device::Error::{OutOfMemory, OutOfPinnedMemory};
+        use heter_table::Error as Cause;
+        let (Self::Table(cause) | Self::Optimizer(heter_optim::Error::Storage(cause))) = self
+        else {
+            return false;
+        };
+        let on_gpu = matches!(cause, Cause::Device(OutOfMemory { .. } | OutOfPinnedMemory { .. }));
+        on_gpu || matches!(cause, Cause::OutOfMemory { .. })
+    }
+
     pub(crate) fn option(option: &'static str, reason: impl Into<String>) -> Self {
         Self::Option { option, reason: reason.into() }
     }

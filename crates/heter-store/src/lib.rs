@@ -4,6 +4,7 @@ mod admission;
 mod config;
 mod counters;
 mod ctr;
+mod cuda;
 mod error;
 mod host;
 mod layout;
@@ -28,6 +29,7 @@ pub mod internal {
     pub use crate::admission::admission_fields;
     pub use crate::config::Options;
     pub use crate::ctr::CTR_HEAD;
+    pub use crate::cuda::{DeviceBatch, Gpus, Input};
     pub use crate::host::Host;
     pub use crate::layout::Layout;
     pub use crate::peers::Peers;
@@ -36,4 +38,5 @@ pub mod internal {
     pub use crate::store::{Backend, Clock, Store, Unknown, Update, Victim, Weights};
     pub use crate::store::{keep_lowest, score_rank};
     pub use crate::table::{CheckedPush, Placement, StagedPass};
+    pub use crate::table::{Failure, Step, lookup_on_gpus, pull_on_gpus, push_on_gpus};
 }

@@ -7,7 +7,9 @@ macro_rules! span {
     };
 }
 
+mod device;
 mod maintenance;
+mod overlap;
 mod pass;
 mod room;
 mod rows;
@@ -20,6 +22,7 @@ use std::sync::Arc;
 
 use heter_table::internal::Workers;
 
+pub use self::device::{Failure, Step, lookup_on_gpus, pull_on_gpus, push_on_gpus};
 pub use self::pass::StagedPass;
 use self::pass::Tier;
 use self::room::Bound;
@@ -122,7 +125,7 @@ impl Table {
 
     /// What the table has done so far.
     pub fn counters(&self) -> Counters {
-        self.counters
+        self.with_uncounted_rows(self.counters)
     }
 
     /// Where its bytes lie.

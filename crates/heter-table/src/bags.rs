@@ -61,7 +61,9 @@ impl<'a> Bags<'a> {
         if self.pooling == Pooling::Mean { keys.max(1) as f32 } else { 1.0 }
     }
 
-    fn check(&self, keys: usize) -> Result<(), Error> {
+    /// Checks that the bags fit a batch of this many `keys`.
+    #[doc(hidden)]
+    pub fn check(&self, keys: usize) -> Result<(), Error> {
         let refuse = |reason: String| Err(Error::Bags(reason));
         match (self.offsets.first(), self.offsets.last()) {
             (Some(&0), Some(&last)) if last == keys => {}

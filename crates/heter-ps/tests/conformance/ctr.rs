@@ -37,7 +37,7 @@ fn the_push_that_earns_the_vector_does_not_train_it() {
 
 #[test]
 fn a_vector_takes_no_memory_until_it_is_earned() {
-    let (dim, keys) = (256, range(0..size(20_000, 1000)));
+    let (dim, keys) = (256, range(0..size(20_000, 3000)));
     let mut ctr = Ctr::default();
     ctr.vector_threshold = 1.0;
     let ps = server(1, tally(dim).ctr(ctr));

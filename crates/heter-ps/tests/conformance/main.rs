@@ -2,6 +2,8 @@
 
 mod backend;
 mod ctr;
+#[cfg(feature = "cuda")]
+mod cuda;
 mod data;
 mod edges;
 mod insight;

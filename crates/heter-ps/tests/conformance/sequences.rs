@@ -20,7 +20,7 @@ struct Scale {
     batch: usize,
 }
 
-const SMALL: Scale = Scale { cases: size(96, 6), calls: size(60, 30), keys: 200, batch: 60 };
+const SMALL: Scale = Scale { cases: size(96, 24), calls: size(60, 40), keys: 200, batch: 60 };
 
 /// What the cases of a test met with, to show that they reached what the test is about.
 #[derive(Default)]

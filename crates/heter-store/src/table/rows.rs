@@ -4,6 +4,7 @@ use heter_table::internal::{check_size, check_values};
 use heter_table::{Dtype, Records};
 
 use super::Table;
+use super::overlap::InFlight;
 use super::room::Entry;
 use super::staging::Stage;
 use crate::error::Result;
@@ -96,7 +97,13 @@ impl Table {
         self.begin_write(keys)?;
         let (table, layout) = (self.name().to_owned(), self.layout.clone());
         let stage = Stage { table: &table, layout: &layout, chunk_rows, buffers };
-        stage.run(keys, values, |records| self.write_chunk(records))
+        if keys.len() <= chunk_rows || !self.lives_on_gpus() {
+            return stage.run(keys, values, |records| self.write_chunk(records));
+        }
+        let mut in_flight = InFlight::default();
+        stage
+            .run(keys, values, |records| self.write_overlapped(&mut in_flight, records, buffers))?;
+        self.drain(&mut in_flight, 0)
     }
 
     /// Those of `keys` that have a row.
@@ -120,12 +127,21 @@ impl Table {
 
     /// Writes some of the rows of the use that has begun.
     fn write_chunk(&mut self, records: &Records) -> Result {
+        self.store_chunk(records.keys(), |table| table.home.write(records, table.clock))
+    }
+
+    /// Counts and touches the rows of `keys`, which `write` stores.
+    pub(super) fn store_chunk(
+        &mut self,
+        keys: &[u64],
+        write: impl FnOnce(&mut Self) -> Result,
+    ) -> Result {
         let rows_before = self.len();
-        self.home.write(records, self.clock)?;
+        write(self)?;
         self.counters.inserts += (self.len() - rows_before) as u64;
-        self.admission.forget(records.keys());
+        self.admission.forget(keys);
         if self.layout.usage {
-            self.home.touch(records.keys(), Unknown::Skip, self.clock)?;
+            self.home.touch(keys, Unknown::Skip, self.clock)?;
         }
         Ok(())
     }

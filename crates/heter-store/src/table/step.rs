@@ -26,6 +26,22 @@ pub struct CheckedPush {
     took: Duration,
 }
 
+impl CheckedPush {
+    /// One whose checks began at `started`.
+    pub(super) fn since(started: Instant) -> Self {
+        Self { room: None, took: started.elapsed() }
+    }
+}
+
+/// A pull that policy has dealt with, and that the store has yet to answer.
+#[derive(Clone, Copy)]
+pub(super) struct Pulling {
+    pub(super) now: Clock,
+    pub(super) unknown: Unknown,
+    unanswered: usize,
+    inserts_before: u64,
+}
+
 impl Table {
     /// Writes one row for each key, or for each of `bags`, creating the rows of unknown keys.
     ///
@@ -89,6 +105,9 @@ impl Table {
     pub fn pull_together(&mut self, pulls: &mut [(Batch, &mut [f32])]) -> Result {
         let (_span, started) = (span!("pull", self.name()), Instant::now());
         pulls.iter().try_for_each(|(batch, out)| batch.check("out", out.len(), self.width()))?;
+        if self.trains_on_gpus() && !pulls.is_empty() {
+            return self.pull_from_gpus(pulls);
+        }
         let joined: Vec<u64>;
         let keys = match pulls {
             [(batch, _)] => batch.keys,
@@ -98,34 +117,15 @@ impl Table {
                 &joined
             }
         };
-        let (now, rows_before, inserts_before) =
-            (self.next_tick(), self.len(), self.counters.inserts);
-        let options = &self.config.options;
-        let creates = !options.frozen && options.admit_after.is_none() && !self.in_pass();
-        let unanswered = if creates && !self.placement.passes_only {
-            0
-        } else {
-            self.unknown_to_training("pull", keys)?
-        };
-        let unknown = if creates && self.bound.is_none() { Unknown::Create } else { Unknown::Skip };
-        if creates && self.bound.is_some() {
-            let room = self.plan_room(keys, Entry::Free)?;
-            self.make_room(keys, &room, now)?;
-        }
-        let frozen = self.config.options.frozen;
+        let (pull, frozen) = (self.begin_pull(keys)?, self.config.options.frozen);
+        let (Pulling { unknown, now, .. }, rows_before) = (pull, self.len());
         for (batch, out) in pulls.iter_mut() {
             let store = self.training_store();
             if frozen { store.lookup(*batch, out) } else { store.pull(*batch, unknown, now, out) }?;
             self.counters.pulled_bytes += size_of_val(*out) as u64;
         }
-        if unknown == Unknown::Create {
-            self.counters.inserts += (self.len() - rows_before) as u64;
-        }
-        self.clock = now;
-        let misses = self.counters.inserts - inserts_before + unanswered as u64;
-        self.counters.pulled_keys += keys.len() as u64;
-        self.counters.hits += keys.len() as u64 - misses;
-        self.counters.pull_time += started.elapsed();
+        self.counters.inserts += (self.len() - rows_before) as u64;
+        self.end_pull(pull, keys.len(), started);
         Ok(())
     }
 
@@ -134,19 +134,13 @@ impl Table {
         let (_span, started) = (span!("check", self.name()), Instant::now());
         let keys = update.batch.keys;
         update.check(self.width())?;
-        if update.slots.is_some() && self.layout.ctr.is_none() {
-            return Err(Error::NotCtr { call: "a push with slots" });
-        }
-        if !self.config.options.frozen {
-            if self.config.options.refuse_push_if_offloaded && self.is_offloaded() {
-                return Err(Error::Offloaded);
-            }
+        if self.accepts_push(update.slots.is_some())? {
             self.training_store().prepare(update)?;
             if self.in_pass() || self.placement.passes_only {
                 self.unknown_to_training("push", keys)?;
             }
         }
-        Ok(CheckedPush { room: None, took: started.elapsed() })
+        Ok(CheckedPush::since(started))
     }
 
     /// Whether the options say to skip a push that failed its check with `error`.
@@ -203,8 +197,53 @@ impl Table {
 }
 
 impl Table {
+    /// Whether a pull creates its unknown keys without asking any policy.
+    pub(super) fn pulls_freely(&self) -> bool {
+        let confined = self.config.options.frozen || self.in_pass() || self.placement.passes_only;
+        !confined && !self.is_selective()
+    }
+
+    /// Does what policy has to do about the unknown `keys` of a pull.
+    pub(super) fn begin_pull(&mut self, keys: &[u64]) -> Result<Pulling> {
+        let (now, inserts_before) = (self.next_tick(), self.counters.inserts);
+        let options = &self.config.options;
+        let creates = !options.frozen && options.admit_after.is_none() && !self.in_pass();
+        let unanswered = if creates && !self.placement.passes_only {
+            0
+        } else {
+            self.unknown_to_training("pull", keys)?
+        };
+        if creates && self.bound.is_some() {
+            let room = self.plan_room(keys, Entry::Free)?;
+            self.make_room(keys, &room, now)?;
+        }
+        let unknown = if self.pulls_freely() { Unknown::Create } else { Unknown::Skip };
+        Ok(Pulling { now, unknown, unanswered, inserts_before })
+    }
+
+    /// Counts a pull of this many `keys`, whose new rows are counted already.
+    pub(super) fn end_pull(&mut self, pull: Pulling, keys: usize, started: Instant) {
+        self.clock = pull.now;
+        let misses = self.counters.inserts - pull.inserts_before + pull.unanswered as u64;
+        self.counters.pulled_keys += keys as u64;
+        self.counters.hits += keys as u64 - misses;
+        self.counters.pull_time += started.elapsed();
+    }
+
+    /// Checks that the table takes a push, with or without `slots`. Returns whether it would apply it.
+    pub(super) fn accepts_push(&self, slots: bool) -> Result<bool> {
+        let options = &self.config.options;
+        if slots && self.layout.ctr.is_none() {
+            return Err(Error::NotCtr { call: "a push with slots" });
+        }
+        if !options.frozen && options.refuse_push_if_offloaded && self.is_offloaded() {
+            return Err(Error::Offloaded);
+        }
+        Ok(!options.frozen)
+    }
+
     /// How many of `keys` training finds no row for. In a pass, each must be one of its keys.
-    fn unknown_to_training(&self, call: &'static str, keys: &[u64]) -> Result<usize> {
+    pub(super) fn unknown_to_training(&self, call: &'static str, keys: &[u64]) -> Result<usize> {
         let store: &dyn Store = match &self.tier {
             Some(tier) => &*tier.store,
             None if self.placement.passes_only => return Err(Error::NoPass { call }),

@@ -58,15 +58,23 @@ impl Groups {
         Ok(Self { planned: None, kept, distinct, groups, counts, work })
     }
 
+    /// Makes room for a batch of `len`. The groups of a batch of another length are dropped.
+    pub fn fit(&mut self, queue: &mut Queue, len: usize) -> Result {
+        check_size(len)?;
+        self.planned.take_if(|planned| *planned != len);
+        self.kept.fit(queue, len)?;
+        self.distinct.fit(queue, len)?;
+        self.groups.fit(queue, len)?;
+        self.work.fit(queue, WORK_WORDS * len + 1 + (spans_for(len) * DIGITS) as usize).map(drop)
+    }
+
     /// Records grouping the `len` keys at `keys`. If they are those of the last batch, as a push's
     /// are after its pull, the device notices and keeps the groups that it has.
     pub fn plan(&mut self, queue: &mut Queue, keys: Ptr<u64>, len: usize) -> Result {
-        check_size(len)?;
-        let compare = self.planned.take() == Some(len);
-        let (kept, distinct) = (self.kept.fit(queue, len)?, self.distinct.fit(queue, len)?);
-        let (groups, spans) = (self.groups.fit(queue, len)?, spans_for(len));
-        let slots = self.work.fit(queue, WORK_WORDS * len + 1 + (spans * DIGITS) as usize)?;
-        self.planned = Some(len);
+        self.fit(queue, len)?;
+        let compare = self.planned.replace(len).is_some();
+        let (kept, distinct, groups) = (self.kept.ptr(), self.distinct.ptr(), self.groups.ptr());
+        let (slots, spans) = (self.work.ptr(), spans_for(len));
 
         let (same, total) = (self.counts.ptr(), self.counts.ptr().skip(1));
         let scan = Scan { counts: total.skip(1), spans };

@@ -1,13 +1,10 @@
 //! The index from keys to row numbers on a GPU. `kernels/cuda/index.cuh` describes its buckets.
 
-use std::ops::Range;
-
 use heter_device::DeviceBuffer;
-use heter_kernels::internal::{self as args, BUCKET_BYTES, BUCKET_SLOTS, Count, Pick, Ptr, Rows};
+use heter_kernels::internal::{self as args, BUCKET_BYTES, BUCKET_SLOTS, Ptr, Rows};
 use heter_kernels::internal::{CountProbes, EraseFind, EraseKeys, FindRows, InsertKeys, Rehash};
 
-use super::{Chosen, Column, Keys, Numbers, Picked, Place, Queue, Result, Scratch};
-use super::{copy_rows, with_slack};
+use super::{Chosen, Column, Keys, Numbers, Place, Queue, Result, Scratch, with_slack};
 use crate::index::Probes;
 
 const BUCKET_WORDS: usize = BUCKET_BYTES as usize / 8;
@@ -55,12 +52,11 @@ impl Index {
         Ok(())
     }
 
-    /// Makes room for `additional` keys, and returns the rows that columns then need.
-    pub fn reserve(&mut self, queue: &mut Queue, additional: usize) -> Result<usize> {
+    /// Makes room for `additional` keys.
+    pub fn reserve(&mut self, queue: &mut Queue, additional: usize) -> Result {
         let rows = self.numbers.reserve(queue, additional)?;
         self.keys.reserve(queue, rows)?;
-        self.expect(queue, self.numbers.used() + additional)?;
-        Ok(rows)
+        self.expect(queue, self.numbers.used() + additional)
     }
 
     /// Records writing the row of each key, or `NONE`.
@@ -104,22 +100,6 @@ impl Index {
     /// The key of each row.
     pub fn row_keys(&self) -> Rows {
         self.keys.rows()
-    }
-
-    /// The keys of those of `rows` that are in use, in the order of their rows.
-    pub fn keys_of(&self, queue: &mut Queue, rows: Range<usize>) -> Result<Vec<u64>> {
-        let numbers: Vec<u32> = rows.map(|row| row as u32).collect();
-        let (mut keys, mut found) = (Scratch::<u64>::new(queue)?, Scratch::new(queue)?);
-        let listed =
-            Keys { keys: keys.fit(queue, numbers.len())?, len: Count::known(numbers.len()) };
-        let from =
-            Picked { rows: self.keys.rows(), pick: Pick::rows(found.upload(queue, &numbers)?) };
-        copy_rows(queue, Picked::each(Rows::packed(listed.keys, 2)), from, 2, listed.len);
-        // A freed row's key is absent, or has come back under another number.
-        self.find(queue, listed, found.ptr());
-        let found = found.to_vec(queue, numbers.len())?;
-        let keys = keys.to_vec(queue, numbers.len())?.into_iter().zip(found).zip(numbers);
-        Ok(keys.filter_map(|((key, found), row)| (found == row).then_some(key)).collect())
     }
 
     /// Measures the index.

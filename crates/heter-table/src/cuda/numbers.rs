@@ -50,15 +50,17 @@ impl Numbers {
         self.taken_late
     }
 
-    /// Prepares for `additional` numbers to be taken, and returns the rows that columns then need.
-    pub fn reserve(&mut self, queue: &mut Queue, additional: usize) -> Result<usize> {
+    /// How many rows the columns must hold before `additional` numbers may be taken.
+    pub fn end_after(&mut self, queue: &mut Queue, additional: usize) -> Result<usize> {
         self.settle(queue)?;
         let end = self.end + additional.saturating_sub(self.free_len);
-        if end >= Row::NONE.index() {
-            return Err(Error::TooManyRows);
-        }
-        self.free.reserve(queue, end)?;
-        Ok(end)
+        if end < Row::NONE.index() { Ok(end) } else { Err(Error::TooManyRows) }
+    }
+
+    /// Prepares for `additional` numbers to be taken, and returns the rows that columns then need.
+    pub fn reserve(&mut self, queue: &mut Queue, additional: usize) -> Result<usize> {
+        let end = self.end_after(queue, additional)?;
+        self.free.reserve(queue, end).map(|()| end)
     }
 
     /// What a kernel needs to take numbers or to give them back.

@@ -25,13 +25,13 @@ impl Partition {
         Ok(Self { owners, keys, places, report: Report::new(queue, owners)? })
     }
 
-    /// Records partitioning the planned `groups`.
-    pub fn plan(&mut self, queue: &mut Queue, groups: &Groups) -> Result {
+    /// Records partitioning the planned `groups`, whose keys lie in one of `ranges` of the hash.
+    pub fn plan(&mut self, queue: &mut Queue, groups: &Groups, ranges: usize) -> Result {
         let (Keys { keys, len }, [from, to]) = (groups.distinct(), groups.pairs());
         let placed_keys = self.keys.fit(queue, len.at_most())?;
         let totals = self.places.fit(queue, MAX_OWNERS + len.at_most())?;
-        let (labels, owners) = (from.labels, self.owners as u32);
-        queue.run(len.at_most(), PartitionLabel { keys, labels, len, owners });
+        let (labels, ranges, owners) = (from.labels, ranges as u32, self.owners as u32);
+        queue.run(len.at_most(), PartitionLabel { keys, labels, len, ranges, owners });
         groups.sort_pass(queue, (to, Pairs { labels, positions: Ptr::NULL }), len, 0, totals);
         let (order, places) = (to.positions, self.places());
         queue.run(len.at_most(), PartitionPlace { keys, order, placed_keys, places, len });

@@ -31,7 +31,6 @@ struct Pending {
     lanes: Vec<Lane>,
     busy: usize,
     merged: Vec<u8>,
-    launches: u64,
     /// A failed launch drops the jobs of other tables too, so every later call hears of it.
     failure: Option<heter_device::Error>,
 }
@@ -65,11 +64,6 @@ impl Gpu {
     /// The device.
     pub fn device(&self) -> &Device {
         self.stream.device()
-    }
-
-    /// How many times a kernel has been launched.
-    pub fn launches(&self) -> u64 {
-        self.pending.lock().launches
     }
 
     /// Launches all recorded jobs, and returns the number of their round.
@@ -109,7 +103,6 @@ impl Pending {
                 }
             }
             launch_jobs(stream, kernel, blocks, &self.merged, job_bytes)?;
-            self.launches += 1;
         }
     }
 }

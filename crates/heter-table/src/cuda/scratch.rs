@@ -15,11 +15,10 @@ impl<T: Pod> Scratch<T> {
         Ok(Self(queue.device().alloc(0)?))
     }
 
-    /// Makes room for `len` elements. If it has to grow, its contents are lost.
+    /// Makes room for `len` elements. If it grows its contents are lost; if it cannot, it is unchanged.
     pub fn fit(&mut self, queue: &mut Queue, len: usize) -> Result<Ptr<T>> {
         if len > self.0.len() {
             queue.flush()?;
-            *self = Self::new(queue)?;
             self.0 = with_slack(len, len + len / 8, |len| queue.device().alloc(len))?;
         }
         Ok(self.ptr())

@@ -1,0 +1,224 @@
+//! A shard on one GPU, and the phases of its pulls and pushes. A phase that only records kernels
+//! shares their launches with the other tables of a call.
+
+use std::sync::Arc;
+
+use heter_optim::internal::DeviceStep;
+use heter_table::MAX_GRADIENT;
+use heter_table::internal::cuda::args::{Bags, Count, Pick, Ptr, Rows};
+use heter_table::internal::cuda::{Gpu, Picked, Place, Queue, Reducer, Scratch, check_size};
+use heter_table::internal::cuda::{copy_rows, pool_rows};
+
+use super::columns::Columns;
+use super::plan::Plan;
+use super::records::Side;
+use super::usage::Use;
+use crate::Layout;
+use crate::error::Result;
+use crate::store::{Clock, Memory, Unknown};
+
+/// What a call does with its batch.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Lookup,
+    Pull,
+    Push,
+}
+
+/// A batch on a device.
+#[derive(Clone, Copy)]
+pub(super) struct Batch {
+    pub(super) keys: Ptr<u64>,
+    pub(super) len: usize,
+    pub(super) bags: Option<Bags>,
+    /// Where a pull's rows go, or a push's gradients lie.
+    pub(super) values: Rows,
+    /// The slot of each key, or null.
+    pub(super) slots: Ptr<u32>,
+}
+
+impl Batch {
+    pub(super) const EMPTY: Self =
+        Self { keys: Ptr::NULL, len: 0, bags: None, values: Rows::UNUSED, slots: Ptr::NULL };
+
+    /// Records writing the row that `from` picks for each key, pooled if there are bags.
+    pub(super) fn write(&self, queue: &mut Queue, from: Picked) {
+        let (width, len) = (self.values.stride as usize, Count::known(self.len));
+        match self.bags {
+            Some(bags) => pool_rows(queue, self.values, from, bags),
+            None => copy_rows(queue, Picked::each(self.values), from, width, len),
+        }
+    }
+
+    /// Records copying the slot at each of `len` positions to `to`, if there are slots.
+    pub(super) fn copy_slots(&self, queue: &mut Queue, to: Picked, positions: Pick, len: Count) {
+        if self.has_slots() {
+            let from = Picked { rows: Rows::packed(self.slots, 1), pick: positions };
+            copy_rows(queue, to, from, 1, len);
+        }
+    }
+
+    pub(super) fn has_slots(&self) -> bool {
+        self.slots.address() != 0
+    }
+}
+
+pub(super) struct Shard {
+    pub(super) queue: Queue,
+    pub(super) columns: Columns,
+    /// The batch of the current call, and its keys. A push keeps them from its check to its commit.
+    batch: Batch,
+    pub(super) step: Plan,
+    /// The buffers of every other call.
+    pub(super) side: Side,
+    reducer: Reducer,
+    /// For each distinct key: a push's sum or a pull's assembled CTR row, and a push's slot.
+    values: Scratch<f32>,
+    slots: Scratch<u32>,
+    /// Whether memory is too short to make room for every key of a pull without counting.
+    tight: bool,
+    /// The rows that pulls which did not mean to count had to count after all.
+    counted_anyway: u64,
+}
+
+impl Shard {
+    pub(super) fn new(gpu: &Arc<Gpu>, layout: &Layout, state: Place) -> Result<Self> {
+        let mut queue = Queue::new(gpu);
+        let mut columns = Columns::new(&mut queue, layout, state)?;
+        Ok(Self {
+            batch: Batch::EMPTY,
+            step: Plan::new(&mut queue)?,
+            side: Side::new(&mut queue, &mut columns)?,
+            columns,
+            reducer: Reducer::new(&queue)?,
+            values: Scratch::new(&queue)?,
+            slots: Scratch::new(&queue)?,
+            tight: false,
+            counted_anyway: 0,
+            queue,
+        })
+    }
+
+    /// Records finding the rows of `batch`, and summing the gradients of a push.
+    pub(super) fn plan(&mut self, kind: Kind, batch: Batch) -> Result {
+        let Self { queue, columns, step, .. } = self;
+        let (len, width) = (batch.len, batch.values.stride as usize);
+        check_size(len)?;
+        self.batch = batch;
+        step.take(queue, batch.keys, len, kind != Kind::Lookup)?;
+        columns.ctr.as_mut().map_or(Ok(()), |ctr| ctr.fit(queue, len))?;
+        if kind == Kind::Push || columns.ctr.is_some() {
+            self.values.fit(queue, len * width)?;
+        }
+        if kind == Kind::Lookup {
+            columns.index.find(queue, step.keys, step.rows.ptr());
+            return Ok(());
+        }
+        step.find(queue, &columns.index);
+        if kind == Kind::Push {
+            let slots = self.slots.fit(queue, if batch.has_slots() { len } else { 0 })?;
+            let sums = (Rows::packed(self.values.ptr(), width), Ptr::NULL);
+            let firsts =
+                self.reducer.reduce(queue, &step.groups, (batch.values, batch.bags), sums)?;
+            batch.copy_slots(queue, Picked::each(Rows::packed(slots, 1)), firsts, step.keys.len);
+        }
+        Ok(())
+    }
+
+    /// Waits for the number of distinct keys in the batch that have no row.
+    pub(super) fn count_missing(&mut self) -> Result<usize> {
+        self.step.count_missing(&mut self.queue, &self.columns.index)
+    }
+
+    /// Waits for the number of new keys in the batch, and makes room for them.
+    pub(super) fn reserve_counted(&mut self) -> Result {
+        let missing = self.count_missing()?;
+        self.columns.reserve(&mut self.queue, missing)
+    }
+
+    /// Makes room as if every key were new, which needs no wait, if memory allows.
+    pub(super) fn reserve_uncounted(&mut self) -> Result {
+        self.tight = self.tight || self.columns.reserve(&mut self.queue, self.batch.len).is_err();
+        if self.tight { self.reserve_counted() } else { Ok(()) }
+    }
+
+    /// Records creating the new rows of the batch, after one of the two ways to make room.
+    pub(super) fn create(&mut self, now: Clock, uncounted: bool) -> Result {
+        let counted = if uncounted && self.tight { self.count_missing()? } else { 0 };
+        self.columns.create(&mut self.queue, &mut self.step, now)?;
+        self.counted_anyway += counted as u64;
+        Ok(())
+    }
+
+    /// Waits for the number of rows that were ever created uncounted.
+    pub(super) fn created_uncounted(&mut self) -> Result<u64> {
+        self.columns.index.numbers.settle(&mut self.queue)?;
+        Ok(self.columns.index.numbers.taken_late() + self.counted_anyway)
+    }
+
+    /// Records setting the tick of the batch's rows.
+    pub(super) fn touch(&mut self, now: Clock) {
+        self.step.find(&mut self.queue, &self.columns.index);
+        self.columns.note(&mut self.queue, &self.step, Use::Touched, now);
+    }
+
+    /// Records writing the rows of the batch.
+    pub(super) fn gather(&mut self) {
+        let Self { queue, columns, step, batch, .. } = self;
+        let from = match &mut columns.ctr {
+            Some(ctr) => {
+                let rows = Rows::packed(self.values.ptr(), batch.values.stride as usize);
+                ctr.assemble(queue, &columns.weights, (step.rows.ptr(), step.keys.len), rows);
+                Picked { rows, pick: step.spread(Ptr::NULL) }
+            }
+            None => {
+                Picked { rows: columns.weights.column.rows(), pick: step.spread(step.rows.ptr()) }
+            }
+        };
+        batch.write(queue, from);
+    }
+
+    /// Waits for the sums of a push. Gives the lowest key whose sum is refused, with the value.
+    pub(super) fn refused(&mut self) -> Result<Option<(u64, f32)>> {
+        let Err(distinct) = self.reducer.outcome(&mut self.queue)? else { return Ok(None) };
+        let width = self.batch.values.stride as usize;
+        let keys = self.step.groups.distinct_buffer().to_vec(&mut self.queue, distinct)?;
+        let sums = self.values.to_vec(&mut self.queue, distinct * width)?;
+        let bad = keys.into_iter().zip(sums.chunks_exact(width)).filter_map(|(key, sum)| {
+            sum.iter().find(|x| x.is_nan() || x.abs() > MAX_GRADIENT).map(|&value| (key, value))
+        });
+        Ok(bad.min_by_key(|&(key, _)| key))
+    }
+
+    /// Makes room for all that a push whose sums are accepted may create.
+    pub(super) fn reserve_for_push(&mut self) -> Result {
+        self.reserve_counted()?;
+        let (Ok(distinct) | Err(distinct)) = self.reducer.outcome(&mut self.queue)?;
+        self.step.keys.len.bound = distinct as u32;
+        let ctr = self.columns.ctr.as_mut();
+        ctr.map_or(Ok(()), |ctr| ctr.reserve_vectors(&mut self.queue, distinct))
+    }
+
+    /// Records the update of the push that was checked last.
+    pub(super) fn commit(&mut self, unknown: Unknown, now: Clock) -> Result {
+        if unknown == Unknown::Create {
+            self.count_missing()?;
+            self.create(now, false)?;
+        }
+        let Self { queue, columns, step, batch, .. } = self;
+        step.find(queue, &columns.index);
+        let slots = if batch.has_slots() { self.slots.ptr() } else { Ptr::NULL };
+        let sums = Rows::packed(self.values.ptr(), batch.values.stride as usize);
+        let update = DeviceStep { rows: step.rows.ptr(), sums, len: step.keys.len };
+        columns.update(queue, (step.keys.keys, slots), self.reducer.refused(), update);
+        columns.note(queue, step, Use::Pushed, now);
+        Ok(())
+    }
+
+    pub(super) fn memory(&self) -> Memory {
+        let mut memory = self.columns.memory();
+        memory.device_bytes += self.step.bytes() + self.side.bytes() + self.reducer.bytes();
+        memory.device_bytes += self.values.bytes() + self.slots.bytes();
+        memory
+    }
+}

@@ -1,0 +1,92 @@
+//! Weights with their optimizer state on a GPU, under one set of row numbers.
+
+use std::iter::once;
+
+use heter_optim::Optimizer;
+use heter_optim::internal::{DeviceState, DeviceStep};
+use heter_table::Init;
+use heter_table::internal::Initializer;
+use heter_table::internal::cuda::args::Ptr;
+use heter_table::internal::cuda::{Chosen, Column, Place, Queue};
+
+use crate::Layout;
+use crate::error::Result;
+use crate::layout::field;
+
+pub(super) struct Vectors {
+    pub(super) column: Column,
+    pub(super) state: DeviceState,
+    initializer: Initializer,
+    /// The field of each column.
+    names: Vec<String>,
+}
+
+impl Vectors {
+    pub(super) fn of(queue: &Queue, layout: &Layout, state: Place) -> Result<Self> {
+        Self::new(queue, (&layout.optimizer, state), layout.dim, layout.initializer, "")
+    }
+
+    pub(super) fn scalars(queue: &Queue, rule: &Optimizer, state: Place) -> Result<Self> {
+        Self::new(queue, (rule, state), 1, Initializer::new(Init::Zeros, 0, "")?, field::SCALAR)
+    }
+
+    fn new(
+        queue: &Queue,
+        (rule, place): (&Optimizer, Place),
+        dim: usize,
+        initializer: Initializer,
+        prefix: &str,
+    ) -> Result<Self> {
+        let state = rule.state_fields(prefix, dim).into_iter().map(|field| field.name);
+        Ok(Self {
+            column: Column::new(queue, dim, Place::Device)?,
+            state: DeviceState::new(queue, rule.clone(), dim, place)?,
+            initializer,
+            names: once(format!("{prefix}{}", field::WEIGHTS)).chain(state).collect(),
+        })
+    }
+
+    pub(super) fn fields(&self) -> impl Iterator<Item = (&str, &Column)> {
+        self.names.iter().map(String::as_str).zip(once(&self.column).chain(self.state.columns()))
+    }
+
+    pub(super) fn columns_mut(&mut self) -> impl Iterator<Item = &mut Column> {
+        once(&mut self.column).chain(self.state.columns_mut())
+    }
+
+    /// Records giving first values to the `chosen` of `rows`, which belong to `keys`.
+    pub(super) fn create(&self, queue: &mut Queue, keys: Ptr<u64>, rows: Ptr<u32>, chosen: Chosen) {
+        self.column.initialise(queue, &self.initializer, keys, rows, chosen);
+        self.state.reset(queue, rows, chosen);
+    }
+
+    /// Records a step, which does nothing if `veto` is set.
+    pub(super) fn update(&self, queue: &mut Queue, veto: Ptr<u32>, step: DeviceStep) {
+        self.state.update(queue, veto, &self.column, step);
+    }
+}
+
+/// The rows that have been promised room in a set of columns.
+#[derive(Default)]
+pub(super) struct Reserved(usize);
+
+impl Reserved {
+    /// Makes every one of `columns` hold `rows`. If one cannot, the others give their growth back.
+    pub(super) fn grow<'a>(
+        &mut self,
+        queue: &mut Queue,
+        columns: impl Iterator<Item = &'a mut Column>,
+        rows: usize,
+    ) -> Result {
+        if rows <= self.0 {
+            return Ok(());
+        }
+        let mut columns: Vec<_> = columns.collect();
+        if let Err(error) = columns.iter_mut().try_for_each(|column| column.reserve(queue, rows)) {
+            columns.iter_mut().try_for_each(|column| column.trim(queue, self.0))?;
+            return Err(error.into());
+        }
+        self.0 = rows;
+        Ok(())
+    }
+}
