@@ -19,6 +19,7 @@ mod pooling;
 #[cfg(all(target_os = "linux", not(feature = "cuda")))]
 mod process;
 mod promises;
+mod ranks;
 mod rows;
 mod rules;
 mod sequences;
