@@ -13,7 +13,7 @@ use crate::shell::{self, stdout};
 const WHEELS: [&str; 2] = ["mpich==4.3.2", "libclang==18.1.1"];
 
 /// The packages that have tests behind the `mpi` feature.
-const PACKAGES: &[&str] = &["heter-comm"];
+const PACKAGES: &[&str] = &["heter-comm", "heter-ps", "heter-cli"];
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

@@ -67,7 +67,7 @@ impl Seen {
 }
 
 /// The bad lines that were passed over.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Skipped {
     pub(crate) lines: u64,
     first: String,
@@ -240,6 +240,10 @@ pub(crate) struct Feed {
     position: Position,
     epochs: u64,
     stop: Arc<AtomicBool>,
+    /// Of every `ranks` examples in a batch, the one at `rank` is handed out.
+    rank: usize,
+    ranks: usize,
+    taken: usize,
 }
 
 impl Feed {
@@ -257,7 +261,18 @@ impl Feed {
         };
         let thread = thread::Builder::new().name("reader".into());
         thread.spawn(produce).context("cannot start the thread that reads the data")?;
-        Ok(Self { full, spent, window: Window::default(), position, epochs, stop })
+        let window = Window::default();
+        Ok(Self { full, spent, window, position, epochs, stop, rank: 0, ranks: 1, taken: 0 })
+    }
+
+    /// Hands out only the slice of each batch that is `rank`'s among `ranks`.
+    pub(crate) fn slice(self, rank: usize, ranks: usize) -> Self {
+        Self { rank, ranks, ..self }
+    }
+
+    /// The examples in all slices of the last batch.
+    pub(crate) fn taken(&self) -> usize {
+        self.taken
     }
 
     /// Replaces `batch` with the next `size` examples, or fewer where an epoch ends. Returns the
@@ -269,16 +284,22 @@ impl Feed {
         if self.position.epoch >= self.epochs {
             return Ok(None);
         }
-        while batch.len() < size {
+        self.taken = 0;
+        while self.taken < size {
             match self.window.order.pop() {
-                Some(example) => batch.push_from(&self.window.examples, example as usize),
+                Some(example) => {
+                    if self.taken == self.rank + batch.len() * self.ranks {
+                        batch.push_from(&self.window.examples, example as usize);
+                    }
+                    self.taken += 1;
+                }
                 None if self.window.last => break,
                 None if self.receive()? => {}
                 None => return Ok(None),
             }
         }
         self.position.seen = self.window.seen;
-        self.position.examples += batch.len() as u64;
+        self.position.examples += self.taken as u64;
         if self.window.order.is_empty() && std::mem::take(&mut self.window.last) {
             (self.position.epoch, self.position.examples) = (self.position.epoch + 1, 0);
         }

@@ -61,7 +61,7 @@ fn finite(text: &str) -> Result<f64, &'static str> {
 }
 
 impl FileFlags {
-    fn options(&self) -> Options {
+    pub(crate) fn options(&self) -> Options {
         let options = Options::new().format(self.format).skip_bad_lines(self.skip_bad_lines);
         self.decimal.into_iter().fold(options, Options::decimal)
     }
@@ -95,6 +95,11 @@ impl DataFlags {
         note(data.schema());
         warn(&data);
         Ok(data)
+    }
+
+    /// Opens one part of the training data, whose `schema` is known.
+    pub(crate) fn open_part(&self, part: &Path, schema: &Schema) -> Result<Dataset> {
+        Ok(Dataset::open_with([part], schema, &self.file.options())?)
     }
 
     /// Opens test data to be read once, with the keys of the training data.

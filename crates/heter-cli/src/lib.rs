@@ -3,6 +3,7 @@
 
 mod card;
 mod clicks;
+mod cluster;
 mod commands;
 mod feed;
 mod input;

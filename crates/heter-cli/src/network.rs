@@ -1,15 +1,11 @@
 //! A model joined to its tables: what to pull for a batch, and what to push back.
 
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-
 use anyhow::{Result, ensure};
 use heter_data::Batch;
 use heter_dense::{Dense, Unit};
 use heter_ps::{Builder, HeterPs, Init, Pull, Push, TableConfig};
 use heter_table::internal::Workers;
 
-use crate::feed::{Feed, Route, Skipped, Span};
 use crate::model::{Gradients, Inputs, Model};
 use crate::settings::Settings;
 
@@ -22,7 +18,7 @@ const VECTORS: &str = "vectors";
 pub(crate) const DENSE: Unit = Unit(0);
 
 /// Examples that are scored at once.
-const SCORING_BATCH: usize = 1024;
+pub(crate) const SCORING_BATCH: usize = 1024;
 
 pub(crate) struct Network {
     pub(crate) model: Model,
@@ -82,32 +78,24 @@ impl Network {
         Ok(builder)
     }
 
-    /// Hands the logits and labels of `span` to `take`, a batch at a time, until it ends or `stop`
-    /// is set. `lookup` reads rows out of the named table.
+    /// Replaces `logits` with those of `batch`. `lookup` reads rows out of the named table.
     pub(crate) fn score(
         &mut self,
-        span: Span,
-        stop: &Arc<AtomicBool>,
+        batch: &Batch,
         dense: &[f32],
         lookup: impl Fn(&str, &[u64], &mut [f32]) -> Result<()>,
-        mut take: impl FnMut(&[f32], &[f32]) -> Result<()>,
-    ) -> Result<Skipped> {
-        let mut feed = Feed::start(Route::once(span), stop.clone())?;
-        let (mut batch, mut logits) = (Batch::default(), Vec::new());
-        while feed.next(&mut batch, SCORING_BATCH)?.is_some() {
-            let tables = self.tables().iter();
-            for (table, out) in tables.zip(self.rows.resize(&batch, self.model.dim())) {
-                lookup(table, batch.keys(), out)?;
-            }
-            logits.clear();
-            self.model.predict(self.rows.inputs(&batch, dense), &mut logits);
-            ensure!(
-                logits.iter().all(|logit| logit.is_finite()),
-                "a prediction is not finite, so training has diverged; lower --lr"
-            );
-            take(&logits, batch.labels())?;
+        logits: &mut Vec<f32>,
+    ) -> Result<()> {
+        for (table, out) in self.tables().iter().zip(self.rows.resize(batch, self.model.dim())) {
+            lookup(table, batch.keys(), out)?;
         }
-        Ok(feed.skipped().clone())
+        logits.clear();
+        self.model.predict(self.rows.inputs(batch, dense), logits);
+        ensure!(
+            logits.iter().all(|logit| logit.is_finite()),
+            "a prediction is not finite, so training has diverged; lower --lr"
+        );
+        Ok(())
     }
 
     /// Takes one step down the mean loss of `step_examples` examples, of which `batch` is this

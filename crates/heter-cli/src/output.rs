@@ -2,9 +2,12 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result};
 use serde::Serialize;
+
+static QUIET: AtomicBool = AtomicBool::new(false);
 
 /// The flag of every command that has one result.
 #[derive(clap::Args)]
@@ -23,6 +26,18 @@ impl Output {
 
 /// Tells the user something on the side.
 pub(crate) fn note(text: impl Display) {
+    if !QUIET.load(Ordering::Relaxed) {
+        alert(text);
+    }
+}
+
+/// Whether notes are dropped, since another rank makes the same.
+pub(crate) fn set_quiet(quiet: bool) {
+    QUIET.store(quiet, Ordering::Relaxed);
+}
+
+/// As [`note`], from any rank.
+pub(crate) fn alert(text: impl Display) {
     // One write keeps the lines of several processes apart, and a failure has nowhere to be told.
     let _ = io::stderr().write_all(format!("{text}\n").as_bytes());
 }

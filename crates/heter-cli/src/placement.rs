@@ -3,6 +3,7 @@
 use std::num::NonZero;
 
 use anyhow::Result;
+use heter_comm::Group;
 use heter_ps::{Builder, HeterPs, Resource};
 use heter_table::internal::Workers;
 
@@ -28,6 +29,20 @@ impl Placement {
     pub(crate) fn threads(&self) -> usize {
         let cores = || std::thread::available_parallelism().map_or(1, NonZero::get);
         self.threads.unwrap_or_else(cores).min(MAX_THREADS)
+    }
+
+    /// This rank's part of a node that it shares with the other members of `node`: of the cores
+    /// unless `--threads` is given, and of the GPUs if they can be dealt out evenly.
+    pub(crate) fn share_of(&self, node: &Group) -> Self {
+        let threads = self.threads.or(Some((self.threads() / node.size()).max(1)));
+        let mut device = self.device.clone();
+        if let Some(gpus) = self.gpus().filter(|gpus| gpus.shards() % node.size() == 0) {
+            let each = gpus.shards() / node.size();
+            device = Some(Resource::cuda(
+                gpus.ids().into_iter().skip(node.position() * each).take(each),
+            ));
+        }
+        Self { threads, device, ..self.clone() }
     }
 
     pub(crate) fn workers(&self) -> Result<Workers> {

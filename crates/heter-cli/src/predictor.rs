@@ -5,14 +5,14 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use heter_data::Schema;
+use heter_data::{Batch, Schema};
 use heter_ps::checkpoint::{Checkpoint, Export, Tensor};
 use heter_ps::{HeterPs, Load};
 
 use crate::card::Card;
 use crate::commands::usage;
-use crate::feed::Span;
-use crate::network::{DENSE, Network};
+use crate::feed::{Feed, Route, Span};
+use crate::network::{DENSE, Network, SCORING_BATCH};
 use crate::placement::Placement;
 
 pub(crate) struct Predictor {
@@ -79,8 +79,13 @@ impl Predictor {
             Tables::Loaded(ps) => Ok(ps.lookup(table, keys, out)?),
             Tables::Mapped(model) => Ok(model.table(table)?.lookup(keys, out)?),
         };
-        let take = |logits: &[f32], _: &[f32]| take(logits);
-        self.network.score(span, &Arc::default(), &self.dense, lookup, take)?.report();
+        let mut feed = Feed::start(Route::once(span), Arc::default())?;
+        let (mut batch, mut logits) = (Batch::default(), Vec::new());
+        while feed.next(&mut batch, SCORING_BATCH)?.is_some() {
+            self.network.score(&batch, &self.dense, lookup, &mut logits)?;
+            take(&logits)?;
+        }
+        feed.skipped().report();
         Ok(())
     }
 }

@@ -19,6 +19,7 @@ mod source;
 mod spool;
 mod survey;
 mod table;
+mod text_lines;
 mod tokens;
 
 pub use batch::Batch;
@@ -35,3 +36,9 @@ pub const MAX_LINE_BYTES: usize = 4 << 20;
 
 /// The most values that one example may hold.
 pub const MAX_VALUES: usize = 1 << 16;
+
+/// What the `heter-ps` command needs. It may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::text_lines::{TextLine, TextLines};
+}

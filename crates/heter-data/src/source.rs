@@ -6,6 +6,7 @@ use crate::decode::{self, Content};
 use crate::input::Input;
 use crate::lines::Lines;
 use crate::table::{self, Table};
+use crate::text_lines::Form;
 use crate::tokens::{self, Tokens};
 use crate::{Batch, Error, Format, Options, Schema};
 
@@ -62,6 +63,19 @@ impl Source {
     /// What was passed over on the way to the first example.
     pub(crate) fn note(&self) -> Option<String> {
         self.table().and_then(Table::note)
+    }
+
+    /// What its lines have in common.
+    pub(crate) fn form(&self) -> Form {
+        self.table().map(Table::form).unwrap_or_default()
+    }
+
+    /// The next example as a line of text.
+    pub(crate) fn next_text(&mut self) -> Result<Option<Vec<u8>>, Error> {
+        match &mut self.parser {
+            Parser::Table(table) => table.next_text(),
+            Parser::Tokens(tokens) => tokens.next_text(),
+        }
     }
 
     /// Matches the input's columns with those of `schema`.

@@ -73,7 +73,8 @@ impl Resource {
         }
     }
 
-    pub(crate) fn ids(&self) -> Vec<usize> {
+    /// The ids of the devices, in their order.
+    pub fn ids(&self) -> Vec<usize> {
         match &self.devices {
             Devices::Cpu { shards } => (0..*shards).collect(),
             Devices::Cuda { ids } => ids.clone(),

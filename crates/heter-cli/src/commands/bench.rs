@@ -8,6 +8,7 @@ use heter_ps::{Optimizer, TableConfig};
 use serde::Serialize;
 
 use super::up_to;
+use crate::cluster::{ClusterFlags, Ranks};
 use crate::output::{Output, count, note};
 use crate::placement::Placement;
 use crate::settings::optimizer_names;
@@ -36,6 +37,8 @@ pub(super) struct Args {
     output: Output,
     #[command(flatten)]
     placement: Placement,
+    #[command(flatten)]
+    cluster: ClusterFlags,
 }
 
 #[derive(Serialize)]
@@ -50,39 +53,68 @@ struct Rates {
     pull_keys_per_s: f64,
     step_keys_per_s: f64,
     bytes_per_row: f64,
+    ranks: usize,
+    /// What a rank sends in a step, on average: to its own node, and to others.
+    inner_bytes_per_step: u64,
+    inter_bytes_per_step: u64,
 }
 
 pub(super) fn run(args: &Args) -> Result<()> {
+    args.cluster.run(None, false, |ranks| {
+        let rates = measure(args, ranks)?;
+        if ranks.leads() { args.output.print(&rates) } else { Ok(()) }
+    })
+}
+
+/// Each rank takes its slice of every batch, so the rates are those of the whole job.
+fn measure(args: &Args, ranks: &Ranks) -> Result<Rates> {
     let Args { rows, dim, dist, .. } = *args;
     let table = TableConfig::new(TABLE, dim).optimizer(Optimizer::by_name(&args.optimizer)?);
-    let ps = args.placement.builder()?.table(table).build()?;
-    let (mut out, grads) = (vec![0.0; BATCH_KEYS * dim], workload::gradients(BATCH_KEYS * dim));
+    let placement = args.placement.share_of(&ranks.group.inner());
+    let builder = placement.builder()?.group(ranks.group.clone()).placement(ranks.placement);
+    let ps = builder.table(table).build()?;
+    let slice = |keys: Vec<u64>| -> Vec<u64> {
+        keys.into_iter().skip(ranks.rank()).step_by(ranks.size()).collect()
+    };
+    let batches: Vec<_> = workload::batches(rows, dist).into_iter().map(slice).collect();
+    let floats = batches[0].len() * dim;
+    let (mut out, grads) = (vec![0.0; floats], workload::gradients(floats));
 
     note(format_args!("filling a table with {} rows", count(rows)));
     let mut fill_s = 0.0;
-    for keys in workload::fill(rows) {
+    for keys in workload::fill(rows).map(slice) {
         fill_s += seconds(|| Ok(ps.pull_sparse(TABLE, &keys, &mut out[..keys.len() * dim])?))?;
     }
-    let batches = workload::batches(rows, dist);
     let lookup_keys_per_s = rate(&batches, |keys| Ok(ps.lookup(TABLE, keys, &mut out)?))?;
     let pull_keys_per_s = rate(&batches, |keys| Ok(ps.pull_sparse(TABLE, keys, &mut out)?))?;
+    let before = ranks.group.traffic();
     let step_keys_per_s = rate(&batches, |keys| {
         ps.pull_sparse(TABLE, keys, &mut out)?;
         ps.push_sparse(TABLE, keys, &grads)?;
         Ok(())
     })?;
-    let memory = ps.memory(TABLE)?;
-    args.output.print(&Rates {
+    let (after, memory) = (ranks.group.traffic(), ps.memory(TABLE)?);
+    let mut bytes = [
+        (after.inner_bytes - before.inner_bytes) as f64,
+        (after.inter_bytes - before.inter_bytes) as f64,
+        (memory.host_bytes + memory.device_bytes) as f64,
+    ];
+    ranks.sum("the report", &mut bytes)?;
+    let ([inner, inter, held], steps) = (bytes, (1 + ROUNDS) * batches.len() * ranks.size());
+    Ok(Rates {
         rows,
         dim,
         dist,
         optimizer: args.optimizer.clone(),
-        threads: args.placement.threads(),
+        threads: placement.threads(),
         insert_keys_per_s: rows as f64 / fill_s,
         lookup_keys_per_s,
         pull_keys_per_s,
         step_keys_per_s,
-        bytes_per_row: (memory.host_bytes + memory.device_bytes) as f64 / rows as f64,
+        bytes_per_row: held / rows as f64,
+        ranks: ranks.size(),
+        inner_bytes_per_step: inner as u64 / steps as u64,
+        inter_bytes_per_step: inter as u64 / steps as u64,
     })
 }
 
@@ -111,6 +143,14 @@ impl fmt::Display for Rates {
             ("step", self.step_keys_per_s),
         ] {
             writeln!(f, "{call:6} {:7.1} million keys/s", rate / 1e6)?;
+        }
+        if self.ranks > 1 {
+            let [inner, inter] = [self.inner_bytes_per_step, self.inter_bytes_per_step].map(count);
+            let ranks = self.ranks;
+            writeln!(
+                f,
+                "each of {ranks} ranks sends {inner} bytes a step in its node, {inter} to others"
+            )?;
         }
         writeln!(f, "memory {:7.1} bytes a row", self.bytes_per_row)
     }

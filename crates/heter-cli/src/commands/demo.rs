@@ -10,6 +10,7 @@ use heter_data::{Dataset, Options};
 use serde::Serialize;
 
 use crate::clicks;
+use crate::cluster::Ranks;
 use crate::model::Kind;
 use crate::output::{Output, count, note};
 use crate::placement::Placement;
@@ -41,7 +42,8 @@ pub(super) fn run(args: &Args) -> Result<()> {
         let (model, lr, epochs) = (Some(model), Some(0.05), Some(2));
         let settings = SettingFlags { model, lr, epochs, ..Default::default() }.resolve(None)?;
         let (placement, saving) = (Placement::default(), SaveFlags::default());
-        Job { settings, split: split.clone(), placement, pass_size: None, saving }.run(None)
+        let (split, sharding, ranks) = (split.clone(), Default::default(), Ranks::alone());
+        Job { settings, split, placement, pass_size: None, saving, sharding, ranks }.run(None)
     };
     args.output.print(&Comparison { lr: train(Kind::Lr)?, fm: train(Kind::Fm)? })
 }

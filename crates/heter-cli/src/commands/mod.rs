@@ -2,10 +2,12 @@
 
 mod bench;
 mod demo;
+mod doctor;
 mod export;
 mod import;
 mod inspect;
 mod predict;
+mod split;
 mod train;
 mod verify;
 
@@ -17,7 +19,7 @@ use anyhow::Result;
 use clap::Parser;
 use clap::error::ErrorKind;
 
-use crate::output::note;
+use crate::output::alert;
 
 /// Trains click models with one embedding row per raw 64-bit feature id
 #[derive(Parser)]
@@ -37,6 +39,10 @@ enum Command {
     Export(export::Args),
     /// Make a checkpoint of a text table of Paddle's, or of an export
     Import(import::Args),
+    /// Deal click logs out to parts, for the ranks of a job
+    Split(split::Args),
+    /// Find why a job of several ranks ended, or check this machine's driver, NCCL and MPI
+    Doctor(doctor::Args),
     /// Measure pulls and pushes on the standard workload
     Bench(bench::Args),
 }
@@ -51,6 +57,8 @@ impl Command {
             Self::Verify(args) => verify::run(&args),
             Self::Export(args) => export::run(&args),
             Self::Import(args) => import::run(&args),
+            Self::Split(args) => split::run(&args),
+            Self::Doctor(args) => doctor::run(&args),
             Self::Bench(args) => bench::run(&args),
         }
     }
@@ -60,14 +68,14 @@ impl Command {
 pub fn main() -> ExitCode {
     let Err(error) = Command::parse().run() else { return ExitCode::SUCCESS };
     if let Some(usage) = error.downcast_ref::<clap::Error>() {
-        note(usage);
+        alert(usage);
         return ExitCode::from(2);
     }
     // A reader such as `head` has all that it wants.
     if error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
     }
-    note(format_args!("error: {error:#}"));
+    alert(format_args!("error: {error:#}"));
     ExitCode::FAILURE
 }
 

@@ -1,60 +1,40 @@
 //! A training run: the loop over batches, then the test.
 
+mod learner;
 mod origin;
 mod passes;
 mod progress;
 mod report;
 mod saver;
+mod source;
+mod split;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::AtomicBool;
 
-use anyhow::{Context, Result, bail, ensure};
-use heter_data::{Batch, Dataset};
-use heter_dense::Dense;
-use heter_ps::{HeterPs, Load};
+use anyhow::Result;
+use heter_comm::Traffic;
+use heter_data::Batch;
+use heter_dense::Strategy;
 
-use self::origin::Bookmark;
-pub(crate) use self::origin::Origin;
+use self::learner::Learner;
+pub(crate) use self::origin::{Bookmark, Origin};
 use self::passes::Passes;
 use self::progress::Progress;
+use self::report::RankReport;
 pub(crate) use self::report::Report;
 pub(crate) use self::saver::SaveFlags;
 use self::saver::Saver;
+use self::source::{Schedule, Source};
+pub(crate) use self::split::{Examples, Split, count_parts};
 use crate::card::Card;
-use crate::feed::{Feed, Route, Skipped, Span};
+use crate::cluster::{Ranks, Stopped};
+use crate::feed::Skipped;
 use crate::metrics::Metrics;
-use crate::network::{DENSE, LINEAR, Network};
+use crate::network::LINEAR;
 use crate::output::note;
 use crate::placement::Placement;
 use crate::settings::Settings;
-
-/// The examples to train on, and those to test on.
-#[derive(Clone)]
-pub(crate) struct Split {
-    pub(crate) train: Span,
-    pub(crate) test: Option<Span>,
-}
-
-impl Split {
-    /// Tests on the last `share` of `data`, which it counts first.
-    pub(crate) fn holdout(data: Dataset, share: f64) -> Result<Self> {
-        let examples = data.count()?;
-        let cut = examples - (examples as f64 * share).round() as u64;
-        ensure!(
-            0 < cut && cut < examples,
-            "--holdout {share} of {examples} examples leaves none to {} on",
-            if cut == 0 { "train" } else { "test" }
-        );
-        let test = Some(Span { data: data.clone(), examples: cut..u64::MAX });
-        Ok(Self { train: Span { data, examples: 0..cut }, test })
-    }
-
-    /// The number of training examples, if they were counted for a holdout.
-    fn cut(&self) -> Option<u64> {
-        Some(self.train.examples.end).filter(|&end| end < u64::MAX)
-    }
-}
 
 /// Everything that a run is asked to do.
 pub(crate) struct Job {
@@ -63,34 +43,45 @@ pub(crate) struct Job {
     pub(crate) placement: Placement,
     pub(crate) pass_size: Option<usize>,
     pub(crate) saving: SaveFlags,
+    pub(crate) sharding: Strategy,
+    pub(crate) ranks: Ranks,
 }
 
-/// A model in training.
-struct Learner {
-    network: Network,
-    ps: Arc<HeterPs>,
-    dense: Dense,
-    bookmark: Bookmark,
+/// What the training loop has measured.
+#[derive(Default)]
+struct Trained {
+    examples_per_s: f64,
+    /// The lines skipped in the last epoch.
+    skipped: Vec<Skipped>,
+    steps: u64,
+    /// The bytes that this rank has sent in those steps: to its own node, and to others.
+    sent: [u64; 2],
 }
 
 impl Job {
-    /// Trains from `origin` on, or from nothing, and then tests.
+    /// Trains from `origin` on, or from nothing, and then tests. Only the first rank's report has
+    /// the test's result.
     pub(crate) fn run(&self, origin: Option<Origin>) -> Result<Report> {
-        origin.iter().try_for_each(|origin| origin.check(&self.settings, &self.split))?;
-        let schema = self.split.train.data.schema().clone();
-        let card = Card { settings: self.settings.clone(), schema };
-        let mut saver = Saver::new(&self.saving, origin.as_ref(), card)?;
-        let (mut learner, stop) = (self.learner(origin)?, Arc::default());
-        let (examples_per_s, skipped) = self.train(&mut learner, saver.as_mut(), &stop)?;
+        let checked =
+            origin.iter().try_for_each(|origin| origin.check(&self.settings, &self.split));
+        self.ranks.agree("resuming", checked)?;
+        let same = self.ranks.group.check_same("the command", &self.describe(origin.as_ref()));
+        self.ranks.agree("comparing the commands", same.map_err(Into::into))?;
+        let card = Card { settings: self.settings.clone(), schema: self.split.schema.clone() };
+        let saver = Saver::new(&self.saving, origin.as_ref(), card, &self.ranks);
+        let mut saver = self.ranks.agree("locking the folder", saver)?;
+        let (mut learner, stop) = (Learner::new(self, origin)?, Arc::default());
+        let mut trained = self.train(&mut learner, saver.as_mut(), &stop)?;
+        let ranks = (self.ranks.size() > 1).then(|| self.costs(&learner, &trained)).transpose()?;
 
-        let (mut metrics, mut skipped) = (Metrics::new(), vec![skipped]);
-        if let Some(span) = &self.split.test {
-            let skipped_in_test = learner.test(span.clone(), &stop, &mut metrics)?;
+        let (mut metrics, skipped) = (Metrics::new(), &mut trained.skipped);
+        if let Some(examples) = &self.split.test {
+            let skipped_in_test = learner.test(examples, &stop, &mut metrics)?;
             // Reading a holdout passes over the training lines again.
-            if self.split.cut().is_some() {
+            if self.split.cut.is_some() {
                 skipped.clear();
             }
-            skipped.push(skipped_in_test);
+            skipped.extend(skipped_in_test);
         }
         skipped.iter().for_each(Skipped::report);
         let auc = metrics.auc();
@@ -102,99 +93,98 @@ impl Job {
             train_examples: learner.bookmark.position.seen.examples,
             test_examples: metrics.examples(),
             skipped_lines: skipped.iter().map(|skipped| skipped.lines).sum(),
-            keys: learner.ps.len(LINEAR)? as u64,
+            keys: learner.ps.global_len(LINEAR)? as u64,
             auc,
             logloss: metrics.log_loss(),
-            examples_per_s,
+            examples_per_s: trained.examples_per_s,
+            ranks,
         })
     }
 
-    /// It takes `origin` for good, since a checkpoint that is held open is never pruned.
-    fn learner(&self, origin: Option<Origin>) -> Result<Learner> {
-        let (settings, slots) = (&self.settings, self.split.train.data.schema().slots());
-        let network = Network::new(settings, slots, self.placement.workers()?);
-        let builder = self.placement.builder()?.by_passes(self.pass_size.is_some());
-        let ps = Arc::new(network.declare(builder, settings)?.build()?);
-        let mut dense = network.dense(settings)?.build()?;
-        let mut bookmark = Bookmark { cut: self.split.cut(), ..Bookmark::default() };
-        if let Some(Origin { checkpoint, bookmark: saved, .. }) = origin {
-            ps.load_with(&checkpoint, &Load::new().keep_hyperparameters(true))?;
-            dense.restore(&checkpoint.tensors()?)?;
-            bookmark = saved.unwrap_or(Bookmark { inherited: true, ..bookmark });
-            let path = checkpoint.path().display();
-            match saved {
-                Some(Bookmark { steps, .. }) => note(format_args!("resuming {path}, step {steps}")),
-                None => note(format_args!("starting from {path}")),
-            }
-        }
-        Ok(Learner { network, ps, dense, bookmark })
+    /// What all ranks must have in common, a line each.
+    fn describe(&self, origin: Option<&Origin>) -> String {
+        let Self { settings, split, pass_size, saving, ranks, .. } = self;
+        let (cut, parts, tests) = (split.cut, split.count_parts(), split.test.is_some());
+        let (saves, every) = (saving.out.is_some(), saving.save_every);
+        let from = origin.map(|origin| origin.checkpoint.id());
+        format!(
+            "{settings:#?}\n{}\ntraining examples: {cut:?}\nparts: {parts}\ntests: {tests}\n\
+             --pass-size {pass_size:?}\nsaves: {saves}\n--save-every {every:?}\n\
+             --sharding {}\n{:?} tables\n{}\nstarts from {from:?}",
+            split.schema,
+            self.sharding,
+            ranks.placement,
+            ranks.group.topology(),
+        )
     }
 
-    /// Returns the examples per second, and the lines skipped in the last epoch. A signal sets
-    /// `stop`, and makes it save and fail.
+    /// A signal sets `stop`, and makes all ranks save after the same step and fail.
     fn train(
         &self,
         learner: &mut Learner,
         mut saver: Option<&mut Saver>,
         stop: &Arc<AtomicBool>,
-    ) -> Result<(f64, Skipped)> {
-        let Settings { epochs, batch: size, seed, .. } = self.settings;
-        let from = learner.bookmark.position;
-        let route = Route { span: self.split.train.clone(), shuffle: Some(seed), from, epochs };
-        let (mut feed, mut batch) = (Feed::start(route, stop.clone())?, Batch::default());
+    ) -> Result<Trained> {
+        let (Settings { epochs, batch: size, seed, .. }, ranks) =
+            (self.settings.clone(), &self.ranks);
+        let (from, parts) = (learner.bookmark.position, &learner.parts);
+        let schedule = Schedule { batch: size, shuffle: Some(seed), epochs, from, parts };
+        let mut source = Source::start(ranks, &self.split.train, &schedule, stop)?;
         saver.iter().try_for_each(|saver| saver.catch_signals(stop))?;
-        let mut progress = Progress::new(from, epochs, self.split.cut());
+        let mut progress = Progress::new(from, epochs, self.split.cut);
         let (ps, tables) = (learner.ps.clone(), learner.network.tables());
         let mut passes = self.pass_size.map(|len| Passes::new(&ps, tables, size, len));
-        while !stop.load(Ordering::Relaxed)
-            && let Some(after) = match &mut passes {
-                Some(passes) => passes.next(&mut feed, &mut batch)?,
-                None => feed.next(&mut batch, size)?,
+        let (mut batch, mut trained) = (Batch::default(), Trained::default());
+        loop {
+            ranks.record(learner.bookmark.steps, "reading data");
+            let before = ranks.group.traffic();
+            let next = match &mut passes {
+                Some(passes) => passes.next(&mut source, &mut batch)?,
+                None => source.next(&mut batch)?,
+            };
+            let Some(step) = next else { break };
+            let (loss, stops) = learner.step(&batch, &step, stop)?;
+            trained.count(step.examples, before, ranks.group.traffic());
+            progress.advance(step.examples, loss, step.position);
+            if stops {
+                break;
             }
-        {
-            let loss = if batch.is_empty() { 0.0 } else { learner.step(&batch)? };
-            learner.bookmark.position = after;
-            progress.advance(batch.len(), loss, after);
             if let Some(saver) = saver.as_mut().filter(|saver| saver.is_due(learner.bookmark.steps))
             {
                 saver.save(learner)?;
             }
         }
         passes.iter_mut().try_for_each(Passes::end)?;
-        let examples_per_s = progress.examples_per_s();
+        trained.examples_per_s = progress.examples_per_s();
         if let Some(saver) = saver {
             let saved = saver.save(learner)?;
             if learner.bookmark.position.epoch < epochs {
-                bail!("stopped by a signal; {saved}, and --resume continues from there");
+                let stopped = Stopped(format!("{saved}, and --resume continues from there"));
+                return ranks.agree("stopping", Err(stopped.into()));
             }
             progress.note(saved);
         }
-        Ok((examples_per_s, feed.skipped().clone()))
+        Ok(Trained { skipped: source.skipped()?, ..trained })
+    }
+
+    fn costs(&self, learner: &Learner, trained: &Trained) -> Result<RankReport> {
+        let own = (learner.dense.memory().total() as u64, trained.sent);
+        let all = self.ranks.gather("the report", &own)?;
+        let shares = all.len() as u64 * trained.steps.max(1);
+        let mean = |link: usize| all.iter().map(|(_, sent)| sent[link]).sum::<u64>() / shares;
+        Ok(RankReport {
+            ranks: all.len(),
+            dense_bytes_per_rank: all.iter().map(|&(bytes, _)| bytes).max().unwrap_or(0),
+            inner_bytes_per_step: mean(0),
+            inter_bytes_per_step: mean(1),
+        })
     }
 }
 
-impl Learner {
-    /// Returns the sum of the batch's losses.
-    fn step(&mut self, batch: &Batch) -> Result<f64> {
-        self.bookmark.steps += 1;
-        let loss = self.network.step(&self.ps, &mut self.dense, batch, batch.len());
-        loss.with_context(|| format!("step {}", self.bookmark.steps))
-    }
-
-    fn test(
-        &mut self,
-        span: Span,
-        stop: &Arc<AtomicBool>,
-        metrics: &mut Metrics,
-    ) -> Result<Skipped> {
-        let lookup =
-            |table: &str, keys: &[u64], out: &mut [f32]| Ok(self.ps.lookup(table, keys, out)?);
-        let add = |logits: &[f32], labels: &[f32]| {
-            logits.iter().zip(labels).for_each(|(&logit, &label)| metrics.add(logit, label));
-            Ok(())
-        };
-        let skipped = self.network.score(span, stop, self.dense.gather(DENSE)?, lookup, add)?;
-        ensure!(!stop.load(Ordering::Relaxed), "stopped by a signal; --resume repeats the test");
-        Ok(skipped)
+impl Trained {
+    fn count(&mut self, examples: usize, before: Traffic, after: Traffic) {
+        self.steps += u64::from(examples > 0);
+        self.sent[0] += after.inner_bytes - before.inner_bytes;
+        self.sent[1] += after.inter_bytes - before.inter_bytes;
     }
 }

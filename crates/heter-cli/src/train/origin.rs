@@ -27,6 +27,8 @@ pub(crate) struct Bookmark {
 impl Bookmark {
     /// Its name among a checkpoint's metadata.
     pub(crate) const NAME: &str = "training";
+    /// The name of the position in each part, where the data is in parts.
+    pub(super) const PARTS: &str = "parts";
 }
 
 /// A checkpoint that a run starts from.
@@ -35,6 +37,8 @@ pub(crate) struct Origin {
     pub(crate) card: Card,
     /// Where to resume. Without one, the model meets new data.
     pub(crate) bookmark: Option<Bookmark>,
+    /// Where to resume in each part, if the data is in parts.
+    pub(crate) parts: Vec<Position>,
 }
 
 impl Origin {
@@ -44,6 +48,7 @@ impl Origin {
         let mut origin = Self::new(checkpoint)?;
         let missing = || format!("{}: it has no position in the data; use --init", dir.display());
         origin.bookmark = Some(origin.checkpoint.metadata(Bookmark::NAME)?.with_context(missing)?);
+        origin.parts = origin.checkpoint.metadata(Bookmark::PARTS)?.unwrap_or_default();
         Ok(Some(origin))
     }
 
@@ -61,7 +66,7 @@ impl Origin {
 
     fn new(checkpoint: Checkpoint) -> Result<Self> {
         let card = Card::read(checkpoint.path(), |name| checkpoint.metadata(name))?;
-        Ok(Self { checkpoint, card, bookmark: None })
+        Ok(Self { checkpoint, card, bookmark: None, parts: Vec::new() })
     }
 
     /// The schema to read the data by, where it is not the data's own. Another day's first lines
@@ -75,7 +80,7 @@ impl Origin {
     /// The examples themselves are compared when the feed starts.
     pub(crate) fn check(&self, settings: &Settings, split: &Split) -> Result<()> {
         let mut found = self.card.settings.shape_differences(settings);
-        found.extend(self.card.schema.differences(split.train.data.schema()));
+        found.extend(self.card.schema.differences(&split.schema));
         let Some(Bookmark { position, cut, .. }) = self.bookmark else {
             return self.refuse("start", &found, "leave these flags out to keep the saved values");
         };
@@ -84,11 +89,17 @@ impl Origin {
         if settings.epochs < begun {
             found.push(format!("--epochs is {}, but epoch {begun} has begun", settings.epochs));
         }
-        if cut != split.cut() {
-            let [was, now] = [cut, split.cut()].map(|cut| {
+        if cut != split.cut {
+            let [was, now] = [cut, split.cut].map(|cut| {
                 cut.map_or("all examples".into(), |cut| format!("the first {}", count(cut)))
             });
             found.push(format!("--holdout and the data left {was} to train on, and now {now}"));
+        }
+        if self.parts.len() != split.count_parts() {
+            let [was, now] = [self.parts.len(), split.count_parts()].map(|parts| {
+                if parts == 0 { "not in parts".into() } else { format!("in {parts} parts") }
+            });
+            found.push(format!("the data was {was}, and is now {now}"));
         }
         self.refuse("resume", &found, REMEDY)
     }

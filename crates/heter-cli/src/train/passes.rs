@@ -6,17 +6,16 @@ use anyhow::Result;
 use heter_data::Batch;
 use heter_ps::{HeterPs, Pass};
 
-use crate::feed::{Feed, Position};
+use super::source::{Source, Step};
 
-/// Stands between a feed and the steps. For each batch of this pass that it hands out, it reads
+/// Stands between a source and the steps. For each batch of this pass that it hands out, it reads
 /// one of the next, whose keys the parameter server collects in the background.
 pub(super) struct Passes<'a> {
     ps: &'a HeterPs,
     tables: &'a [&'a str],
-    batch_size: usize,
     pass_batches: usize,
-    current: VecDeque<(Batch, Position)>,
-    upcoming: VecDeque<(Batch, Position)>,
+    current: VecDeque<(Batch, Step)>,
+    upcoming: VecDeque<(Batch, Step)>,
     upcoming_keys: Pass,
     open: bool,
 }
@@ -32,7 +31,6 @@ impl<'a> Passes<'a> {
         Self {
             ps,
             tables,
-            batch_size,
             pass_batches: examples.div_ceil(batch_size),
             current: VecDeque::new(),
             upcoming: VecDeque::new(),
@@ -41,11 +39,11 @@ impl<'a> Passes<'a> {
         }
     }
 
-    /// As [`Feed::next`], with a pass open that holds the batch's keys.
-    pub(super) fn next(&mut self, feed: &mut Feed, batch: &mut Batch) -> Result<Option<Position>> {
+    /// As [`Source::next`], with a pass open that holds the batch's keys.
+    pub(super) fn next(&mut self, source: &mut Source, batch: &mut Batch) -> Result<Option<Step>> {
         if self.current.is_empty() {
             while self.upcoming.len() < self.pass_batches
-                && self.read_ahead(feed, Batch::default())?
+                && self.read_ahead(source, Batch::default())?
             {}
             self.end()?;
             if self.upcoming.is_empty() {
@@ -56,9 +54,9 @@ impl<'a> Passes<'a> {
             self.open = true;
             std::mem::swap(&mut self.current, &mut self.upcoming);
         }
-        let Some((next, position)) = self.current.pop_front() else { return Ok(None) };
-        self.read_ahead(feed, std::mem::replace(batch, next))?;
-        Ok(Some(position))
+        let Some((next, step)) = self.current.pop_front() else { return Ok(None) };
+        self.read_ahead(source, std::mem::replace(batch, next))?;
+        Ok(Some(step))
     }
 
     /// Writes the open pass back, if there is one.
@@ -69,12 +67,12 @@ impl<'a> Passes<'a> {
         Ok(())
     }
 
-    fn read_ahead(&mut self, feed: &mut Feed, mut batch: Batch) -> Result<bool> {
-        let Some(position) = feed.next(&mut batch, self.batch_size)? else { return Ok(false) };
+    fn read_ahead(&mut self, source: &mut Source, mut batch: Batch) -> Result<bool> {
+        let Some(step) = source.next(&mut batch)? else { return Ok(false) };
         for table in self.tables {
             self.upcoming_keys.add(table, batch.keys())?;
         }
-        self.upcoming.push_back((batch, position));
+        self.upcoming.push_back((batch, step));
         Ok(true)
     }
 }

@@ -19,6 +19,19 @@ pub(crate) struct Report {
     pub(crate) auc: Option<f64>,
     pub(crate) logloss: Option<f64>,
     pub(crate) examples_per_s: f64,
+    #[serde(flatten)]
+    pub(crate) ranks: Option<RankReport>,
+}
+
+/// What a job of several ranks cost each.
+#[derive(Serialize)]
+pub(crate) struct RankReport {
+    pub(super) ranks: usize,
+    /// The dense parameters, gradients and state that the fullest rank holds between steps.
+    pub(super) dense_bytes_per_rank: u64,
+    /// What a rank sends in a step, on average: to its own node, and to others.
+    pub(super) inner_bytes_per_step: u64,
+    pub(super) inter_bytes_per_step: u64,
 }
 
 impl fmt::Display for Report {
@@ -27,6 +40,15 @@ impl fmt::Display for Report {
         writeln!(f, "train examples  {}", count(self.train_examples))?;
         writeln!(f, "keys            {}", count(self.keys))?;
         writeln!(f, "examples/s      {}", count(self.examples_per_s as u64))?;
+        if let Some(job) = &self.ranks {
+            let [inner, inter] = [job.inner_bytes_per_step, job.inter_bytes_per_step].map(count);
+            writeln!(f, "ranks           {}", job.ranks)?;
+            writeln!(f, "dense bytes     {} on a rank", count(job.dense_bytes_per_rank))?;
+            writeln!(
+                f,
+                "bytes sent      {inner} in its node and {inter} to others, a rank and step"
+            )?;
+        }
         let Some(loss) = self.logloss else {
             return writeln!(f, "not tested: --holdout 0.2 or --test FILE gives AUC and log loss");
         };

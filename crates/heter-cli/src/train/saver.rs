@@ -12,6 +12,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use super::Learner;
 use super::origin::{Bookmark, Origin};
 use crate::card::Card;
+use crate::cluster::Ranks;
 use crate::commands::up_to;
 use crate::output::note;
 
@@ -19,17 +20,17 @@ use crate::output::note;
 #[command(next_help_heading = "Checkpoints")]
 pub(crate) struct SaveFlags {
     /// Save in this folder: at the end, and on SIGINT or SIGTERM
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", group = "folder")]
     pub(crate) out: Option<PathBuf>,
     /// Also save after every so many steps
-    #[arg(long, value_name = "STEPS", requires = "out")]
+    #[arg(long, value_name = "STEPS", requires = "folder")]
     #[arg(value_parser = clap::value_parser!(u64).range(1..))]
-    save_every: Option<u64>,
+    pub(super) save_every: Option<u64>,
     /// Keep the newest N checkpoints [default: 1]
-    #[arg(long, value_name = "N", requires = "out", value_parser = up_to(usize::MAX))]
+    #[arg(long, value_name = "N", requires = "folder", value_parser = up_to(usize::MAX))]
     keep: Option<usize>,
     /// Continue the run that is saved in --out, or start it if nothing is
-    #[arg(long, requires = "out")]
+    #[arg(long, requires = "folder")]
     resume: bool,
     /// Start from the model that is saved in this folder, and train it on new data
     #[arg(long, value_name = "DIR")]
@@ -75,9 +76,10 @@ impl Saver {
         flags: &SaveFlags,
         origin: Option<&Origin>,
         card: Card,
+        ranks: &Ranks,
     ) -> Result<Option<Self>> {
         let Some(out) = &flags.out else { return Ok(None) };
-        let writer = Writer::lock(out)?.keep(flags.keep.unwrap_or(1));
+        let writer = Writer::lock_among(out, &ranks.group)?.keep(flags.keep.unwrap_or(1));
         let resumed = origin.filter(|origin| origin.bookmark.is_some());
         ensure!(
             Checkpoint::list(out)?.pop().as_deref() == resumed.map(|run| run.checkpoint.path()),
@@ -108,10 +110,14 @@ impl Saver {
     pub(super) fn save(&mut self, learner: &mut Learner) -> Result<String> {
         let (bookmark, steps) = (learner.bookmark, learner.bookmark.steps);
         if self.saved != Some(bookmark) {
-            let save = Save::new()
+            learner.ranks.record(steps, "saving");
+            let mut save = Save::new()
                 .tensors(learner.dense.tensors()?)
                 .metadata(Card::NAME, &self.card)?
                 .metadata(Bookmark::NAME, &bookmark)?;
+            if !learner.parts.is_empty() {
+                save = save.metadata(Bookmark::PARTS, &learner.all_parts()?)?;
+            }
             let saved = learner.ps.save_with(&mut self.writer, &save);
             saved.with_context(|| format!("cannot save step {steps}"))?;
             self.saved = Some(bookmark);

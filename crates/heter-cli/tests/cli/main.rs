@@ -1,6 +1,9 @@
 //! The `heter-ps` binary, run as a user runs it.
 
 mod checkpoints;
+mod jobs;
+#[cfg(feature = "mpi")]
+mod mpi;
 mod predicting;
 mod resuming;
 mod scratch;

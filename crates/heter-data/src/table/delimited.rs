@@ -55,6 +55,11 @@ impl Delimited {
 }
 
 impl Rows for Delimited {
+    fn delimiter(&self) -> u8 {
+        // Between spaces an empty cell would vanish.
+        if self.delimiter == b' ' { b'\t' } else { self.delimiter }
+    }
+
     fn next(&mut self, row: &mut Row) -> Result<bool, Error> {
         while self.lines.next(&mut row.line)? {
             row.line.check_length(&self.lines.file)?;

@@ -9,6 +9,7 @@ mod infer;
 #[cfg(feature = "parquet")]
 mod parquet;
 mod row;
+mod text;
 
 use std::collections::VecDeque;
 use std::path::PathBuf;
@@ -27,6 +28,11 @@ use crate::{DecimalMark, Error, Format, Options, Schema};
 trait Rows: Send {
     /// Fills `row`, or returns `false` at the end.
     fn next(&mut self, row: &mut Row) -> Result<bool, Error>;
+
+    /// The delimiter with which the rows read alike as text.
+    fn delimiter(&self) -> u8 {
+        b'\t'
+    }
 }
 
 /// A table whose header and first rows have been read.

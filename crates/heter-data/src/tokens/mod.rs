@@ -9,8 +9,8 @@ pub(crate) use bind::bind;
 pub(crate) use detect::detect;
 pub(crate) use infer::infer;
 
-use crate::Format;
 use crate::lines::{Line, Lines};
+use crate::{Error, Format};
 
 /// The largest weight of a feature. A larger one counts as this, since a model multiplies weights
 /// and has to stay finite.
@@ -33,6 +33,19 @@ impl Tokens {
     /// The lines and the bytes in the sample.
     pub(crate) fn sample_size(&self) -> (usize, usize) {
         (self.sample.len(), self.sample.iter().map(|line| line.text.len()).sum())
+    }
+
+    /// The next line that holds an example, with its ending.
+    pub(crate) fn next_text(&mut self) -> Result<Option<Vec<u8>>, Error> {
+        let mut line = Line::default();
+        while self.lines.next(&mut line)? {
+            line.check_length(&self.lines.file)?;
+            if syntax::tokens(&line.text).next().is_some() {
+                line.text.push(b'\n');
+                return Ok(Some(line.text));
+            }
+        }
+        Ok(None)
     }
 
     pub(crate) fn format(&self) -> Format {

@@ -1,0 +1,112 @@
+use super::*;
+use crate::cluster::status::Memory;
+
+/// Three ranks that started at 0 and last wrote at 100, changed by `story`.
+fn job(story: impl FnOnce(&mut Vec<Record>)) -> Vec<Record> {
+    let status = |rank| Status {
+        rank,
+        ranks: 3,
+        written: 100.0,
+        period: 0.5,
+        attempt: Some(0.0),
+        waiting: true,
+        ..Status::default()
+    };
+    let mut records =
+        (0..3).map(|rank| Record { status: status(rank), log: String::new() }).collect();
+    story(&mut records);
+    records
+}
+
+#[track_caller]
+fn check(cause: Cause, rank: Option<usize>, story: impl FnOnce(&mut Vec<Record>)) {
+    let found = Diagnosis::of(&job(story), 1000.0);
+    assert_eq!((found.cause, found.rank), (cause, rank), "{found}");
+}
+
+fn others_give_up(records: &mut [Record]) {
+    for rank in [0, 2] {
+        records[rank].status.end = Some(End::GaveUp { rank: 1, message: "late".into() });
+    }
+}
+
+fn others_are_reset(records: &mut [Record]) {
+    for rank in [0, 2] {
+        records[rank].status.written -= 0.5;
+        records[rank].log = format!("readv failed: Connection reset by peer (104)\n{LAST_LINE}");
+    }
+}
+
+#[test]
+fn a_cause_is_told_from_its_echoes_even_if_they_were_recorded_first() {
+    for (cause, text) in [
+        (
+            Cause::DiskFull,
+            "model/t.safetensors: cannot write: No space left on device (os error 28)",
+        ),
+        (Cause::NoMemory, "memory allocation of 8589934592 bytes failed"),
+        (Cause::NoMemory, "table 'vectors': out of host memory: cannot map 4096 more bytes"),
+        (Cause::AddressInUse, "bind() failed: Address already in use (98)"),
+    ] {
+        check(cause, Some(1), |records| {
+            others_are_reset(records);
+            records[1].log = format!("epoch 1/2\n{text}\nnote: more\n");
+        });
+        check(cause, Some(1), |records| {
+            others_give_up(records);
+            records[1].status.end = Some(End::Failed { message: text.into() });
+        });
+        check(cause, Some(1), |records| {
+            records[0].status.end = Some(End::Told { rank: 1, message: text.into() });
+        });
+    }
+    let found = Diagnosis::of(&job(|records| others_are_reset(records)), 1000.0);
+    assert_eq!((found.cause, found.rank, found.echoes.len()), (Cause::Killed, Some(1), 2));
+    assert!(found.echoes.iter().all(|echo| echo.contains("Connection reset")));
+}
+
+#[test]
+fn a_rank_without_an_error_is_judged_by_its_record() {
+    check(Cause::Killed, Some(1), |records| records[1].log = LAST_LINE.into());
+    check(Cause::Killed, Some(1), |records| records[1].status.written = 90.0);
+    check(Cause::NoMemory, Some(1), |records| {
+        records[1].log = LAST_LINE.into();
+        records[1].status.memory = Some(Memory { resident_bytes: 8 << 30, free_bytes: 1 << 20 });
+    });
+    check(Cause::Slow, Some(1), |records| others_give_up(records));
+    check(Cause::Silent, Some(1), |records| {
+        others_give_up(records);
+        (records[1].status.written, records[1].log) = (90.0, LAST_LINE.into());
+    });
+    check(Cause::NeverStarted, Some(1), |records| _ = records.remove(1));
+}
+
+#[test]
+fn no_rank_is_blamed_without_evidence() {
+    check(Cause::Ended, None, |_| {});
+    check(Cause::Ended, None, |all| all.iter_mut().for_each(|own| own.log = LAST_LINE.into()));
+    check(Cause::Running, None, |all| all.iter_mut().for_each(|own| own.status.written = 999.9));
+    check(Cause::Finished, None, |records| {
+        records.iter_mut().for_each(|own| own.status.end = Some(End::Finished));
+    });
+}
+
+#[test]
+fn files_of_an_earlier_attempt_count_as_missing() {
+    let late = |story: fn(&mut Vec<Record>)| {
+        let all = latest_attempt(job(story).into_iter().map(|record| record.status).collect());
+        laggard(&all, all[0].ranks)
+    };
+    fn restart(records: &mut [Record], ranks: usize, attempt: Option<f64>) {
+        for Record { status, .. } in records {
+            (status.started, status.written, status.attempt, status.ranks) =
+                (100.1, 100.2, attempt, ranks);
+        }
+    }
+    assert_eq!(late(|_| {}), None);
+    assert_eq!(late(|records| restart(&mut records[..2], 3, None)), Some(2));
+    assert_eq!(late(|records| restart(&mut records[1..], 3, Some(100.1))), Some(0));
+    assert_eq!(late(|records| restart(&mut records[..2], 2, Some(100.1))), None);
+    assert_eq!(late(|records| records[1].status.written = 50.0), Some(1));
+    assert_eq!(late(|records| records[2].status.waiting = false), Some(2));
+}

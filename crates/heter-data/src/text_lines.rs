@@ -1,0 +1,82 @@
+//! Inputs as lines of plain text that can be dealt out to several files.
+
+use std::path::{Path, PathBuf};
+
+use crate::input::{self, Input};
+use crate::source::Source;
+use crate::{Error, Options};
+
+/// A line in UTF-8, with its ending. A quoted cell may hold further line breaks.
+#[derive(Debug)]
+pub enum TextLine {
+    /// The columns' names, which every file needs first.
+    Header(Vec<u8>),
+    /// One example.
+    Example(Vec<u8>),
+}
+
+/// The header and the examples of some inputs, whatever their compression and encoding.
+pub struct TextLines {
+    inputs: std::vec::IntoIter<Input>,
+    options: Options,
+    current: Option<Source>,
+    /// The first input that has examples, and its [form](Source::form).
+    first: Option<(PathBuf, Form)>,
+}
+
+/// What all lines of one file must share: the delimiter of a table, and its header.
+pub(crate) type Form = (Option<u8>, Option<Vec<u8>>);
+
+impl TextLines {
+    /// Opens files, folders or `-`, to be read once.
+    pub fn open(paths: &[PathBuf], options: &Options) -> Result<Self, Error> {
+        let inputs = input::list(paths)?;
+        Ok(Self {
+            inputs: inputs.into_iter(),
+            options: options.clone(),
+            current: None,
+            first: None,
+        })
+    }
+
+    fn advance(&mut self) -> Result<Option<TextLine>, Error> {
+        loop {
+            match self.current.as_mut().map(Source::next_text) {
+                Some(Ok(Some(text))) => return Ok(Some(TextLine::Example(text))),
+                Some(Err(Error::BadLine { .. })) if self.options.skip_bad_lines => continue,
+                Some(Err(error)) => return Err(error),
+                Some(Ok(None)) | None => {}
+            }
+            let Some(input) = self.inputs.next() else { return Ok(None) };
+            self.current = Source::open(&input, &self.options, None)?;
+            input.stop_spooling();
+            let Some(form) = self.current.as_ref().map(Source::form) else { continue };
+            match &self.first {
+                Some((first, usual)) if *usual != form => return Err(unlike(&input.name, first)),
+                Some(_) => {}
+                None => {
+                    let header = self.first.insert((input.name, form)).1.1.clone();
+                    if let Some(header) = header {
+                        return Ok(Some(TextLine::Header(header)));
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn unlike(file: &Path, first: &Path) -> Error {
+    let first = first.display();
+    Error::columns(
+        file,
+        format!("its header or delimiter is not that of {first}, so they cannot share a part"),
+    )
+}
+
+impl Iterator for TextLines {
+    type Item = Result<TextLine, Error>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.advance().transpose()
+    }
+}
