@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use heter_comm::{Group, Message, Sections};
 use heter_store::internal::{Route, Update};
-use heter_table::internal::{Batch, Part, Spread, Workers};
+use heter_table::internal::{Batch, Part, Spread, Workers, write_sums};
 
 use crate::error::Result;
 use crate::verdict::{Outcome, Verdict};
@@ -139,15 +139,23 @@ impl Hop {
         self.put_keys(workers, cargo, update.batch.keys);
         let Lane { route, spread, .. } = &mut self.lanes[cargo.number];
         spread.plan(update.batch);
-        route.reduce(workers, spread.gradients(update.grads, cargo.width), cargo.width);
-        let mut messages = self.outgoing.iter_mut();
-        let copies = if self.copies { self.group.size() } else { 1 };
-        for (part, sums) in route.shares(cargo.width) {
-            for message in messages.by_ref().take(copies) {
-                message.put(sums);
-                put_slots_and_counts(message, part, cargo, update);
-            }
+        let gradients = spread.gradients(update.grads, cargo.width);
+        if self.copies {
+            route.reduce(workers, gradients, cargo.width);
+            self.outgoing.iter_mut().for_each(|message| message.put(route.share(0, cargo.width)));
         }
+        let tasks = self.outgoing.iter_mut().zip(route.parts().iter().cycle());
+        workers.each(tasks, |(message, part)| {
+            if !self.copies {
+                write_sums(
+                    workers,
+                    part,
+                    gradients,
+                    message.append(part.ids().len() * cargo.width),
+                );
+            }
+            put_slots_and_counts(message, part, cargo, update);
+        });
     }
 
     /// Sends the messages, and fills the inbox of each table with keys, and with their `gradients`.

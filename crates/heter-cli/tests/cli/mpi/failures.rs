@@ -124,10 +124,8 @@ fn a_rank_that_cannot_write_its_files() {
     // As on a full disk, its status can still be overwritten, but no table fits.
     let limit = libc::rlimit { rlim_cur: 4096, rlim_max: 4096 };
     // SAFETY: the pointers are null or valid.
-    assert_eq!(
-        unsafe { libc::prlimit(pid as _, libc::RLIMIT_FSIZE, &limit, std::ptr::null_mut()) },
-        0
-    );
+    let set = unsafe { libc::prlimit(pid as _, libc::RLIMIT_FSIZE, &limit, std::ptr::null_mut()) };
+    assert_eq!(set, 0);
     job.fails("failed on rank 1");
     assert_diagnosis(&scratch, "disk_full", Some(1));
 }
