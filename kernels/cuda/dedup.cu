@@ -11,7 +11,7 @@ KERNEL(dedup_keep, DedupKeep) {
         const u64 key = a.keys[i];
         if (a.compare && a.kept[i] == key) continue;
         a.kept[i] = key;
-        if (peek(a.same)) atomicExch(a.same, 0);
+        poke(a.same, 0);
     }
 }
 

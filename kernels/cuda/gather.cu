@@ -1,32 +1,43 @@
 // Copies rows by number: out of a table, into it, or between two buffers.
 #include "team.cuh"
 
+// A row's address takes three dependent loads, so a team takes each for a run of rows at once.
+constexpr u32 RUN = 4;
+
+#define FOR_RUN(r) _Pragma("unroll") for (u32 r = 0; r < RUN; ++r)
+
+struct Run {
+    u32 rows[RUN];
+    u64 pages[RUN];
+};
+
+// The rows of the items from `first` on. Those from `len` on have none.
+DEVICE Run run_of(const Rows& rows, const Pick& pick, u32 first, u32 len) {
+    Run run;
+    FOR_RUN(r) run.rows[r] = min(first + r, len - 1);
+    if (pick.groups) FOR_RUN(r) run.rows[r] = pick.groups[run.rows[r]];
+    if (pick.rows) FOR_RUN(r) run.rows[r] = pick.rows[run.rows[r]];
+    FOR_RUN(r) run.pages[r] = page_of(rows, run.rows[r]);
+    FOR_RUN(r) if (first + r >= len) run.rows[r] = NONE;
+    return run;
+}
+
 template <int N>
 DEVICE void copy(const CopyRows& a) {
-    // A row's address takes three dependent loads, so a team keeps several rows in flight.
-    constexpr u32 RUN = 4;
     const Team team(a.shape);
     const u32 len = count_of(a.len);
-    FOR_TEAM(run, team, (len + RUN - 1) / RUN) {
-        const float* from[RUN];
-        float* to[RUN];
-#pragma unroll
-        for (u32 r = 0; r < RUN; ++r) {
-            const u32 i = run * RUN + r;
-            const u32 source = i < len ? pick(a.from_pick, i) : NONE;
-            const u32 target = i < len ? pick(a.to_pick, i) : NONE;
-            from[r] = source == NONE ? nullptr : row_of(a.from, source);
-            to[r] = target == NONE ? nullptr : row_of(a.to, target);
-        }
+    FOR_TEAM(i, team, (len + RUN - 1) / RUN) {
+        const Run from = run_of(a.from, a.from_pick, i * RUN, len);
+        const Run to = run_of(a.to, a.to_pick, i * RUN, len);
         FOR_LANE(piece, team, a.shape) {
             Piece<N> values[RUN];
-#pragma unroll
-            for (u32 r = 0; r < RUN; ++r) {
-                values[r] = from[r] ? load<N>(from[r], piece) : splat<N>(0.0f);
+            FOR_RUN(r) {
+                const float* row = row_in(from.pages[r], a.from, from.rows[r]);
+                values[r] = from.rows[r] == NONE ? splat<N>(0.0f) : load<N>(row, piece);
             }
-#pragma unroll
-            for (u32 r = 0; r < RUN; ++r) {
-                if (to[r]) store(to[r], piece, values[r]);
+            FOR_RUN(r) {
+                float* row = row_in(to.pages[r], a.to, to.rows[r]);
+                if (to.rows[r] != NONE) store(row, piece, values[r]);
             }
         }
     }

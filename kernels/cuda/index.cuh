@@ -49,9 +49,7 @@ DEVICE Found find(const Index& index, u64 key) {
         const ulonglong2 head = *reinterpret_cast<const ulonglong2*>(bucket);
         for (u64 hits = matches(head.x, tag_of(hash)); hits; hits &= hits - 1) {
             const u32 slot = lowest_slot(hits);
-            // Both loads are in flight before the comparison waits for the first.
-            const u32 row = bucket->rows[slot];
-            if (bucket->keys[slot] == key) return {row, slot, distance};
+            if (bucket->keys[slot] == key) return {bucket->rows[slot], slot, distance};
         }
         if (u32(head.y) == 0) break;
     }

@@ -45,17 +45,23 @@ struct Jobs {
 // A count that an earlier kernel may have left on the device, so that the host need not wait.
 DEVICE u32 count_of(const Count& count) { return count.exact ? *count.exact : count.bound; }
 
-// The first word of `row`. Byte offsets have 64 bits.
+// Where the page of `row` starts. NONE has no page, and reads none.
+DEVICE u64 page_of(const Rows& rows, u32 row) {
+    const u64* pages = static_cast<const u64*>(__cvta_global_to_generic(rows.address));
+    return rows.paged && row != NONE ? __ldg(pages + row / PAGE_ROWS) : rows.address;
+}
+
+// The first word of `row`, which lies in `page`. Byte offsets have 64 bits.
+template <class T = float>
+DEVICE T* row_in(u64 page, const Rows& rows, u32 row) {
+    const u64 offset = u64(rows.paged ? row % PAGE_ROWS : row) * (4 * rows.stride);
+    return static_cast<T*>(__cvta_global_to_generic(page + offset));
+}
+
 template <class T = float>
 DEVICE T* row_of(const Rows& rows, u32 row) {
-    u64 start = rows.address;
-    if (rows.paged) {
-        start = __ldg(reinterpret_cast<const u64*>(start) + row / PAGE_ROWS);
-        row %= PAGE_ROWS;
-    }
-    T* first = reinterpret_cast<T*>(start + u64(row) * (4 * rows.stride));
-    __builtin_assume(__isGlobal(first));
-    return first;
+    __builtin_assume(row != NONE);
+    return row_in<T>(page_of(rows, row), rows, row);
 }
 
 // The row of item `i`, or NONE.
@@ -69,3 +75,6 @@ template <class T>
 DEVICE T peek(const T* word) {
     return *static_cast<const volatile T*>(word);
 }
+
+// Writes a word that other threads set to the same value. Unlike atomics, a warp's writes merge.
+DEVICE void poke(u32* word, u32 value) { *static_cast<volatile u32*>(word) = value; }

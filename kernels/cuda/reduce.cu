@@ -63,7 +63,7 @@ DEVICE void sum_groups(const ReduceSums& a) {
             FOR_PIECE(c) fine &= fabsf(sum.at[c]) <= a.limit;
             store(to, piece, sum);
         }
-        if (!fine) atomicExch(a.refused, 1);
+        if (!fine) poke(a.refused, 1);
     }
 }
 

@@ -75,8 +75,10 @@ DEVICE void update(const UpdateRows& a) {
         const Rows* columns = a.states + Rule::ELEMENT_STATES;
         float state[Rule::ROW_STATES + 1];
         FOR_STATE(s, Rule::ROW_STATES) {
-            state[s] = team.share(team.lane == 0 ? *row_of(columns[s], number) : 0.0f, 0);
+            const float* own = row_of(columns[s], number);
+            state[s] = team.lane == 0 ? *own : 0.0f;
         }
+        FOR_STATE(s, Rule::ROW_STATES) state[s] = team.share(state[s], 0);
         Rule::update(row, a.hyper, state);
         if (team.lane == 0) FOR_STATE(s, Rule::ROW_STATES) *row_of(columns[s], number) = state[s];
     }

@@ -1,9 +1,11 @@
 //! Pulls, lookups and pushes whose keys and rows lie in device memory.
 
+mod across;
+
 use std::collections::BTreeMap;
 
 use heter_device::{DeviceSlice, Stream};
-use heter_store::internal::{DeviceBatch, Failure, Input, Update};
+use heter_store::internal::{DeviceBatch, Failure, Input, Lent, Update};
 use heter_store::internal::{lookup_on_gpus, pull_on_gpus, push_on_gpus};
 use heter_store::{Pushed, Table};
 use heter_table::Bags;
@@ -38,6 +40,10 @@ impl<'a> DevicePull<'a> {
         self.batch.bags = Some(bags);
         self
     }
+
+    pub(crate) fn parts(&self) -> (&'a str, DeviceBatch<'a>) {
+        (self.table, self.batch)
+    }
 }
 
 /// The keys of one table on a GPU, and their gradients on the same GPU.
@@ -69,6 +75,10 @@ impl<'a> DevicePush<'a> {
     pub fn slots(mut self, slots: impl Into<DeviceSlice<'a, i32>>) -> Self {
         self.batch.slots = Some(slots.into());
         self
+    }
+
+    pub(crate) fn parts(&self) -> (&'a str, DeviceBatch<'a>) {
+        (self.table, self.batch)
     }
 }
 
@@ -120,16 +130,13 @@ impl HeterPs {
         OnStream { server: self, stream }
     }
 
-    /// As [`Self::pull_many`], on device buffers. The tables share each kernel launch.
+    /// As [`Self::pull_many`], on device buffers. The tables share each kernel launch. Between
+    /// ranks, the keys and rows of this and the next two calls pass through host memory.
     ///
     /// # Errors
-    /// Also if a buffer does not lie on its stream's device, that is not one of the server's, or
-    /// the server is one of several ranks.
+    /// Also if a buffer does not lie on its stream's device, or that is not one of the server's.
     pub fn pull_many_on_devices(&self, pulls: &[DevicePull]) -> Result {
-        let groups = self.device_inputs(pulls.iter().map(|pull| (pull.table, pull.batch)))?;
-        let mut tables: Vec<_> = groups.keys().map(|&number| self.tables[number].write()).collect();
-        let steps = tables.iter_mut().map(|table| &mut **table).zip(groups.values().cloned());
-        pull_on_gpus(&mut steps.collect::<Vec<_>>()).map_err(|failure| self.named(&groups, failure))
+        self.pull_lent(pulls.iter().map(DevicePull::parts).collect())
     }
 
     /// As [`Self::lookup_many`], on device buffers.
@@ -137,10 +144,7 @@ impl HeterPs {
     /// # Errors
     /// As [`Self::pull_many_on_devices`].
     pub fn lookup_many_on_devices(&self, pulls: &[DevicePull]) -> Result {
-        let groups = self.device_inputs(pulls.iter().map(|pull| (pull.table, pull.batch)))?;
-        let tables: Vec<_> = groups.keys().map(|&number| self.tables[number].read()).collect();
-        let steps = tables.iter().map(|table| &**table).zip(groups.values().cloned());
-        lookup_on_gpus(&steps.collect::<Vec<_>>()).map_err(|failure| self.named(&groups, failure))
+        self.lookup_lent(pulls.iter().map(DevicePull::parts).collect())
     }
 
     /// As [`Self::push_many`], on device buffers. With a push from each GPU it is one step of data
@@ -149,21 +153,42 @@ impl HeterPs {
     /// # Errors
     /// As [`Self::push_many`] and [`Self::pull_many_on_devices`].
     pub fn push_many_on_devices(&self, pushes: &[DevicePush]) -> Result<Pushed> {
-        let groups = self.device_inputs(pushes.iter().map(|push| (push.table, push.batch)))?;
-        let mut tables: Vec<_> = groups.keys().map(|&number| self.tables[number].write()).collect();
-        let steps = tables.iter_mut().map(|table| &mut **table).zip(groups.values().cloned());
-        push_on_gpus(&mut steps.collect::<Vec<_>>(), &mut || true)
-            .map_err(|failure| self.named(&groups, failure))
+        self.push_lent(pushes.iter().map(DevicePush::parts).collect())
     }
 
-    fn device_inputs<'a>(
-        &self,
-        batches: impl Iterator<Item = (&'a str, DeviceBatch<'a>)>,
-    ) -> Result<BTreeMap<usize, Vec<Input<'a>>>> {
+    pub(crate) fn pull_lent(&self, pulls: Lent) -> Result {
         if self.ranks.is_some() {
-            return Err(Error::option("group", "calls across ranks take host slices"));
+            return self.read_across_ranks("pull_sparse", &pulls, Self::pull_many);
         }
-        self.by_table(batches.map(|(table, batch)| (table, Input::Device(batch))))
+        let groups = self.inputs(pulls)?;
+        let mut tables: Vec<_> = groups.keys().map(|&number| self.tables[number].write()).collect();
+        let steps = tables.iter_mut().map(|table| &mut **table).zip(groups.values().cloned());
+        pull_on_gpus(&mut steps.collect::<Vec<_>>()).map_err(|failure| self.named(&groups, failure))
+    }
+
+    pub(crate) fn lookup_lent(&self, pulls: Lent) -> Result {
+        if self.ranks.is_some() {
+            return self.read_across_ranks("lookup", &pulls, Self::lookup_many);
+        }
+        let groups = self.inputs(pulls)?;
+        let tables: Vec<_> = groups.keys().map(|&number| self.tables[number].read()).collect();
+        let steps = tables.iter().map(|table| &**table).zip(groups.values().cloned());
+        lookup_on_gpus(&steps.collect::<Vec<_>>()).map_err(|failure| self.named(&groups, failure))
+    }
+
+    pub(crate) fn push_lent(&self, pushes: Lent) -> Result<Pushed> {
+        if self.ranks.is_some() {
+            return self.push_across_ranks(&pushes);
+        }
+        let groups = self.inputs(pushes)?;
+        let mut tables: Vec<_> = groups.keys().map(|&number| self.tables[number].write()).collect();
+        let steps = tables.iter_mut().map(|table| &mut **table).zip(groups.values().cloned());
+        let pushed = push_on_gpus(&mut steps.collect::<Vec<_>>(), &mut || true);
+        pushed.map_err(|failure| self.named(&groups, failure))
+    }
+
+    fn inputs<'a>(&self, batches: Lent<'a>) -> Result<BTreeMap<usize, Vec<Input<'a>>>> {
+        self.by_table(batches.into_iter().map(|(table, batch)| (table, Input::Device(batch))))
     }
 
     /// Names the table that failed in a call on the tables of `groups`.

@@ -1,11 +1,13 @@
 //! One caller for each device, whose calls merge into one step.
 
+mod device;
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use heter_comm::{Group, Message, Topology};
 use heter_store::Pushed;
-use heter_store::internal::Update;
+use heter_store::internal::{Loan, Update};
 use heter_table::internal::Batch;
 use heter_table::{Bags, Pooling};
 use parking_lot::Mutex;
@@ -23,6 +25,8 @@ pub struct Handle<'a> {
     group: Group,
     /// The current call of each handle. The first handle serves them while the others wait.
     desks: Arc<[Mutex<Desk>]>,
+    /// The same for calls on device buffers.
+    loans: Arc<[Loan]>,
 }
 
 /// Copies of one handle's requests. Those beyond `len` keep their memory for later calls.
@@ -66,7 +70,9 @@ impl HeterPs {
     pub fn handles(&self) -> Result<Vec<Handle<'_>>> {
         let groups = heter_comm::threads(Topology::new(1, self.resource.shards())?);
         let desks: Arc<[_]> = groups.iter().map(|_| Mutex::default()).collect();
-        let handle = |group| Handle { server: self, group, desks: desks.clone() };
+        let loans: Arc<[_]> = groups.iter().map(|_| Loan::default()).collect();
+        let handle =
+            |group| Handle { server: self, group, desks: desks.clone(), loans: loans.clone() };
         Ok(groups.into_iter().map(handle).collect())
     }
 }

@@ -5,6 +5,7 @@ mod ctr;
 mod evict;
 mod exchange;
 mod input;
+mod loan;
 mod plan;
 mod records;
 mod shard;
@@ -20,6 +21,7 @@ use heter_device::Device;
 use heter_table::internal::cuda::{Gpu, MAX_OWNERS, Place};
 
 pub use self::input::{DeviceBatch, Input};
+pub use self::loan::{Lent, Loan};
 pub(crate) use self::shard::Kind;
 pub(crate) use self::staging::Staged;
 pub(crate) use self::store::GpuStore;
@@ -47,7 +49,7 @@ impl Gpus {
 
 impl Backend for Gpus {
     fn store(&self, layout: &Layout) -> Result<Box<dyn Store>> {
-        Ok(Box::new(GpuStore::new(Team::new(&self.gpus, layout, self.state)?)))
+        Ok(Box::new(GpuStore::new(Team::new(&self.gpus, layout, self.state)?)?))
     }
 }
 

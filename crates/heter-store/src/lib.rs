@@ -29,7 +29,7 @@ pub mod internal {
     pub use crate::admission::admission_fields;
     pub use crate::config::Options;
     pub use crate::ctr::CTR_HEAD;
-    pub use crate::cuda::{DeviceBatch, Gpus, Input};
+    pub use crate::cuda::{DeviceBatch, Gpus, Input, Lent, Loan};
     pub use crate::host::Host;
     pub use crate::layout::Layout;
     pub use crate::peers::Peers;

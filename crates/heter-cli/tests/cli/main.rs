@@ -1,6 +1,8 @@
 //! The `heter-ps` binary, run as a user runs it.
 
 mod checkpoints;
+#[cfg(feature = "cuda")]
+mod cuda;
 mod jobs;
 #[cfg(feature = "mpi")]
 mod mpi;

@@ -19,7 +19,7 @@ use crate::store::{Clock, Unknown};
 const CHUNK_KEYS: usize = 1 << 18;
 
 /// The keys that always have room, so that the rows on a full GPU can be read, saved and erased.
-const FLOOR_KEYS: usize = 512;
+pub(super) const FLOOR_KEYS: usize = 512;
 
 /// The words that erasing needs for each key: the key again, and its place.
 const ERASE_WORDS: usize = 3;

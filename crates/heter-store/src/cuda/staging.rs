@@ -1,15 +1,20 @@
 //! Records on their way to a GPU.
 
 use heter_device::{Event, PinnedBuffer, Stream};
-use heter_table::Records;
 use heter_table::internal::cuda::args::{Ptr, Rows};
 use heter_table::internal::cuda::{Queue, Scratch};
+use heter_table::{Field, Records};
 
 use crate::error::Result;
 use crate::layout::field;
 
 /// Each field starts at a multiple of this many words, so that kernels move it 16 bytes at a time.
 const ALIGN_WORDS: usize = 4;
+
+/// The words of a buffer that is kept for a full GPU, and the most records that it takes: as many
+/// as the shard's other buffers always have room for.
+const SPARE_WORDS: usize = 4096;
+const SPARE_RECORDS: usize = super::records::FLOOR_KEYS;
 
 /// A stream that copies beside the one that runs the kernels.
 struct Lane {
@@ -33,6 +38,19 @@ impl Staged {
     /// A buffer that the stream of `queue` fills.
     pub(super) fn new(queue: &Queue) -> Result<Self> {
         Ok(Self { lane: None, words: Scratch::new(queue)?, len: 0, fields: Vec::new(), vectors: 0 })
+    }
+
+    /// A small buffer that has its memory already.
+    pub(super) fn spare(queue: &mut Queue) -> Result<Self> {
+        let mut spare = Self::new(queue)?;
+        spare.words.fit(queue, SPARE_WORDS)?;
+        Ok(spare)
+    }
+
+    /// How many records of `fields` fit a [spare](Self::spare) buffer.
+    pub(super) fn spare_records(fields: &[Field]) -> usize {
+        let words = size_of::<u64>() / 4 + fields.iter().map(Field::words).sum::<usize>();
+        (SPARE_WORDS.saturating_sub(ALIGN_WORDS * fields.len()) / words).min(SPARE_RECORDS)
     }
 
     /// A buffer that a stream of its own fills from pinned memory, while the host goes on.
@@ -93,6 +111,10 @@ impl Staged {
     pub(super) fn release(&self, queue: &mut Queue) -> Result {
         let stream = queue.stream()?;
         Ok(self.lane.iter().try_for_each(|lane| stream.record(&lane.read))?)
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.words.bytes()
     }
 
     pub(super) fn len(&self) -> usize {

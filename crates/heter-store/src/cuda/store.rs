@@ -12,7 +12,8 @@ use super::shard::{Kind, Shard};
 use super::staging::Staged;
 use super::team::Team;
 use crate::Eviction;
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::layout::field;
 use crate::store::{Clock, Memory, Store, Unknown, Update, Victim, Weights, keep_lowest};
 
 /// The row numbers in one part of a shard.
@@ -24,14 +25,18 @@ const MAX_HINT_ROWS: usize = 1 << 24;
 pub(crate) struct GpuStore {
     /// Lookups use the buffers too, so they take turns.
     team: Mutex<Team>,
+    /// A small buffer for each shard, through which rows are overwritten when the GPUs are full.
+    spare: Vec<Staged>,
     offloaded: bool,
     /// Whether a commit is left for the caller to launch, along with those of other tables.
     pub(crate) defers: bool,
 }
 
 impl GpuStore {
-    pub(super) fn new(team: Team) -> Self {
-        Self { team: Mutex::new(team), offloaded: false, defers: false }
+    pub(super) fn new(mut team: Team) -> Result<Self> {
+        let spare = team.shards.iter_mut().map(|shard| Staged::spare(&mut shard.queue));
+        let spare = spare.collect::<Result<_>>()?;
+        Ok(Self { team: Mutex::new(team), spare, offloaded: false, defers: false })
     }
 
     /// `store`, if it lies on GPUs.
@@ -76,6 +81,11 @@ impl Team {
         let mut owners: Vec<_> = owners.filter(|(_, staged)| staged.len() > 0).collect();
         owners.iter_mut().try_for_each(|(shard, staged)| shard.plan_write(staged))?;
         owners.iter_mut().try_for_each(|(shard, staged)| shard.write(staged, now))
+    }
+
+    fn write(&mut self, staging: &mut [Staged], records: &Records, now: Clock) -> Result {
+        self.stage(staging, records)?;
+        self.write_staged(staging, now)
     }
 
     /// The positions of `keys` that each shard owns.
@@ -222,9 +232,23 @@ impl Store for GpuStore {
 
     fn write(&mut self, records: &Records, now: Clock) -> Result {
         let team = self.team.get_mut();
-        let mut staging = team.staging(false)?;
-        team.stage(&mut staging, records)?;
-        team.write_staged(&staging, now)
+        let written =
+            team.staging(false).and_then(|mut staging| team.write(&mut staging, records, now));
+        let chunk = Staged::spare_records(records.fields());
+        // `shrink` is what frees the rows of a full GPU, and it overwrites counts. Records that
+        // create neither rows nor vectors need no more room, so they cannot fail halfway.
+        let retries = written.as_ref().is_err_and(Error::is_out_of_memory)
+            && chunk > 0
+            && records.words(field::HAS_VECTOR).is_none()
+            && self.missing(records.keys())?.is_empty();
+        if !retries {
+            return written;
+        }
+        (0..records.len()).step_by(chunk).try_for_each(|first| {
+            let mut some = Records::new(records.fields().clone());
+            some.extend_from(records, first..records.len().min(first + chunk));
+            self.team.get_mut().write(&mut self.spare, &some, now)
+        })
     }
 
     fn set_hyperparameter(&mut self, weights: Weights, name: &str, value: f32) -> Result {
@@ -258,7 +282,9 @@ impl Store for GpuStore {
     }
 
     fn memory(&self) -> Memory {
-        self.team().memory()
+        let mut memory = self.team().memory();
+        memory.device_bytes += self.spare.iter().map(Staged::bytes).sum::<usize>();
+        memory
     }
 
     fn probes(&self) -> Result<Probes> {

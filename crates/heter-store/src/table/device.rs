@@ -3,7 +3,7 @@
 //! Rows and gradients in device buffers stay there. Keys come to the host only if some have no row
 //! and a policy must decide about them.
 
-use std::borrow::Cow;
+use std::borrow::{Borrow, Cow};
 use std::time::Instant;
 
 use heter_device::Stream;
@@ -54,23 +54,36 @@ fn pull(steps: &mut [Step<&mut Table>]) -> Result<(), Failure> {
     Ok(())
 }
 
-/// Looks the batches of each table up.
+/// Looks the batches of each table up, which lie in device buffers.
 pub fn lookup_on_gpus(steps: &[Step<&Table>]) -> Result<(), Failure> {
-    // Rows outside a pass lie at home, maybe on the host, and take the way of host slices.
-    let mut on_gpus = Vec::new();
-    each(steps.iter().enumerate(), |(number, (table, inputs))| {
-        if table.in_pass() || table.placement.passes_only {
-            return inputs.iter().try_for_each(|input| table.lookup_through_host(input));
-        }
-        on_gpus.push((number, (*table, inputs.clone())));
+    let found = lookup(steps);
+    let answered = finish(steps).and(found)?;
+    // Rows outside a pass lie at home, maybe in host memory, and take the way of host slices.
+    each(steps.iter().zip(answered), |((table, inputs), answered)| {
+        let mut left = inputs.iter().filter(|_| !answered);
+        left.try_for_each(|input| table.lookup_through_host(input))
+    })
+}
+
+/// Answers for the tables that have all their rows in one place on GPUs, and says which those are.
+fn lookup(steps: &[Step<&Table>]) -> Result<Vec<bool>, Failure> {
+    let mut teams = Vec::new();
+    each(steps.iter(), |(table, _)| {
+        let at_home = table.placement.passes_only && !table.in_pass();
+        teams.push((!at_home).then(|| table.team("lookup")).transpose()?);
         Ok(())
     })?;
-    let (numbers, steps): (Vec<_>, Vec<_>) = on_gpus.into_iter().unzip();
-    let found = teams(&steps, "lookup").and_then(|mut teams| {
-        plan(&mut teams, &steps, Kind::Lookup)?;
-        run(&mut teams, &Team::DELIVER)
-    });
-    finish(&steps).and(found).map_err(|(at, error)| (numbers[at], error))
+    plan(&mut teams, steps, Kind::Lookup)?;
+    each(teams.iter_mut().zip(steps), |(team, (table, _))| {
+        if let Some(own) = team.as_mut().filter(|_| table.in_pass())
+            && own.any_missing()?
+        {
+            *team = None;
+        }
+        Ok(())
+    })?;
+    run(&mut teams, &Team::DELIVER)?;
+    Ok(teams.iter().map(Option::is_some).collect())
 }
 
 /// Pushes the batches of all tables as one step: all are applied, or none. Once every check has
@@ -148,13 +161,10 @@ fn each<T>(
 /// The shards of each table that has a batch.
 type Teams<'a> = Vec<Option<MutexGuard<'a, Team>>>;
 
-fn teams<'a>(
-    steps: &'a [Step<impl std::borrow::Borrow<Table>>],
-    call: &'static str,
-) -> Result<Teams<'a>, Failure> {
+fn teams<'a>(steps: &'a [Step<&mut Table>], call: &'static str) -> Result<Teams<'a>, Failure> {
     let mut teams = Vec::new();
     each(steps.iter(), |(table, inputs)| {
-        teams.push((!inputs.is_empty()).then(|| table.borrow().team(call)).transpose()?);
+        teams.push((!inputs.is_empty()).then(|| table.team(call)).transpose()?);
         Ok(())
     })?;
     Ok(teams)
@@ -185,7 +195,7 @@ fn plan<T>(teams: &mut Teams, steps: &[Step<T>], kind: Kind) -> Result<(), Failu
 
 /// Launches all that is recorded, and holds the callers' streams until it is done. After a failure
 /// too, since the callers may then free their buffers.
-fn finish(steps: &[Step<impl std::borrow::Borrow<Table>>]) -> Result<(), Failure> {
+fn finish(steps: &[Step<impl Borrow<Table>>]) -> Result<(), Failure> {
     let stores = steps.iter().map(|(table, inputs)| (table.borrow().gpus(), inputs));
     each(stores.clone(), |(store, _)| store.map_or(Ok(()), |store| store.team().flush()))?;
     let mut led = Vec::new();

@@ -66,9 +66,10 @@ impl Column {
         self.place
     }
 
-    /// The bytes of the pages, if they lie at `place`.
+    /// The bytes that it takes at `place`. The list of its pages lies on the device.
     pub fn bytes_at(&self, place: Place) -> usize {
-        if place == self.place { self.pages.len() * PAGE * 4 * self.words } else { 0 }
+        let pages = if place == self.place { self.pages.len() * PAGE * 4 * self.words } else { 0 };
+        pages + if place == Place::Device { self.list.bytes() } else { 0 }
     }
 
     /// The rows, as a kernel takes them. That holds until the column grows or moves.

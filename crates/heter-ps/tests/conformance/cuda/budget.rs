@@ -57,6 +57,22 @@ fn in_a_pass_the_pull_waits_too() {
 }
 
 #[test]
+fn a_lookup_waits_only_in_a_pass_and_then_just_once() {
+    let (ps, stream) = (tables(&[0], 1, |table| table).build().unwrap(), stream(0));
+    let (keys, out) = (upload(&stream, &[1, 2]), upload(&stream, &[0.0; 8]));
+    let waits = || {
+        Tally::take();
+        ps.on(&stream).lookup("t0", &keys, &out).unwrap();
+        Tally::take().waits
+    };
+    assert_eq!(waits(), 0);
+    let mut pass = ps.prepare_pass();
+    pass.add("t0", &[1, 2]).unwrap();
+    ps.begin_pass(pass).unwrap();
+    assert_eq!(waits(), 1);
+}
+
+#[test]
 fn tables_share_their_launches_and_waits_on_two_gpus() {
     let [one, five] = [1, 5].map(|n| steady_step(&tables(&[0, 1], n, |t| t).build().unwrap()));
     // The counts of the pull's and the push's routes, and the outcome of each owner.

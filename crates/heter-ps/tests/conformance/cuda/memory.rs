@@ -148,22 +148,26 @@ fn a_full_gpu_goes_on_training_the_rows_that_it_has() {
 }
 
 #[test]
-fn the_rows_on_a_gpu_without_a_free_byte_can_be_saved_and_erased() {
-    let keys = range(0..PAGE);
+fn the_rows_on_a_gpu_without_a_free_byte_can_be_saved_shrunk_and_erased() {
     let filled = |resource| {
-        let ps = server(resource, adam(8));
-        keys.chunks(64).for_each(|keys| push(&ps, keys, &Draw(4).floats(64 * 8)));
+        let ps = builder(resource, adam(5).ctr(Ctr::default())).capacity(PAGE).build().unwrap();
+        let mut draw = Draw(4);
+        range(0..PAGE).chunks(64).for_each(|keys| push(&ps, keys, &draw.floats(64 * 8)));
         ps
     };
     let bytes = filled(Resource::cuda([0])).memory(T).unwrap().device_bytes;
-    let (ps, expected) =
-        (filled(Resource::cuda([0]).memory_limit(bytes)), filled(Resource::cpu(1)));
+    let ps = filled(Resource::cuda([0]).memory_limit(bytes));
+    let expected = filled(Resource::cpu(1));
     assert_out_of_memory(ps.push_sparse(T, &[u64::MAX], &[1.0; 8]));
     let dir = tempfile::tempdir().unwrap();
     ps.save(dir.path()).unwrap();
     assert_same_rows(&HeterPs::builder().load(dir.path()).unwrap(), &expected);
-    assert_eq!(ps.erase(T, &keys).unwrap(), PAGE);
-    push(&ps, &[u64::MAX], &[1.0; 8]);
+    for ps in [&ps, &expected] {
+        assert!((1..PAGE).contains(&ps.shrink(T).unwrap()));
+        ps.erase(T, &range(0..PAGE / 2)).unwrap();
+        push(ps, &[u64::MAX], &[1.0; 8]);
+    }
+    assert_same_rows(&ps, &expected);
 }
 
 #[test]

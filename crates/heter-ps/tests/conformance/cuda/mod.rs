@@ -2,6 +2,7 @@
 
 mod budget;
 mod buffers;
+mod callers;
 mod memory;
 mod sizes;
 
