@@ -119,6 +119,8 @@ fn freed_rows_are_reused() {
     };
     let (early, late) = (stream(range(0..4 * rows)), stream(range(4 * rows..size(100, 16) * rows)));
     assert!(late <= early + early / 10, "{early} bytes became {late}");
+    let summary = ps.show_one_table(T).unwrap();
+    assert!(summary.mean_probe < 2.0, "churn has worn the index: {summary}");
 }
 
 #[test]
