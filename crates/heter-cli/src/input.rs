@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
-use heter_data::{Dataset, DecimalMark, Format, Options, Schema};
+use heter_data::{Dataset, DecimalMark, Error, Format, Options, Schema};
 
 use crate::commands::usage;
 use crate::output::note;
@@ -131,4 +131,12 @@ fn claim_standard_input(files: &[PathBuf]) -> Result<()> {
 
 fn warn(data: &Dataset) {
     data.warnings().iter().for_each(|warning| note(format_args!("warning: {warning}")));
+}
+
+/// A line to print under `error`, if a flag would get past it.
+pub(crate) fn hint(error: &anyhow::Error) -> &'static str {
+    match error.downcast_ref() {
+        Some(Error::BadLine { .. }) => "\n--skip-bad-lines passes over such lines and counts them",
+        _ => "",
+    }
 }

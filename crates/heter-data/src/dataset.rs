@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::input::{self, Input};
 use crate::source::{self, Source};
-use crate::survey::{SAMPLE_BYTES, SAMPLE_ROWS};
+use crate::survey::{self, SAMPLE_BYTES, SAMPLE_ROWS};
 use crate::{Error, Options, Reader, Schema};
 
 /// Click logs that are ready to be read, any number of times. Cloning is cheap.
@@ -34,16 +34,18 @@ impl Dataset {
     }
 
     /// Opens inputs to be read by the `schema` of other data, so that equal values get equal keys.
-    /// The schema takes the place of the options that name columns, and of `positive_at`.
+    /// The schema remembers the options that name columns, `positive_at` and `decimal`.
     ///
     /// # Errors
-    /// As [`open`](Self::open), or if the first input lacks a column that the schema uses.
+    /// As [`open`](Self::open), or if the first input lacks a column that the schema uses, or if
+    /// `options` choose another label, threshold or kind of column than the schema has.
     pub fn open_with(
         paths: impl IntoIterator<Item: AsRef<Path>>,
         schema: &Schema,
         options: &Options,
     ) -> Result<Self, Error> {
         schema.check()?;
+        survey::check_agreement(schema, options)?;
         let paths = paths.into_iter().map(|path| path.as_ref().into()).collect();
         Self::new(paths, Some(schema), options)
     }

@@ -17,7 +17,7 @@ pub(crate) enum Content {
 }
 
 /// What files that hold no click log start with, and what to do about them.
-const FOREIGN: [(&[u8], &str); 8] = [
+const FOREIGN: [(&[u8], &str); 9] = [
     (b"PK\x03\x04", "a zip archive or an Excel workbook; unpack it, or save the sheet as CSV"),
     (b"\xd0\xcf\x11\xe0", "an Excel workbook; save the sheet as CSV"),
     (b"BZh91AY", "compressed with bzip2; pipe it through bzcat, or use gzip or zstd"),
@@ -25,7 +25,8 @@ const FOREIGN: [(&[u8], &str); 8] = [
     (b"\xff\xfe\0\0", "UTF-32 text; save it as UTF-8"),
     (b"\0\0\xfe\xff", "UTF-32 text; save it as UTF-8"),
     (b"ARROW1", "an Arrow file; save it as Parquet or CSV"),
-    (b"{\"", "JSON; save it as CSV or Parquet"),
+    (b"\x93NUMPY", "a NumPy array; save it as CSV or Parquet"),
+    (b"version https://git-lfs", "a Git LFS pointer; fetch the data with 'git lfs pull'"),
 ];
 
 pub(crate) fn open(input: &Input) -> Result<Content, Error> {
@@ -38,13 +39,16 @@ pub(crate) fn open(input: &Input) -> Result<Content, Error> {
             peek(Box::new(Inflate("gzip", flate2::read::MultiGzDecoder::new(bytes))))
         }
         [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
-            peek(Box::new(Inflate("zstd", zstd::Decoder::new(bytes).map_err(failed)?)))
+            peek(Box::new(Inflate("zstd", unzstd(bytes).map_err(failed)?)))
         }
         _ => Ok((head, bytes)),
     }
     .map_err(failed)?;
     if let Some((_, what)) = FOREIGN.iter().find(|(magic, _)| head.starts_with(magic)) {
         return refuse(*what);
+    }
+    if let Some(what) = markup(&head) {
+        return refuse(what);
     }
     if head.get(257..262) == Some(b"ustar") {
         return refuse("a tar archive; unpack it and name the folder");
@@ -59,6 +63,26 @@ pub(crate) fn open(input: &Input) -> Result<Content, Error> {
     Ok(Content::Text(bytes))
 }
 
+/// Names text that is no table, however it is indented.
+fn markup(head: &[u8]) -> Option<&'static str> {
+    let head = head.strip_prefix("\u{feff}".as_bytes()).unwrap_or(head);
+    let marks = head.iter().filter(|byte| !byte.is_ascii_whitespace()).map(u8::to_ascii_lowercase);
+    let marks: Vec<_> = marks.take(16).collect();
+    let starts = |any: &[&str]| any.iter().any(|start| marks.starts_with(start.as_bytes()));
+    if starts(&["{\"", "[{", "[["]) {
+        return Some("JSON; save it as CSV or Parquet");
+    }
+    starts(&["<!doctype", "<html", "<?xml"])
+        .then_some("a web page or XML; a download may have given a page in place of the data")
+}
+
+/// Files packed with `zstd --long` have windows above the decoder's default limit.
+fn unzstd(bytes: Bytes) -> io::Result<impl Read + Send> {
+    let mut decoder = zstd::Decoder::new(bytes)?;
+    decoder.window_log_max(if usize::BITS < 64 { 30 } else { 31 })?;
+    Ok(decoder)
+}
+
 /// The first bytes of a stream, and the whole stream.
 fn peek(mut bytes: Bytes) -> io::Result<(Vec<u8>, Bytes)> {
     let mut head = Vec::new();
@@ -66,8 +90,10 @@ fn peek(mut bytes: Bytes) -> io::Result<(Vec<u8>, Bytes)> {
     Ok((head.clone(), Box::new(Cursor::new(head).chain(bytes))))
 }
 
+/// Bytes 1 to 3 are Hive's delimiters.
 fn is_text(head: &[u8]) -> bool {
-    let control = head.iter().filter(|&&byte| byte < b' ' && !byte.is_ascii_whitespace());
+    let control =
+        head.iter().filter(|&&byte| matches!(byte, 0 | 4..b' ') && !byte.is_ascii_whitespace());
     control.count() <= 2.max(head.len() / 20)
 }
 

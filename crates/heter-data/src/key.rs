@@ -1,11 +1,12 @@
 //! From a column and a value to a key. Saved models depend on every bit of this.
 
-use std::io::Write;
+use std::hint::select_unpredictable;
 use std::sync::LazyLock;
 
 use crate::error::quote;
 use crate::number::{self, DecimalMark, Number};
 use crate::schema::{Column, Kind};
+use crate::word::Word;
 
 /// The finaliser of SplitMix64: a bijection in which every input bit reaches every output bit.
 #[inline]
@@ -17,10 +18,15 @@ fn mix(mut x: u64) -> u64 {
 
 const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
 
+#[inline]
+fn hash_start(seed: u64, len: usize) -> u64 {
+    seed.wrapping_add(GOLDEN.wrapping_mul(len as u64 + 1))
+}
+
 /// Texts of one length up to eight bytes never collide under one seed.
 #[inline]
 fn hash(seed: u64, text: &[u8]) -> u64 {
-    let start = seed.wrapping_add(GOLDEN.wrapping_mul(text.len() as u64 + 1));
+    let start = hash_start(seed, text.len());
     let (words, rest) = text.as_chunks();
     let state = words.iter().fold(start, |state, word| mix(state ^ u64::from_le_bytes(*word)));
     if rest.is_empty() {
@@ -69,6 +75,24 @@ impl Encoder {
         }
     }
 
+    /// What [`key`](Self::key) gives, if `word` needs no trimming and has no other spelling.
+    #[inline(always)]
+    pub(crate) fn word_key(self, word: Word) -> Option<u64> {
+        let start = hash_start(self.seed, word.len);
+        let is_digits = || word.is_within(b'0', b'9');
+        let filled = match self.kind {
+            Kind::Count if is_digits() => self.bucket(count_bucket(word.value())),
+            Kind::Id if is_digits() & ((word.first() != b'0') | (word.len == 1)) => {
+                mix(start ^ word.bits)
+            }
+            Kind::Text if word.is_within(b'0', b'~') & !matches!(word.first(), b'T' | b'F') => {
+                mix(start ^ word.bits)
+            }
+            _ => return None,
+        };
+        Some(select_unpredictable(word.len == 0, start, filled))
+    }
+
     fn bucket(self, bucket: u64) -> u64 {
         mix(self.seed ^ bucket)
     }
@@ -78,18 +102,16 @@ impl Encoder {
             (_, Number::Missing) => Ok(hash(self.seed, b"")),
             (_, Number::Ambiguous) => Err(number::ambiguity(cell)),
             (Kind::Id, Number::Whole(whole)) => {
-                let mut text = [0; 40];
-                let mut rest = &mut text[..];
-                write!(rest, "{whole}").expect("an i128 has at most 40 characters");
-                let unused = rest.len();
-                Ok(hash(self.seed, &text[..40 - unused]))
+                Ok(hash(self.seed, itoa::Buffer::new().format(whole).as_bytes()))
             }
             (Kind::Id, Number::Real(real)) if real.fract().abs() > 0.0 => {
                 Ok(hash(self.seed, real.to_string().as_bytes()))
             }
             (Kind::Id, _) => Ok(hash(self.seed, canonical_text(cell))),
             (Kind::Count, Number::Whole(negative @ ..0)) => Ok(self.bucket(negative as u64)),
-            (Kind::Count, Number::Whole(count)) => Ok(self.bucket(log_bucket(count as f64))),
+            (Kind::Count, Number::Whole(count)) => Ok(self.bucket(
+                u64::try_from(count).map_or_else(|_| log_bucket(count as f64), count_bucket),
+            )),
             (Kind::Count, Number::Real(real)) => Ok(self.bucket(log_bucket(real))),
             (_, number) => match number.value() {
                 Some(real) => Ok(self.bucket(real_bucket(real))),
@@ -154,6 +176,30 @@ mod tests {
             assert_eq!(a == b, bucket(count) == bucket(count + 1), "{count}");
             assert_eq!(a, key(Kind::Count, &format!("{count}.0")));
             assert_ne!(a, key(Kind::Count, ""));
+        }
+    }
+
+    #[test]
+    fn a_word_has_the_key_of_its_text() {
+        let edges = b"\0 ./019:FTe~\x7f\x80\xc2\xff";
+        let words = ["", "True", "FALSE", "3.0", "4095", "4096", "99999999", "68fd1e64", "0"];
+        let mut cells = Vec::from(words.map(|word| word.as_bytes().to_vec()));
+        for len in 1..=8 {
+            for (at, &edge) in (0..len).flat_map(|at| edges.iter().map(move |edge| (at, edge))) {
+                cells.push([&b"98765432"[..at], &[edge], &b"98765432"[at + 1..len]].concat());
+            }
+        }
+        for kind in [Kind::Count, Kind::Id, Kind::Text] {
+            let (encoder, mut quick) = (Encoder::new("c1", kind), 0);
+            for cell in &cells {
+                let word = Word::new(&[cell, &b"\t1\xff23456"[..]].concat(), cell.len()).unwrap();
+                if let Some(key) = encoder.word_key(word) {
+                    assert!(cell.iter().all(u8::is_ascii_graphic), "{cell:?} needs trimming");
+                    assert_eq!(encoder.key(cell, None), Ok(key), "{kind:?} {cell:?}");
+                    quick += 1;
+                }
+            }
+            assert!(quick > 100, "{kind:?}");
         }
     }
 

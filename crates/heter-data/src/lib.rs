@@ -21,6 +21,7 @@ mod survey;
 mod table;
 mod text_lines;
 mod tokens;
+mod word;
 
 pub use batch::Batch;
 pub use dataset::Dataset;

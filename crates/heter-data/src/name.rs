@@ -1,7 +1,9 @@
 //! How names of columns and files are compared and listed.
 
-/// A column's name without what spreadsheets vary: letter case, spaces, `_` and `-`.
+/// A column's name without what spreadsheets vary: letter case, spaces, `_` and `-`. NumPy starts
+/// its header with a comment sign, which goes too.
 pub(crate) fn fold(name: &str) -> String {
+    let name = name.strip_prefix("# ").unwrap_or(name);
     let kept = name.chars().filter(|c| !c.is_whitespace() && !matches!(c, '_' | '-'));
     kept.flat_map(char::to_lowercase).collect()
 }

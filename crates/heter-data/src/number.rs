@@ -2,11 +2,14 @@
 
 use std::str::FromStr;
 
+use serde::{Deserialize, Serialize};
+
 use crate::Error;
 use crate::error::quote;
 
 /// The character between a number's whole part and its fraction.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum DecimalMark {
     /// `1,234.5`
@@ -77,6 +80,25 @@ pub(crate) fn digits(cell: &[u8]) -> Option<u64> {
 
 /// Reads a number as a program writes it: a decimal point, and no thousands separators.
 pub(crate) fn plain(text: &[u8]) -> Option<Number> {
+    short_decimal(text).or_else(|| any_plain(text))
+}
+
+/// Up to 15 digits around a point. They and the power of ten are exact, so their quotient is
+/// rounded once, as the full parser's result is.
+#[inline]
+fn short_decimal(text: &[u8]) -> Option<Number> {
+    const POWERS: [f64; 15] =
+        [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14];
+    let point = text.iter().position(|&byte| byte == b'.').filter(|_| text.len() <= 16)?;
+    let (whole, fraction) = (digits(&text[..point])?, digits(&text[point + 1..])?);
+    let power = POWERS[text.len() - point - 1];
+    Some(match fraction {
+        0 => Number::Whole(whole.into()),
+        _ => Number::Real((whole as f64 * power + fraction as f64) / power),
+    })
+}
+
+fn any_plain(text: &[u8]) -> Option<Number> {
     let text = str::from_utf8(text).ok()?;
     let whole = match text.split_once('.') {
         Some((whole, fraction)) if fraction.bytes().all(|byte| byte == b'0') => whole,
@@ -99,7 +121,7 @@ fn parse_spelled(cell: &[u8], mark: Option<DecimalMark>) -> Number {
     if let Some(whole) = cell.strip_prefix(b"-").and_then(digits) {
         return Number::Whole(-i128::from(whole));
     }
-    if mark == Some(DecimalMark::Point)
+    if mark != Some(DecimalMark::Comma)
         && let Some(number) = plain(cell)
     {
         return number;
@@ -170,6 +192,18 @@ mod tests {
     use super::DecimalMark::{Comma, Point};
     use super::Number::{Ambiguous, Missing, Real, Text, Whole};
     use super::*;
+
+    #[test]
+    fn short_decimals_have_the_bits_of_the_full_parser() {
+        for digits in
+            (1..4000u64).map(|n| (n.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (n % 64)).to_string())
+        {
+            for point in 1..digits.len() {
+                let text = format!("{}.{}", &digits[..point], &digits[point..]);
+                assert_eq!(plain(text.as_bytes()), any_plain(text.as_bytes()), "{text}");
+            }
+        }
+    }
 
     #[test]
     fn spellings_read_as_their_value() {

@@ -1,5 +1,6 @@
 //! What the user says about the data.
 
+use crate::schema::Kind;
 use crate::{DecimalMark, Error, Format};
 
 /// How to read the inputs. Everything left unsaid is detected.
@@ -104,9 +105,15 @@ impl Options {
         self
     }
 
-    /// Every column that the options mention.
-    pub(crate) fn mentioned(&self) -> impl Iterator<Item = &String> {
-        self.label.iter().chain(&self.ignore).chain(&self.numeric).chain(&self.categorical)
+    /// Every column that the options name, with the flag that does and the kind that it asks for.
+    pub(crate) fn choices(&self) -> impl Iterator<Item = (&'static str, &String, Kind)> {
+        let flags = [
+            ("--label", self.label.as_slice(), Kind::Label),
+            ("--ignore", &self.ignore, Kind::Ignored),
+            ("--numeric", &self.numeric, Kind::Real),
+            ("--categorical", &self.categorical, Kind::Text),
+        ];
+        flags.into_iter().flat_map(|(flag, names, kind)| names.iter().map(move |n| (flag, n, kind)))
     }
 
     pub(crate) fn check(&self) -> Result<(), Error> {

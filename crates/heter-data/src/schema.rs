@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Format, name};
+use crate::{DecimalMark, Error, Format, Options, name};
 
 /// The revision of the rules that turn values into keys.
 const VERSION: u32 = 1;
@@ -74,6 +74,9 @@ pub struct Schema {
     /// Whether the names came from the data, rather than from the columns' positions.
     pub(crate) named: bool,
     pub(crate) positive_at: Option<f64>,
+    /// The mark that the user chose, if any.
+    #[serde(default)]
+    pub(crate) decimal: Option<DecimalMark>,
     /// In the order of the first file.
     pub(crate) columns: Vec<Column>,
 }
@@ -82,10 +85,11 @@ impl Schema {
     pub(crate) fn new(
         format: Format,
         named: bool,
-        positive_at: Option<f64>,
+        options: &Options,
         columns: Vec<Column>,
     ) -> Self {
-        Self { version: VERSION, format, named, positive_at, columns }
+        let &Options { positive_at, decimal, .. } = options;
+        Self { version: VERSION, format, named, positive_at, decimal, columns }
     }
 
     /// The format of the data that this was detected from.
@@ -160,7 +164,10 @@ impl fmt::Display for Schema {
         write!(f, "format: {}", self.format)?;
         for kind in [Label, Count, Real, Id, Text, Weighted, Ignored, Blank] {
             let columns = self.columns.iter().filter(|column| column.kind == kind);
-            let names: Vec<_> = columns.map(|column| column.name.as_str()).collect();
+            let mut names: Vec<_> = columns.map(|column| column.name.as_str()).collect();
+            if self.format.names_slots() {
+                names.sort_by_cached_key(|name| name::natural(name));
+            }
             if names.is_empty() {
                 continue;
             }

@@ -89,7 +89,7 @@ impl Source {
             let found = if format.is_table() { "a table" } else { format.name() };
             let problem = format!(
                 "this seems to be {found}, but the training data is {}; all inputs need the same \
-                 kind of format",
+                 kind of format, which --format names where it is mistaken",
                 schema.format
             );
             return Err(Error::columns(&self.file, problem));

@@ -6,12 +6,15 @@ use std::path::Path;
 use crate::error::quote;
 use crate::number::{self, DecimalMark, Number};
 use crate::schema::{Column, Kind};
-use crate::{Error, Options, label, name};
+use crate::{Error, Options, Schema, label, name};
 
 /// Detection looks at this many examples...
 pub(crate) const SAMPLE_ROWS: usize = 4096;
 /// ...or at fewer, if they take this much memory.
 pub(crate) const SAMPLE_BYTES: usize = 16 << 20;
+
+/// Fewer examples than this draw no warning, since chance explains too much.
+pub(crate) const ENOUGH_ROWS: usize = 20;
 
 /// The most frequent value and how often it occurs. Of equally frequent ones, the largest.
 pub(crate) fn mode(values: impl Iterator<Item = usize>) -> Option<(usize, usize)> {
@@ -70,23 +73,13 @@ pub(crate) fn apply_options(
     file: &Path,
 ) -> Result<usize, Error> {
     let mut chosen: Vec<Option<(&str, Kind)>> = vec![None; columns.len()];
-    for (flag, names, kind) in [
-        ("--label", options.label.as_slice(), Kind::Label),
-        ("--ignore", &options.ignore, Kind::Ignored),
-        ("--numeric", &options.numeric, Kind::Real),
-        ("--categorical", &options.categorical, Kind::Text),
-    ] {
-        for name in names {
-            let index = find(columns, name).ok_or_else(|| {
-                let known = name::list(columns.iter().map(|column| column.name.as_str()));
-                Error::columns(file, format!("{flag}: no column '{name}'; the columns are {known}"))
-            })?;
-            if let Some((other, _)) = chosen[index].replace((flag, kind))
-                && other != flag
-            {
-                let problem = format!("column '{name}' is named in both {other} and {flag}");
-                return Err(Error::columns(file, problem));
-            }
+    for (flag, name, kind) in options.choices() {
+        let index = find(columns, flag, name).map_err(|problem| Error::columns(file, problem))?;
+        if let Some((other, _)) = chosen[index].replace((flag, kind))
+            && other != flag
+        {
+            let problem = format!("column '{name}' is named in both {other} and {flag}");
+            return Err(Error::columns(file, problem));
         }
     }
     let free = |&index: &usize| chosen[index].is_none() && columns[index].kind != Kind::Blank;
@@ -114,13 +107,61 @@ pub(crate) fn apply_options(
     Ok(label)
 }
 
+/// Refuses options that ask for something other than what a saved schema holds.
+pub(crate) fn check_agreement(schema: &Schema, options: &Options) -> Result<(), Error> {
+    let refuse = |asked: String, saved: String| {
+        Err(Error::Option(format!(
+            "{asked} contradicts the saved data settings, in which {saved}; leave it out, or \
+             train a new model"
+        )))
+    };
+    if let Some(at) = options.positive_at.filter(|&at| schema.positive_at != Some(at)) {
+        let saved = schema.positive_at.map_or("unset".into(), |saved| saved.to_string());
+        return refuse(format!("--positive-at {at}"), format!("it is {saved}"));
+    }
+    for (flag, name, kind) in options.choices() {
+        let column = &schema.columns[find(&schema.columns, flag, name).map_err(Error::Option)?];
+        let is_alike = matches!(
+            (kind, column.kind),
+            (Kind::Real, Kind::Count) | (Kind::Text, Kind::Id) | (Kind::Ignored, Kind::Blank)
+        );
+        if kind != column.kind && !is_alike {
+            let saved = format!("column {} is '{}'", column.name, column.kind.describe());
+            return refuse(format!("{flag} {name}"), saved);
+        }
+    }
+    Ok(())
+}
+
+/// How a flag can name a column without the shell's quotes.
+pub(crate) fn argument(column: &Column, index: usize) -> String {
+    let is_plain = column.name.chars().all(|c| c.is_alphanumeric() || "_.:".contains(c));
+    if is_plain { column.name.clone() } else { (index + 1).to_string() }
+}
+
+/// Offers the columns that look like labels, or else all of them.
+pub(crate) fn other_labels(columns: &[Column], suits: impl Fn(usize) -> bool) -> String {
+    let used = || columns.iter().enumerate().filter(|(_, column)| column.kind != Kind::Blank);
+    let likely: Vec<_> = used().filter(|&(index, _)| suits(index)).collect();
+    let names = |of: &[(usize, &Column)]| name::list(of.iter().map(|(_, c)| c.name.as_str()));
+    match likely[..] {
+        [] => format!(" from {}", names(&Vec::from_iter(used()))),
+        [(index, column)] => format!(" {}", argument(column, index)),
+        _ => format!(" from {}", names(&likely)),
+    }
+}
+
 /// A name wins over a number, since slots are often named by numbers.
-fn find(columns: &[Column], wanted: &str) -> Option<usize> {
+fn find(columns: &[Column], flag: &str, wanted: &str) -> Result<usize, String> {
     let folded = name::fold(wanted);
     (columns.iter().position(|column| column.name == wanted))
         .or_else(|| columns.iter().position(|column| name::fold(&column.name) == folded))
         .or_else(|| wanted.trim().parse::<usize>().ok()?.checked_sub(1))
         .filter(|&index| index < columns.len())
+        .ok_or_else(|| {
+            let known = name::list(columns.iter().map(|column| column.name.as_str()));
+            format!("{flag}: no column '{wanted}'; the columns are {known}")
+        })
 }
 
 /// Warns of reals that are read as text, because of units or of too many words among them.
@@ -150,10 +191,10 @@ pub(crate) fn text_warning<'a>(
 /// Warns of a category that never repeats in `rows` examples, such as a row number.
 pub(crate) fn unique_warning<'a>(
     column: &Column,
+    index: usize,
     rows: usize,
     mut cells: impl Iterator<Item = &'a [u8]>,
 ) -> Option<String> {
-    const ENOUGH_ROWS: usize = 20;
     let mut seen = HashSet::new();
     let unique = matches!(column.kind, Kind::Id | Kind::Text)
         && rows >= ENOUGH_ROWS
@@ -161,9 +202,10 @@ pub(crate) fn unique_warning<'a>(
         && seen.len() == rows;
     unique.then(|| {
         format!(
-            "column {0} is unique in each of the first {rows} rows, so it may only fill the \
-             table; leave it out with --ignore {0}",
-            column.name
+            "column {} is unique in each of the first {rows} rows, so it may only fill the \
+             table; leave it out with --ignore {}",
+            column.name,
+            argument(column, index)
         )
     })
 }

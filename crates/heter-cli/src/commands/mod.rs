@@ -75,7 +75,7 @@ pub fn main() -> ExitCode {
     if error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
     }
-    alert(format_args!("error: {error:#}"));
+    alert(format_args!("error: {error:#}{}", crate::input::hint(&error)));
     ExitCode::FAILURE
 }
 

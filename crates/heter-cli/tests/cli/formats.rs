@@ -85,6 +85,42 @@ fn every_format_is_detected_and_learnt_from() {
 }
 
 #[test]
+fn every_format_is_predicted_with_or_without_its_label() {
+    let scratch = Scratch::with_clicks(0);
+    for (format, spell) in FORMATS {
+        scratch.write("log", log(spell, true));
+        scratch.write("bare", log(spell, false).replace('\n', "\r\n\r\n"));
+        scratch.write("one", log(spell, false).lines().next().unwrap());
+        scratch.stdout(&format!("train log {TRAIN} --out {format}"));
+        let printed = scratch.stdout(&format!("predict {format} log"));
+        let clicks = printed.lines().map(|line| line.parse::<f32>().unwrap() > 0.5);
+        assert!(clicks.eq((0..500).map(|at| owner_hash(2 * at) % 2 == 1)), "{format}");
+        assert!(scratch.stdout(&format!("predict {format} bare")) == printed, "{format}");
+        let first = printed.split_inclusive('\n').next().unwrap();
+        assert_eq!(scratch.stdout(&format!("predict {format} one")), first, "{format}");
+    }
+}
+
+#[test]
+fn a_model_remembers_its_data_flags() {
+    let scratch = Scratch::with_clicks(0);
+    scratch.write("rated.csv", format!("userId,movieId,rating,timestamp\n{}", ratings()));
+    let swap = |line: &str| {
+        let cells: Vec<_> = line.split(',').collect();
+        format!("{};{}\n", cells[1], cells[0])
+    };
+    let asked = String::from_iter(ratings().lines().map(swap));
+    scratch.write("asked.csv", format!("Movie ID;User ID\n{asked}"));
+    let flags = "--label rating --positive-at 4 --ignore timestamp --numeric movieId";
+    scratch.stdout(&format!("train rated.csv {flags} --out model"));
+    assert!(scratch.stdout("predict model asked.csv") == scratch.stdout("predict model rated.csv"));
+
+    let more = "train rated.csv --init model --holdout 0.2";
+    assert_eq!(scratch.json(more), scratch.json(&format!("{more} {flags}")));
+    scratch.fails(&format!("{more} --positive-at 3"), 1, &["--positive-at 3 contradicts"]);
+}
+
+#[test]
 fn the_same_rows_give_the_same_model_in_any_container() {
     let scratch = Scratch::with_clicks(0);
     let csv = String::from_utf8(fixture("clicks.csv")).unwrap();
@@ -124,7 +160,7 @@ fn ratings_train_by_names_or_by_numbers() {
         assert!(result["auc"].as_f64().unwrap() > 0.95 && result["keys"] == 60, "{result}");
     }
     assert_eq!(
-        notes(&scratch, "train named.csv --label rating --positive-at 4"),
+        notes(&scratch, "train named.csv --label rating --positive-at 4").split("epoch").next().unwrap(),
         "format: csv\nlabel: rating, positive from 4\ncategory (id): userId, movieId, timestamp\n\
          warning: column timestamp is unique in each of the first 500 rows, so it may only fill \
          the table; leave it out with --ignore timestamp\n"
@@ -136,7 +172,7 @@ fn ratings_train_by_names_or_by_numbers() {
 #[test]
 fn each_data_flag_takes_effect() {
     let scratch = Scratch::with_clicks(0);
-    scratch.write("log", "label\tage\tzip\tcost\n1\t1000\t1.01\t1,250\n0\t1001\t1.02\t1,2500e3\n");
+    scratch.write("log", "label,age,zip,cost\n1,1000,1.01,a\n0,1001,1.02,b\n");
     scratch.write("doubt", "label\tcost\n1\t1,250\n0\t1250\n");
     let keys = |line: &str| scratch.json(&format!("train {line}"))["keys"].clone();
     assert_eq!(keys("log --ignore cost"), 3);
@@ -155,7 +191,7 @@ fn a_bad_line_stops_the_run_or_is_counted_once() {
     lines.insert(390, "7,1,2,sun,3".into());
     lines.insert(9, "1,2".into());
     scratch.write("torn.csv", lines.join("\n"));
-    scratch.fails("train torn.csv", 1, &["torn.csv:10: 2 columns, expected 5"]);
+    scratch.fails("train torn.csv", 1, &["torn.csv:10: 2 columns, expected 5", "--skip-bad-lines"]);
     for (flags, skipped) in [("--holdout 0.2", 2), ("--epochs 2", 2), ("--test torn.csv", 4)] {
         let line = format!("train torn.csv --skip-bad-lines {flags}");
         let mut clean = scratch.json(&line.replace("torn", "clicks"));

@@ -6,6 +6,7 @@ mod cuda;
 mod jobs;
 #[cfg(feature = "mpi")]
 mod mpi;
+mod formats;
 mod predicting;
 mod resuming;
 mod scratch;

@@ -159,10 +159,13 @@ impl Bound {
                 return Err(too_many_values());
             }
         } else {
-            for &(column, encoder) in &self.features {
-                batch
-                    .keys
-                    .push(encoder.key(row.cell(column), mark).map_err(|bad| at(column, bad))?);
+            let start = batch.keys.len();
+            batch.keys.resize(start + self.features.len(), 0);
+            for (key, &(column, encoder)) in batch.keys[start..].iter_mut().zip(&self.features) {
+                *key = match row.word(column).and_then(|word| encoder.word_key(word)) {
+                    Some(key) => key,
+                    None => encoder.key(row.cell(column), mark).map_err(|bad| at(column, bad))?,
+                };
             }
             batch.slots.extend(0..self.features.len() as u32);
             batch.values.resize(batch.keys.len(), 1.0);

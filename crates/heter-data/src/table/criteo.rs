@@ -36,6 +36,18 @@ pub(super) fn first_count(table: &Table) -> Option<usize> {
     })
 }
 
+/// Gives a table Criteo's width where its rows have lost their last, empty cells to an editor. The
+/// short rows are then reported, rather than taken for a table of another kind.
+pub(super) fn widen(table: &mut Table) {
+    let whole = table.first.iter().flatten().filter(|row| row.len() == FEATURES + 1).count();
+    if table.header.is_none() && table.width <= FEATURES && whole * 10 > table.first.len() {
+        let usual = std::mem::replace(&mut table.width, FEATURES + 1);
+        if first_count(table) != Some(1) {
+            table.width = usual;
+        }
+    }
+}
+
 /// Where each feature is: by the customary names in any order, or else by the layout.
 pub(super) fn locate(table: &Table, columns: &[Column], forced: bool) -> Option<Vec<usize>> {
     let by_name = |feature| {

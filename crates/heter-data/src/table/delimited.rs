@@ -1,6 +1,7 @@
 //! Rows from lines of delimited text.
 
 use super::Rows;
+use super::dialect::Delimiter;
 use super::row::{Row, Split};
 use crate::error::too_many_values;
 use crate::lines::{Line, Lines};
@@ -11,20 +12,20 @@ const MAX_CONTINUATIONS: usize = 256;
 
 pub(super) struct Delimited {
     lines: Lines,
-    delimiter: u8,
+    delimiter: Delimiter,
     /// The text of a row with quotes, as it was written.
     written: Vec<u8>,
 }
 
 impl Delimited {
-    pub(super) fn new(lines: Lines, delimiter: u8) -> Self {
+    pub(super) fn new(lines: Lines, delimiter: Delimiter) -> Self {
         Self { lines, delimiter, written: Vec::new() }
     }
 
     /// Takes further lines only if they complete the row, so that a stray quote costs one line.
-    fn split_quoted(&mut self, row: &mut Row) -> Result<(), Error> {
+    fn split_quoted(&mut self, row: &mut Row, delimiter: u8) -> Result<(), Error> {
         std::mem::swap(&mut self.written, &mut row.line.text);
-        let Split::OpenQuote(cell) = row.split_quoted(&self.written, self.delimiter) else {
+        let Split::OpenQuote(cell) = row.split_quoted(&self.written, delimiter) else {
             return Ok(());
         };
         for ahead in 0..MAX_CONTINUATIONS {
@@ -33,11 +34,13 @@ impl Delimited {
                 break;
             }
             self.written.push(b'\n');
-            self.written.extend_from_slice(&next.text);
+            let mut text = next.text.clone();
+            self.delimiter.narrow(&mut text);
+            self.written.append(&mut text);
             if !next.text.contains(&b'"') {
                 continue;
             }
-            match row.split_quoted(&self.written, self.delimiter) {
+            match row.split_quoted(&self.written, delimiter) {
                 Split::OpenQuote(_) => {}
                 Split::Malformed => break,
                 Split::Done => {
@@ -56,21 +59,21 @@ impl Delimited {
 
 impl Rows for Delimited {
     fn delimiter(&self) -> u8 {
-        // Between spaces an empty cell would vanish.
-        if self.delimiter == b' ' { b'\t' } else { self.delimiter }
+        match self.delimiter {
+            Delimiter::Byte(byte) => byte,
+            // Between spaces an empty cell would vanish.
+            Delimiter::Spaces | Delimiter::Colons => b'\t',
+        }
     }
 
     fn next(&mut self, row: &mut Row) -> Result<bool, Error> {
         while self.lines.next(&mut row.line)? {
             row.line.check_length(&self.lines.file)?;
-            if self.delimiter == b' ' {
-                row.line.text.dedup_by(|a, b| *a == b' ' && *b == b' ');
-                row.line.text = row.line.text.trim_ascii().to_vec();
-            }
+            let delimiter = self.delimiter.narrow(&mut row.line.text);
             if memchr::memchr(b'"', &row.line.text).is_some() {
-                self.split_quoted(row)?;
+                self.split_quoted(row, delimiter)?;
             } else {
-                row.split_plain(self.delimiter);
+                row.split_plain(delimiter);
             }
             if row.len() > MAX_VALUES {
                 return Err(Error::bad_line(&self.lines.file, row.line.number, too_many_values()));

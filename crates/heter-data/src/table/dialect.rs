@@ -10,15 +10,56 @@ use crate::lines::Line;
 use crate::number::{self, DecimalMark};
 use crate::survey::{Tally, mode};
 
+/// Hive's default delimiter.
+const CONTROL_A: u8 = 0x01;
+
+/// What stands between the cells of a line.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Delimiter {
+    Byte(u8),
+    /// Any number of spaces, as in aligned columns.
+    Spaces,
+    /// `::`, as in the older MovieLens sets.
+    Colons,
+}
+
+impl Delimiter {
+    /// Rewrites `line` to have one byte between its cells, and returns that byte.
+    #[inline]
+    pub(super) fn narrow(self, line: &mut Vec<u8>) -> u8 {
+        match self {
+            Self::Byte(byte) => byte,
+            Self::Spaces => {
+                // NumPy writes its header as a comment.
+                let kept = line.strip_prefix(b"# ").unwrap_or(line).trim_ascii_start();
+                line.drain(..line.len() - kept.len());
+                line.truncate(line.trim_ascii_end().len());
+                line.dedup_by(|next, before| [*before, *next] == *b"  ");
+                b' '
+            }
+            Self::Colons => {
+                line.dedup_by(|next, before| {
+                    let is_pair = [*before, *next] == *b"::";
+                    *before = if is_pair { CONTROL_A } else { *before };
+                    is_pair
+                });
+                CONTROL_A
+            }
+        }
+    }
+}
+
 /// The delimiter that splits the most lines into equally many cells. Between equals, the one that
 /// leaves more numbers whole: `1;2,5` is split at the semicolon, and `1,a;b,2` at the commas.
-pub(super) fn delimiter(sample: &[Line]) -> Option<u8> {
+pub(super) fn delimiter(sample: &[Line]) -> Option<Delimiter> {
+    use Delimiter::{Byte, Colons, Spaces};
     let sample = &sample[..sample.len().min(128)];
-    let score = |delimiter| {
+    let score = |delimiter: Delimiter| {
         let rows: Vec<_> = (sample.iter())
             .map(|line| {
-                let mut row = Row::default();
-                row.split_quoted(&line.text, delimiter);
+                let (mut row, mut text) = (Row::default(), line.text.clone());
+                let byte = delimiter.narrow(&mut text);
+                row.split_quoted(&text, byte);
                 row
             })
             .collect();
@@ -27,9 +68,10 @@ pub(super) fn delimiter(sample: &[Line]) -> Option<u8> {
         let numbers = rows.iter().map(|row| Tally::of(row.cells(), None).numbers()).sum::<usize>();
         Some(((numbers > 0, agreeing, numbers), delimiter))
     };
-    let best = b",|;\t".iter().copied().filter_map(score).max_by_key(|&(score, _)| score);
+    let usual = [Colons, Byte(CONTROL_A), Byte(b','), Byte(b'|'), Byte(b';'), Byte(b'\t')];
+    let best = usual.into_iter().filter_map(score).max_by_key(|&(score, _)| score);
     // Spaces are in all prose, so they count only where most lines agree and hold numbers.
-    let spaces = || score(b' ').filter(|&((any, lines, _), _)| any && lines * 2 > sample.len());
+    let spaces = || score(Spaces).filter(|&((any, lines, _), _)| any && lines * 2 > sample.len());
     best.or_else(spaces).map(|(_, delimiter)| delimiter)
 }
 
@@ -46,7 +88,10 @@ pub(super) fn no_table(file: &Path, first: &Line) -> Error {
 ///
 /// # Errors
 /// If cells like `1,234` occur and nothing settles their meaning.
-pub(super) fn decimal_mark(table: &Table, delimiter: u8) -> Result<Option<DecimalMark>, Error> {
+pub(super) fn decimal_mark(
+    table: &Table,
+    delimiter: Delimiter,
+) -> Result<Option<DecimalMark>, Error> {
     let (mut points, mut commas) = (0, 0);
     let mut doubts = Vec::new();
     let is_marked = |cell: &[u8]| memchr::memchr2(b'.', b',', cell).is_some();
@@ -72,7 +117,8 @@ pub(super) fn decimal_mark(table: &Table, delimiter: u8) -> Result<Option<Decima
     }
     // Semicolons are used because the comma is the decimal mark; elsewhere the point is usual,
     // unless the columns are counts.
-    let usual = if delimiter == b';' { b',' } else { b'.' };
+    let semicolons = delimiter == Delimiter::Byte(b';');
+    let usual = if semicolons { b',' } else { b'.' };
     let counts = !doubts.is_empty() && criteo::first_count(table).is_some();
     doubts.retain(|(row, column)| counts || !row.cell(*column).contains(&usual));
     match doubts.into_iter().min_by_key(|(row, _)| row.line.number) {
@@ -81,6 +127,6 @@ pub(super) fn decimal_mark(table: &Table, delimiter: u8) -> Result<Option<Decima
                 format!("{}: {}", table.describe(column), number::ambiguity(row.cell(column)));
             Err(Error::ambiguous(&table.file, row.line.number, problem))
         }
-        None => Ok((delimiter == b';').then_some(DecimalMark::Comma)),
+        None => Ok(semicolons.then_some(DecimalMark::Comma)),
     }
 }

@@ -91,7 +91,7 @@ impl Shape {
         let saved = schema.iter().flat_map(|schema| &schema.columns).map(|column| &column.name);
         let named = schema.is_some_and(|schema| schema.named);
         let is_name = |name: &&String| name.parse::<usize>().is_err();
-        let known = (options.mentioned().filter(is_name))
+        let known = (options.choices().map(|(_, name, _)| name).filter(is_name))
             .chain(saved.filter(|name| named || is_name(name)))
             .map(|name| name::fold(name))
             .chain(label::NAMES.into_iter().filter(|_| !named).map(String::from));

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::row::{LIST_SEPARATOR, Row};
 use super::{Table, criteo};
-use crate::label::LabelRule;
+use crate::label::{self, LabelRule};
 use crate::schema::{Column, Kind};
 use crate::survey::{self, SAMPLE_ROWS, Tally};
 use crate::{Error, Format, Options, Schema};
@@ -67,11 +67,29 @@ pub(crate) fn infer(
         let labels: Vec<_> =
             rows.iter().map(|(t, row)| (&*t.file, row.line.number, row.cell(label))).collect();
         let rule = LabelRule { positive_at: options.positive_at, mark: table.mark };
-        rule.check(&table.describe(label), &labels)?;
+        let suits = |index| rule.positive_at.is_none() && rule.suits(cells(index));
+        let instead = || survey::other_labels(&columns, suits);
+        warnings.extend(rule.check(&table.describe(label), &labels, instead)?);
+    }
+    let is_guess = options.label.is_none() && !label::NAMES.contains(&&*columns[label].key_name);
+    if is_guess && table.header.is_some() && options.positive_at.is_some() {
+        warnings.push(format!(
+            "--positive-at applies to column {}, since it is the first; choose another with --label",
+            columns[label].name
+        ));
     }
     for (index, column) in columns.iter().enumerate() {
-        warnings.extend(survey::unique_warning(column, rows.len(), cells(index)));
+        warnings.extend(survey::unique_warning(column, index, rows.len(), cells(index)));
         warnings.extend(survey::text_warning(column, cells(index), table.mark));
+        let is_guessed = column.kind == Kind::Text && features.is_none();
+        if is_guessed && rows.len() == SAMPLE_ROWS && filled(index) == 0 {
+            warnings.push(format!(
+                "column {} is empty in the first {SAMPLE_ROWS} rows, and is read as categories; \
+                 if numbers follow, pass --numeric {}",
+                column.name,
+                survey::argument(column, index)
+            ));
+        }
         if column.kind == Kind::Blank && filled(index) * 2 > rows.len() {
             let number = index + 1;
             warnings.push(format!(
@@ -81,7 +99,7 @@ pub(crate) fn infer(
         }
     }
     let format = if features.is_some() { Format::Criteo } else { table.format };
-    Ok(Schema::new(format, table.header.is_some(), options.positive_at, columns))
+    Ok(Schema::new(format, table.header.is_some(), options, columns))
 }
 
 /// A column that is not used, under a key name that no header has.

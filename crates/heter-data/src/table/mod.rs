@@ -18,11 +18,12 @@ pub(crate) use bind::bind;
 pub(crate) use infer::infer;
 
 use self::delimited::Delimited;
+use self::dialect::Delimiter;
 use self::row::Row;
 use crate::input::Input;
 use crate::lines::{Line, Lines};
 use crate::survey::{SAMPLE_BYTES, SAMPLE_ROWS};
-use crate::{DecimalMark, Error, Format, Options, Schema};
+use crate::{DecimalMark, Error, Format, Options, Schema, number};
 
 /// The rows of one file.
 trait Rows: Send {
@@ -61,7 +62,11 @@ impl Table {
     ) -> Result<Option<Self>, Error> {
         let file = lines.file.clone();
         let delimiter = match (dialect::delimiter(sample), schema) {
-            (Some(b' ') | None, Some(schema)) if schema.slots() == 1 => b'\t',
+            (Some(Delimiter::Spaces) | None, Some(schema))
+                if schema.slots() == 1 && !has_spaced_numbers(sample) =>
+            {
+                Delimiter::Byte(b'\t')
+            }
             (Some(delimiter), _) => delimiter,
             (None, _) => return Err(dialect::no_table(&file, &sample[0])),
         };
@@ -76,11 +81,12 @@ impl Table {
             format: Format::Csv,
             header: top.header,
             width: top.width,
-            mark: options.decimal,
+            mark: options.decimal.or(schema.and_then(|schema| schema.decimal)),
             title_lines: top.title_lines,
             first,
             rest: Box::new(rest),
         };
+        criteo::widen(&mut table);
         if table.mark.is_none() {
             table.mark = dialect::decimal_mark(&table, delimiter)?;
         }
@@ -148,6 +154,15 @@ impl Table {
         }
         Ok(false)
     }
+}
+
+/// Whether spaces stand between columns, rather than inside the text of a model's only feature.
+fn has_spaced_numbers(sample: &[Line]) -> bool {
+    let spaced = |line: &&Line| {
+        let words = line.text.split(|&byte| byte == b' ').filter(|word| !word.is_empty());
+        words.clone().count() > 1 && words.clone().all(|word| number::parse(word, None).is_number())
+    };
+    sample.iter().filter(spaced).count() * 2 > sample.len()
 }
 
 fn read_first(rows: &mut dyn Rows) -> Result<VecDeque<Result<Row, Error>>, Error> {

@@ -1,7 +1,10 @@
 //! One row's cells, and the splitting of a line into them.
 
+use std::ops::Range;
+
 use crate::MAX_VALUES;
 use crate::lines::Line;
+use crate::word::{Word, positions};
 
 /// Stands between the values of a cell that holds a list. UTF-8 never uses this byte.
 pub(super) const LIST_SEPARATOR: u8 = 0xff;
@@ -38,9 +41,21 @@ impl Row {
     /// The cell without the spaces around it. Empty beyond the row's end.
     #[inline]
     pub(super) fn cell(&self, index: usize) -> &[u8] {
-        let Some(&end) = self.ends.get(index) else { return &[] };
+        self.span(index).map_or(&[], |span| trim(&self.line.text[span]))
+    }
+
+    /// The cell as it stands, if it is short and not too near the row's end.
+    #[inline]
+    pub(super) fn word(&self, index: usize) -> Option<Word> {
+        let span = self.span(index)?;
+        Word::new(self.line.text.get(span.start..)?, span.end - span.start)
+    }
+
+    #[inline]
+    fn span(&self, index: usize) -> Option<Range<usize>> {
+        let end = *self.ends.get(index)?;
         let start = index.checked_sub(1).map_or(0, |before| self.ends[before] + 1);
-        trim(&self.line.text[start as usize..end as usize])
+        Some(start as usize..end as usize)
     }
 
     pub(super) fn cells(&self) -> impl Iterator<Item = &[u8]> + Clone {
@@ -62,7 +77,8 @@ impl Row {
         self.line.text.push(0);
     }
 
-    /// Splits the row's own text, which has no quotes. Stops soon after [`MAX_VALUES`] cells.
+    /// Splits the row's own text, which has no quotes, and pads it so that its last cells can be
+    /// loaded as words. Stops soon after [`MAX_VALUES`] cells.
     pub(super) fn split_plain(&mut self, delimiter: u8) {
         self.ends.clear();
         let text = &self.line.text;
@@ -81,6 +97,7 @@ impl Row {
             }
         }
         self.ends.push(text.len() as u32);
+        self.line.text.extend_from_slice(&[0; 8]);
     }
 
     /// Splits `text` by RFC 4180, allowing spaces around quotes. Quotes that do not enclose a whole
@@ -102,7 +119,7 @@ impl Row {
                 }
             }
             if literal {
-                let end = memchr::memchr(delimiter, text).unwrap_or(text.len());
+                let end = text.iter().position(|&byte| byte == delimiter).unwrap_or(text.len());
                 self.line.text.truncate(start);
                 self.line.text.extend_from_slice(&text[..end]);
                 text = &text[end..];
@@ -118,7 +135,7 @@ impl Row {
 /// Copies a quoted text to `out`, and returns what follows its closing quote.
 fn unquote<'a>(mut text: &'a [u8], out: &mut Vec<u8>) -> Option<&'a [u8]> {
     loop {
-        let quote = memchr::memchr(b'"', text)?;
+        let quote = text.iter().position(|&byte| byte == b'"')?;
         out.extend_from_slice(&text[..quote]);
         match &text[quote + 1..] {
             [b'"', rest @ ..] => text = rest,
@@ -126,21 +143,6 @@ fn unquote<'a>(mut text: &'a [u8], out: &mut Vec<u8>) -> Option<&'a [u8]> {
         }
         out.push(b'"');
     }
-}
-
-/// A bit for each byte of `block` that equals `wanted`, found eight bytes at a time so that no
-/// branch depends on the lengths of the cells.
-#[inline]
-fn positions(block: &[u8; 64], wanted: u8) -> u64 {
-    const ONES: u64 = 0x0101_0101_0101_0101;
-    const LOW_BITS: u64 = 0x7f * ONES;
-    // Multiplying by this gathers the lowest bit of each byte in the top byte.
-    const GATHER: u64 = 0x0102_0408_1020_4080;
-    block.as_chunks().0.iter().enumerate().fold(0, |found, (index, word)| {
-        let differs = u64::from_le_bytes(*word) ^ (u64::from(wanted) * ONES);
-        let equal = !(((differs & LOW_BITS) + LOW_BITS) | differs | LOW_BITS) >> 7;
-        found | (equal.wrapping_mul(GATHER) >> 56) << (8 * index)
-    })
 }
 
 /// Drops spaces, no-break spaces and control characters from both ends.

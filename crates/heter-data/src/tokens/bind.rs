@@ -1,6 +1,6 @@
 //! Turning lines of tokens into examples by a schema.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 use super::syntax::{self, Value};
 use super::{MAX_WEIGHT, Tokens};

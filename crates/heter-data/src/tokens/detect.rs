@@ -26,6 +26,9 @@ pub(crate) fn detect(
     };
     let has_pairs = lines.iter().any(|line| line.text.contains(&b':'));
     let saved = schema.map(|schema| schema.format);
+    if schema.is_some_and(|schema| most(&|text| is_row_of(schema, text))) {
+        return Ok(None);
+    }
     let labelled = |text: &[u8]| {
         tokens(text).next().is_some_and(|cell| real(cell).is_some() || label::truth(cell).is_some())
     };
@@ -58,9 +61,20 @@ pub(crate) fn detect(
     Ok((agree && !saved.is_some_and(Format::is_table)).then_some(Format::Multislot))
 }
 
+/// Whether `line` has a cell between tabs for each column of a saved table.
+fn is_row_of(schema: &Schema, line: &[u8]) -> bool {
+    let cells = line.split(|&byte| byte == b'\t').count();
+    schema.format.is_table()
+        && !line.contains(&b' ')
+        && (schema.slots()..=schema.columns.len()).contains(&cells)
+}
+
 /// A row of a table can hold colons too, as in a time of day.
 fn has_no_separator(line: &[u8]) -> bool {
-    !tokens(line).flatten().any(|byte| b",;|\"".contains(byte))
+    let separates = |token: &[u8]| {
+        token.iter().any(|byte| b",;|\"\x01".contains(byte)) || token.windows(2).any(|w| w == b"::")
+    };
+    !tokens(line).any(separates)
 }
 
 /// A row of small numbers can be read as counts by chance; a real line starts with a filled slot.

@@ -38,7 +38,10 @@ impl Slot {
         if matches!(format, Format::Libsvm | Format::Libffm) {
             return Kind::Weighted;
         }
-        Tally::of(self.texts(), Some(DecimalMark::Point)).kind()
+        match Tally::of(self.texts(), Some(DecimalMark::Point)).kind() {
+            Kind::Text if self.ends.is_empty() => Kind::Id,
+            kind => kind,
+        }
     }
 }
 
@@ -96,15 +99,20 @@ pub(crate) fn infer(
         let at = |(line, text): (usize, _)| (lines[line].0, lines[line].1.number, text);
         let rule = LabelRule { positive_at: options.positive_at, mark: Some(DecimalMark::Point) };
         let labels: Vec<_> = slots[label].values().map(at).collect();
-        rule.check(&format!("slot {}", columns[label].name), &labels)?;
+        let suits = |index: usize| {
+            let slot = &slots[index];
+            rule.positive_at.is_none() && slot.ends.len() == lines.len() && rule.suits(slot.texts())
+        };
+        let instead = || survey::other_labels(&columns, suits);
+        warnings.extend(rule.check(&format!("slot {}", columns[label].name), &labels, instead)?);
     }
-    for (column, slot) in columns.iter().zip(&slots) {
-        warnings.extend(survey::unique_warning(column, lines.len(), slot.texts()));
+    for (index, (column, slot)) in columns.iter().zip(&slots).enumerate() {
+        warnings.extend(survey::unique_warning(column, index, lines.len(), slot.texts()));
     }
     warnings.extend(heavy.map(|(file, line)| {
         format!("{}:{line}: values beyond ±{MAX_WEIGHT} count as that; scale them", file.display())
     }));
-    Ok(Schema::new(format, format != Format::Multislot, options.positive_at, columns))
+    Ok(Schema::new(format, format != Format::Multislot, options, columns))
 }
 
 type Located<'a> = (&'a Path, &'a Line);

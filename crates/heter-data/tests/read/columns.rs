@@ -1,6 +1,6 @@
 //! The label, the kinds of the columns, and the options that choose them.
 
-use heter_data::{DecimalMark, Options, Schema};
+use heter_data::{DecimalMark, Format, Options, Schema};
 
 use crate::{assert_says, features, open, read, read_by, try_read};
 
@@ -174,4 +174,47 @@ fn an_unclear_decimal_mark_is_asked_for() {
     let under = |mark| try_read(content, &Options::new().decimal(mark)).unwrap().0;
     assert_eq!(under(DecimalMark::Point), read("label,x\n1,7\n0,1250\n"));
     assert_eq!(under(DecimalMark::Comma), read("label,x\n1,7\n0,1.25\n"));
+}
+
+#[test]
+fn a_saved_schema_keeps_the_decimal_mark_and_stays_a_table() {
+    for (content, options) in [
+        ("label\tx\n1\t7\n0\t1,250\n", Options::new().decimal(DecimalMark::Comma)),
+        ("1\t10:30\n0\t11:45\n", Options::new().format(Format::Csv)),
+    ] {
+        let (batch, schema) = try_read(content, &options).unwrap();
+        let schema = serde_json::from_str(&serde_json::to_string(&schema).unwrap()).unwrap();
+        assert_eq!(features(&read_by(&schema, content).unwrap()), features(&batch));
+    }
+}
+
+#[test]
+fn options_may_repeat_a_saved_schema_but_not_contradict_it() {
+    let schema = try_read(RATINGS, &ratings()).unwrap().1;
+    open(RATINGS, Some(&schema), &ratings().categorical(["1"])).unwrap();
+    for (options, says) in [
+        (ratings().positive_at(3.0), ["--positive-at 3 contradicts", "it is 4"]),
+        (ratings().label("userId"), ["--label userId contradicts", "userId is 'category (id)'"]),
+        (ratings().ignore(["2"]), ["--ignore 2 contradicts", "movieId"]),
+        (ratings().numeric(["timestamp"]), ["--numeric timestamp contradicts", "'ignored'"]),
+        (ratings().ignore(["age"]), ["--ignore: no column 'age'", "userId, movieId"]),
+    ] {
+        assert_says(open(RATINGS, Some(&schema), &options), &says);
+    }
+}
+
+#[test]
+fn doubtful_labels_and_kinds_draw_a_warning() {
+    let rated = |at| Options::new().label("stars").positive_at(at);
+    let (short, long) = ("7,1\n8,5\n".repeat(10), "7,1,\n8,5,\n".repeat(2048));
+    for (content, options, says) in [
+        (format!("user,stars\n{short}"), rated(4.0), None),
+        (format!("user,stars\n{short}"), rated(6.0), Some("first 20 labels are all negative")),
+        (format!("user,stars\n{short}"), Options::new().positive_at(8.0), Some("to column user")),
+        (format!("user,stars,unit price\n{long}"), rated(4.0), Some("pass --numeric 3")),
+    ] {
+        let (data, _folder) = open(content, None, &options).unwrap();
+        assert_eq!(data.warnings().len(), usize::from(says.is_some()), "{:?}", data.warnings());
+        assert!(says.is_none_or(|says| data.warnings()[0].contains(says)), "{:?}", data.warnings());
+    }
 }

@@ -119,3 +119,12 @@ fn a_word_among_the_counts_or_labels_is_named_even_on_the_first_line() {
         assert_says(try_read(text(&rows, "\t"), &Options::new()), &[&place, "'many'", says]);
     }
 }
+
+#[test]
+fn rows_that_lost_their_trailing_tabs_are_named() {
+    let mut rows = rows(30);
+    rows.iter_mut().for_each(|row| row[37] = "68fd1e64".into());
+    rows[4..].iter_mut().for_each(|row| row.truncate(38));
+    let says = ["data:5: 38 columns, expected 40", "needs its separator"];
+    assert_says(try_read(text(&rows, "\t"), &Options::new()), &says);
+}

@@ -31,6 +31,13 @@ fn each_fault_is_named() {
         (b"user,label\n1,0\n2,1\nTotal,1\n", &["data:4: column 1 (user): 'Total'", "remove it"]),
         (b"PK\x03\x04....", &["Excel"]),
         (b"{\"label\": 1, \"a\": 2}\n", &["JSON"]),
+        (b"[\n {\n  \"label\": 1,\n", &["JSON"]),
+        (b"\n<!DOCTYPE html>\n<html>\n", &["web page"]),
+        (b"version https://git-lfs.github.com/spec/v1\nsize 12\n", &["git lfs pull"]),
+        (b"user,is click\nann,1\nbob,0\n", &["data:2: column 1 (user)", "with --label 2"]),
+        (b"user,bought\n7,1\n8,0\n", &["--positive-at, or", "with --label bought"]),
+        (b"user,stars\nann,2\nbob,3\n", &["true/false; choose", "--label from user, stars"]),
+        (b"a:7 y:1\na:8 y:0\n", &["data:1: slot a", "with --label y"]),
         (&[0; 600], &["binary"]),
     ];
     for (content, says) in cases {

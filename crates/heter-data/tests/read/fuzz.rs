@@ -7,10 +7,11 @@ use heter_data::{Batch, Format, Options, Schema};
 use crate::{Dice, all, criteo, gzip, open, tokens, try_read, utf16, zstd};
 
 #[rustfmt::skip]
-const PIECES: [&[u8]; 26] = [
+const PIECES: [&[u8]; 29] = [
     b",", b";", b"\t", b" ", b":", b"\"", b"\n", b"\r", b"#", b".", b"-", b"0", b"1", b"e", b"\0",
     b"\xff", b"\xc2\xa0", b"\xef\xbb\xbf", b"nan", b"1e999", b"1,234", b"label", b"\"\"\n",
     b"18446744073709551616", b"-170141183460469231731687303715884105728", b"\xff\xff\xff\x7f",
+    b"::", b"\x01", b"# ",
 ];
 
 fn mutate(content: &mut Vec<u8>, dice: &mut Dice) {
@@ -79,7 +80,9 @@ const TABLE: &str =
 #[test]
 fn tables() {
     assert!(fuzz(TABLE.as_bytes(), mutate) > 0);
-    assert!(fuzz(b"1,2,0.5\n0,3,1.5\n", mutate) > 0);
+    for seed in ["1,2,0.5\n0,3,1.5\n", "1::2::a\n0::3::b\n", "# label a\n 1   2\n 0  33\n"] {
+        assert!(fuzz(seed.as_bytes(), mutate) > 0);
+    }
     assert!(fuzz(criteo::text(&criteo::rows(4), "\t").as_bytes(), mutate) > 0);
 }
 

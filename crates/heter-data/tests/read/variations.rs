@@ -55,6 +55,9 @@ variations! {
     decomposed_accents: CLEAN.replace('ü', "u\u{308}").replace('ã', "a\u{303}"),
     tabs: CLEAN.replace(',', "\t"),
     bars: CLEAN.replace(',', "|"),
+    double_colons: CLEAN.replace(',', "::"),
+    control_a: CLEAN.replace(',', "\u{1}"),
+    header_as_a_comment: format!("# {CLEAN}"),
     semicolons: CLEAN.replace(',', ";"),
     semicolons_with_decimal_commas: CLEAN.replace(',', ";").replace('.', ","),
     thousands_points: CLEAN.replace(',', ";").replace('.', ",").replace("1250", "1.250"),
@@ -90,11 +93,29 @@ fn headerless_files_vary_too() {
         format!("Clicks\n{clean}"),
         clean.replace(',', ";").replace('.', ","),
         clean.replace(',', "  "),
+        "  1   3 a  2.5\n  0  12 b   10 \n  0   3 c 7.75\n".into(),
+        clean.replace(',', "::"),
         clean.replace('\n', ",,\n"),
         clean.replace(',', ",,"),
     ] {
         assert_eq!(read(&variant), read(clean), "{variant}");
     }
+}
+
+#[test]
+fn numpys_default_form_is_read() {
+    let saved = "# user label\n3.000000e+00 1.000000e+00\n1.200000e+01 0.000000e+00\n";
+    let (clean, schema) = try_read("user,label\n3,1\n12,0\n", &Options::new()).unwrap();
+    assert_eq!(read(saved), clean);
+    assert_eq!(features(&read_by(&schema, saved).unwrap()), features(&clean));
+}
+
+#[test]
+fn a_long_zstd_window_is_read() {
+    let mut encoder = ::zstd::Encoder::new(Vec::new(), 1).unwrap();
+    encoder.window_log(28).unwrap();
+    std::io::Write::write_all(&mut encoder, CLEAN.as_bytes()).unwrap();
+    check(&encoder.finish().unwrap());
 }
 
 #[test]

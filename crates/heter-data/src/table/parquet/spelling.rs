@@ -51,6 +51,10 @@ fn put(out: &mut Vec<u8>, text: Arguments) {
     out.write_fmt(text).expect("writing to memory cannot fail");
 }
 
+fn whole(number: impl itoa::Integer, out: &mut Vec<u8>) {
+    out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+}
+
 impl Spell for bool {
     fn spell(&self, _: Spelling, out: &mut Vec<u8>) {
         put(out, format_args!("{self}"));
@@ -60,7 +64,7 @@ impl Spell for bool {
 impl Spell for i32 {
     fn spell(&self, spelling: Spelling, out: &mut Vec<u8>) {
         match spelling {
-            Spelling::Unsigned => put(out, format_args!("{}", self.cast_unsigned())),
+            Spelling::Unsigned => whole(self.cast_unsigned(), out),
             _ => i64::from(*self).spell(spelling, out),
         }
     }
@@ -69,11 +73,11 @@ impl Spell for i32 {
 impl Spell for i64 {
     fn spell(&self, spelling: Spelling, out: &mut Vec<u8>) {
         match spelling {
-            Spelling::Unsigned => put(out, format_args!("{}", self.cast_unsigned())),
+            Spelling::Unsigned => whole(self.cast_unsigned(), out),
             Spelling::Decimal { scale } => decimal((*self).into(), scale, out),
             Spelling::Date => date(*self, out),
             Spelling::Timestamp { digits } => timestamp(*self, digits, out),
-            _ => put(out, format_args!("{self}")),
+            _ => whole(*self, out),
         }
     }
 }
@@ -96,8 +100,10 @@ impl Spell for f32 {
 
 impl Spell for f64 {
     fn spell(&self, _: Spelling, out: &mut Vec<u8>) {
-        // pandas stores a missing value as NaN, and writes it to CSV as nothing.
-        if !self.is_nan() {
+        // pandas stores a column of whole numbers with gaps as floats, and the gaps as NaN.
+        if f64::from(*self as u32).to_bits() == self.to_bits() {
+            whole(*self as u32, out);
+        } else if !self.is_nan() {
             put(out, format_args!("{self:?}"));
         }
     }
