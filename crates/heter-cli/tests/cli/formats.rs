@@ -54,7 +54,7 @@ const FORMATS: [(&str, Spelling); 7] = [
 
 /// Odd users click, whatever the item.
 fn log(spell: Spelling, labelled: bool) -> String {
-    let line = |example| {
+    let line = |example: u64| {
         let (user, item) = (owner_hash(2 * example) % 20, owner_hash(2 * example + 1) % 10);
         spell(user % 2, user, item)[usize::from(!labelled)..].concat() + "\n"
     };
@@ -63,7 +63,7 @@ fn log(spell: Spelling, labelled: bool) -> String {
 
 /// Even users give four stars or more.
 fn ratings() -> String {
-    (0..500).fold(String::new(), |mut text, example| {
+    (0..500).fold(String::new(), |mut text, example: u64| {
         let [user, movie, stars] = [0, 1, 2].map(|column| owner_hash(3 * example + column) % 30);
         let rating = (8 + stars % 3 - 3 * (user % 2)) as f64 / 2.0;
         writeln!(text, "{user},{movie},{rating},{}", 1_260_759_144 + example).unwrap();
@@ -94,7 +94,7 @@ fn every_format_is_predicted_with_or_without_its_label() {
         scratch.stdout(&format!("train log {TRAIN} --out {format}"));
         let printed = scratch.stdout(&format!("predict {format} log"));
         let clicks = printed.lines().map(|line| line.parse::<f32>().unwrap() > 0.5);
-        assert!(clicks.eq((0..500).map(|at| owner_hash(2 * at) % 2 == 1)), "{format}");
+        assert!(clicks.eq((0..500).map(|at: u64| owner_hash(2 * at) % 2 == 1)), "{format}");
         assert!(scratch.stdout(&format!("predict {format} bare")) == printed, "{format}");
         let first = printed.split_inclusive('\n').next().unwrap();
         assert_eq!(scratch.stdout(&format!("predict {format} one")), first, "{format}");
@@ -160,7 +160,10 @@ fn ratings_train_by_names_or_by_numbers() {
         assert!(result["auc"].as_f64().unwrap() > 0.95 && result["keys"] == 60, "{result}");
     }
     assert_eq!(
-        notes(&scratch, "train named.csv --label rating --positive-at 4").split("epoch").next().unwrap(),
+        notes(&scratch, "train named.csv --label rating --positive-at 4")
+            .split("epoch")
+            .next()
+            .unwrap(),
         "format: csv\nlabel: rating, positive from 4\ncategory (id): userId, movieId, timestamp\n\
          warning: column timestamp is unique in each of the first 500 rows, so it may only fill \
          the table; leave it out with --ignore timestamp\n"
