@@ -44,20 +44,30 @@ impl Metrics {
     /// The chance that a positive outscores a negative, ties counting half, if both occur.
     ///
     /// It is exact below 2^18 examples a class, and within 1e-4 up to 2^43.
-    pub(crate) fn auc(&self) -> Option<f64> {
-        let mut all: Vec<_> = (self.negatives.weighted().map(|(score, n)| (score, n, 0.0)))
-            .chain(self.positives.weighted().map(|(score, n)| (score, 0.0, n)))
-            .collect();
-        all.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
-        let (mut lower, mut wins) = (0.0, 0.0);
-        for tied in all.chunk_by(|a, b| a.0 == b.0) {
-            let negatives: f64 = tied.iter().map(|entry| entry.1).sum();
-            wins += tied.iter().map(|entry| entry.2).sum::<f64>() * (lower + negatives / 2.0);
-            lower += negatives;
+    pub(crate) fn auc(&mut self) -> Option<f64> {
+        for level in self.negatives.levels.iter_mut().chain(&mut self.positives.levels) {
+            level.scores.sort_unstable_by(f32::total_cmp);
+        }
+        let mut wins = 0.0;
+        for (positives, positive_weight) in self.positives.weighted() {
+            for (negatives, negative_weight) in self.negatives.weighted() {
+                wins += count_wins(positives, negatives) * positive_weight * negative_weight;
+            }
         }
         let pairs = self.negatives.count as f64 * self.positives.count as f64;
         (pairs > 0.0).then(|| wins / pairs)
     }
+}
+
+/// The pairs from two sorted lists in which the positive is higher, ties counting half.
+fn count_wins(positives: &[f32], negatives: &[f32]) -> f64 {
+    let (mut below, mut not_above, mut halves) = (0, 0, 0);
+    for positive in positives {
+        below += negatives[below..].iter().take_while(|&score| score < positive).count();
+        not_above += negatives[not_above..].iter().take_while(|&score| score <= positive).count();
+        halves += (below + not_above) as u64;
+    }
+    halves as f64 / 2.0
 }
 
 /// A sample of scores that keeps every score's rank, however the scores are spread or ordered.
@@ -101,10 +111,9 @@ impl Ranks {
         }
     }
 
-    fn weighted(&self) -> impl Iterator<Item = (f32, f64)> {
-        self.levels.iter().enumerate().flat_map(|(at, level)| {
-            level.scores.iter().map(move |&score| (score, (1u64 << at) as f64))
-        })
+    /// Each level's scores, and how many each of them stands for.
+    fn weighted(&self) -> impl Iterator<Item = (&[f32], f64)> {
+        self.levels.iter().zip(0..).map(|(level, at)| (&level.scores[..], (1u64 << at) as f64))
     }
 }
 
@@ -148,10 +157,11 @@ mod tests {
                 (shape(random.within(1.0) + label * 0.5, at), label)
             };
             let examples: Vec<_> = (0..300_000).map(example).collect();
-            let exact = measure(Metrics::with_run(usize::MAX), &examples);
-            let sampled = measure(Metrics::with_run(1 << 14), &examples);
+            let mut exact = measure(Metrics::with_run(usize::MAX), &examples);
+            let mut sampled = measure(Metrics::with_run(1 << 14), &examples);
             assert!((sampled.auc().unwrap() - exact.auc().unwrap()).abs() < 1e-4);
-            assert!(sampled.negatives.weighted().count() < 4 << 14);
+            let kept = sampled.negatives.weighted().map(|(scores, _)| scores.len());
+            assert!(kept.sum::<usize>() < 4 << 14);
         }
     }
 }

@@ -8,7 +8,7 @@ use heter_table::owner_hash;
 
 use crate::scratch::{Scratch, clicks};
 
-const TRAIN: &str = "--holdout 0.2 --lr 0.2 --batch 32";
+const TRAIN: &str = "--holdout 0.2 --model lr --lr 0.2 --batch 32";
 
 fn auc(scratch: &Scratch, line: &str) -> f64 {
     scratch.json(line)["auc"].as_f64().unwrap()
@@ -142,7 +142,8 @@ fn the_same_rows_give_the_same_model_in_any_container() {
         assert_eq!(scratch.json(&format!("train packed {TRAIN}")), expected, "{name}");
 
         let mut command = scratch.command(&format!("train - {TRAIN} --json"));
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+        let mut child = command.spawn().unwrap();
         child.stdin.take().unwrap().write_all(&fixture(name)).unwrap();
         let piped: serde_json::Value =
             serde_json::from_slice(&child.wait_with_output().unwrap().stdout).unwrap();
@@ -229,7 +230,7 @@ fn a_file_ten_times_as_long_takes_no_more_memory() {
     let peak_kib = |thousands: usize| {
         let rows: String = (0..1000).map(|row| format!("{},{row}\n", row % 2)).collect();
         scratch.write("long.csv", rows.repeat(thousands));
-        let mut command = scratch.command("train long.csv --holdout 0.2 --model lr --threads 1");
+        let mut command = scratch.command("train long.csv --holdout 0.2 --model lr --epochs 1");
         let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
         let (status, mut peak) = (format!("/proc/{}/status", child.id()), 0);
         // The kernel keeps the high-water mark, and drops it when the process ends.

@@ -3,10 +3,10 @@
 mod checkpoints;
 #[cfg(feature = "cuda")]
 mod cuda;
+mod formats;
 mod jobs;
 #[cfg(feature = "mpi")]
 mod mpi;
-mod formats;
 mod predicting;
 mod resuming;
 mod scratch;
