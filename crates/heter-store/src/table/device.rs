@@ -11,7 +11,7 @@ use heter_table::internal::{Batch, check_size};
 use parking_lot::MutexGuard;
 
 use super::Table;
-use super::step::{CheckedPush, Pushed};
+use super::step::{CheckedPush, Pulling, Pushed};
 use crate::Counters;
 use crate::cuda::{DeviceBatch, GpuStore, Input, Kind, Phase, Team};
 use crate::error::{Error, Result};
@@ -32,26 +32,19 @@ pub fn pull_on_gpus(steps: &mut [Step<&mut Table>]) -> Result<(), Failure> {
 fn pull(steps: &mut [Step<&mut Table>]) -> Result<(), Failure> {
     let started = Instant::now();
     plan(&mut teams(steps, "pull")?, steps, Kind::Pull)?;
-    let mut pulls = Vec::new();
-    each(steps.iter_mut(), |(table, inputs)| {
-        let keys = table.keys_for_policy(inputs, !table.pulls_freely(), "pull")?;
-        let pull = table.begin_pull(&keys)?;
-        if pull.unknown == Unknown::Create {
-            table.create_pulled(inputs, pull.now)?;
-        }
-        if !table.config.options.frozen {
-            table.team("pull")?.touch(pull.now);
-        }
-        pulls.push(pull);
-        Ok(())
-    })?;
-    run(&mut teams(steps, "pull")?, &Team::DELIVER)?;
-    for ((table, inputs), pull) in steps.iter_mut().zip(pulls) {
-        let (keys, bytes) = table.sizes(inputs);
+    // A table that refuses drops out. Others may have created rows by then, so they go on.
+    let pulls: Vec<_> =
+        steps.iter_mut().map(|(table, inputs)| table.admit_pulled(inputs)).collect();
+    let mut teams = teams(steps, "pull")?;
+    teams.iter_mut().zip(&pulls).for_each(|(team, pull)| _ = team.take_if(|_| pull.is_err()));
+    run(&mut teams, &Team::DELIVER)?;
+    drop(teams);
+    for ((table, inputs), pull) in steps.iter_mut().zip(&pulls) {
+        let (Ok(pull), (keys, bytes)) = (pull, table.sizes(inputs)) else { continue };
         table.counters.pulled_bytes += bytes;
-        table.end_pull(pull, keys, started);
+        table.end_pull(*pull, keys, started);
     }
-    Ok(())
+    each(pulls.into_iter(), |pull| pull.map(drop))
 }
 
 /// Looks the batches of each table up, which lie in device buffers.
@@ -236,6 +229,20 @@ impl Table {
         let inputs = pulls.iter().map(|(batch, _)| Input::Host(Update::new(*batch, &[]))).collect();
         pull_on_gpus(&mut [(&mut *self, inputs)]).map_err(|(_, error)| error)?;
         pulls.iter_mut().enumerate().try_for_each(|(at, (_, out))| self.download_pulled(at, out))
+    }
+
+    /// Asks policy about a planned pull, and records creating and touching its rows.
+    fn admit_pulled(&mut self, inputs: &[Input]) -> Result<Pulling> {
+        let _span = span!("pull", self.name());
+        let keys = self.keys_for_policy(inputs, !self.pulls_freely(), "pull")?;
+        let pull = self.begin_pull(&keys)?;
+        if pull.unknown == Unknown::Create {
+            self.create_pulled(inputs, pull.now)?;
+        }
+        if !self.config.options.frozen {
+            self.team("pull")?.touch(pull.now);
+        }
+        Ok(pull)
     }
 
     /// Records creating the new rows of a planned pull. Only a caller who waits has them counted.

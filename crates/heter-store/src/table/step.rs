@@ -103,11 +103,11 @@ impl Table {
 
     /// Several pulls as one batch: none evicts the rows of another.
     pub fn pull_together(&mut self, pulls: &mut [(Batch, &mut [f32])]) -> Result {
-        let (_span, started) = (span!("pull", self.name()), Instant::now());
         pulls.iter().try_for_each(|(batch, out)| batch.check("out", out.len(), self.width()))?;
         if self.trains_on_gpus() && !pulls.is_empty() {
             return self.pull_from_gpus(pulls);
         }
+        let (_span, started) = (span!("pull", self.name()), Instant::now());
         let joined: Vec<u64>;
         let keys = match pulls {
             [(batch, _)] => batch.keys,
