@@ -53,10 +53,7 @@ impl Sharded {
 
     /// The positions of `keys` that each shard owns.
     fn positions(&self, keys: &[u64]) -> Vec<Vec<usize>> {
-        let mut positions = vec![Vec::new(); self.shards.len()];
-        let owners = keys.iter().map(|&key| owner_within(key, self.ranks, self.shards.len()));
-        owners.enumerate().for_each(|(at, owner)| positions[owner].push(at));
-        positions
+        positions_by_owner(keys, self.ranks, self.shards.len())
     }
 
     /// Calls `call` on each shard with its own `keys`, duplicates included.
@@ -72,12 +69,19 @@ impl Sharded {
     }
 }
 
-fn pick(keys: &[u64], positions: &[usize]) -> Vec<u64> {
+/// The positions of `keys` that each of `owners` has, which split the range of one of `ranks`.
+pub(crate) fn positions_by_owner(keys: &[u64], ranks: usize, owners: usize) -> Vec<Vec<usize>> {
+    let mut positions = vec![Vec::new(); owners];
+    (0..keys.len()).for_each(|at| positions[owner_within(keys[at], ranks, owners)].push(at));
+    positions
+}
+
+pub(crate) fn pick(keys: &[u64], positions: &[usize]) -> Vec<u64> {
     positions.iter().map(|&at| keys[at]).collect()
 }
 
 /// The records at `positions`.
-fn pick_records(records: &Records, positions: &[usize]) -> Records {
+pub(crate) fn pick_records(records: &Records, positions: &[usize]) -> Records {
     let mut own = Records::new(records.fields().clone());
     own.extend_from(records, positions.iter().copied());
     own

@@ -1,11 +1,10 @@
 //! The shards on GPUs as one store. Keys from the host go to their owners as lists.
 
 use std::any::Any;
-use std::borrow::Cow;
 use std::path::Path;
 
 use heter_table::Records;
-use heter_table::internal::{Batch, Probes, owner_within};
+use heter_table::internal::{Batch, Probes};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::shard::{Kind, Shard};
@@ -14,6 +13,7 @@ use super::team::Team;
 use crate::Eviction;
 use crate::error::{Error, Result};
 use crate::layout::field;
+use crate::sharded::{pick, pick_records, positions_by_owner};
 use crate::store::{Clock, Memory, Store, Unknown, Update, Victim, Weights, keep_lowest};
 
 /// The row numbers in one part of a shard.
@@ -65,12 +65,8 @@ impl Team {
     pub(crate) fn stage(&mut self, staging: &mut [Staged], records: &Records) -> Result {
         let positions = self.positions(records.keys());
         for ((shard, staged), own) in self.shards.iter_mut().zip(staging).zip(positions) {
-            let mut picked = Cow::Borrowed(records);
-            if own.len() < records.len() {
-                picked = Cow::Owned(Records::new(records.fields().clone()));
-                picked.to_mut().extend_from(records, own.into_iter());
-            }
-            staged.fill(&mut shard.queue, &picked)?;
+            let picked = (own.len() < records.len()).then(|| pick_records(records, &own));
+            staged.fill(&mut shard.queue, picked.as_ref().unwrap_or(records))?;
         }
         Ok(())
     }
@@ -90,10 +86,7 @@ impl Team {
 
     /// The positions of `keys` that each shard owns.
     fn positions(&self, keys: &[u64]) -> Vec<Vec<usize>> {
-        let mut positions = vec![Vec::new(); self.shards.len()];
-        let owners = keys.iter().map(|&key| owner_within(key, self.ranks, self.shards.len()));
-        owners.enumerate().for_each(|(at, owner)| positions[owner].push(at));
-        positions
+        positions_by_owner(keys, self.ranks, self.shards.len())
     }
 
     /// Calls `call` on each shard with its own `keys`, and their positions.
@@ -102,9 +95,10 @@ impl Team {
         keys: &[u64],
         mut call: impl FnMut(&mut Shard, &[u64], &[usize]) -> Result,
     ) -> Result {
-        self.positions(keys).iter().zip(&mut self.shards).try_for_each(|(own, shard)| {
-            call(shard, &own.iter().map(|&at| keys[at]).collect::<Vec<_>>(), own)
-        })
+        self.positions(keys)
+            .iter()
+            .zip(&mut self.shards)
+            .try_for_each(|(own, shard)| call(shard, &pick(keys, own), own))
     }
 
     /// The shards, once the host knows which row numbers they have handed out.
