@@ -58,7 +58,7 @@ class Model(nn.Module):
 
     def forward(self, rows: torch.Tensor) -> torch.Tensor:
         linear, vectors = self.table(rows).split([1, DIM], dim=2)
-        pairs = 0.5 * (vectors.sum(1).square() - vectors.square().sum(1)).sum(1)
+        pairs = 0.5 * (vectors.sum(1).square().sum(1) - vectors.square().sum((1, 2)))
         logits = self.bias + linear.sum((1, 2)) + pairs
         return logits if self.mlp is None else logits + self.mlp(vectors.flatten(1)).squeeze(1)
 
@@ -92,7 +92,9 @@ def main(path: str, kind: str) -> None:
     labels, rows, count = read(Path(path))
     training = len(labels) - round(len(labels) * HOLDOUT)
     model = Model(count, deep=kind == "deepfm")
-    optimizer = torch.optim.Adagrad(model.parameters(), lr=LEARNING_RATE)
+    dense = [weight for weight in model.parameters() if weight is not model.table.weight]
+    groups = [{"params": [model.table.weight]}, {"params": dense, "fused": True}]
+    optimizer = torch.optim.Adagrad(groups, lr=LEARNING_RATE)
     start = time.perf_counter()
     for batch in torch.randperm(training).split(BATCH):
         optimizer.zero_grad()
