@@ -13,10 +13,11 @@ class HeterNumpy:
     def __init__(self, rows: int, dim: int, _tables: int) -> None:
         optimizer = heter_ps.RowwiseAdagrad(workload.LEARNING_RATE)
         self.table = heter_ps.Table(dim, optimizer, threads=threads())
-        self.grads = workload.gradients(workload.BATCH, dim)
+        # The table's own arrays start on a cache line, as those of Rust's contender and torch do.
+        self.out, self.grads = (self.table.lookup(np.arange(workload.BATCH)) for _ in range(2))
+        self.grads[:] = workload.gradients(workload.BATCH, dim)
         for keys in workload.all_keys(rows):
             self.table.push(keys, self.grads[: len(keys)])
-        self.out = self.table.lookup(np.zeros(workload.BATCH, np.int64))
 
     def prepare(self, rows: np.ndarray, _offsets: np.ndarray) -> np.ndarray:
         return workload.raw_keys(rows)
