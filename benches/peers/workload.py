@@ -61,6 +61,12 @@ def write(folder: Path, distribution: str, rows: int, batches: int) -> dict[str,
     return {"call": "load", **{name: str(path) for name, path in files.items()}}
 
 
+def as_one_table(rows: np.ndarray, offsets: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """A pooled batch for one table in which the 26, each of `size` rows, lie end to end."""
+    firsts = np.repeat(np.arange(FEATURES) * size, BATCH // FEATURES)
+    return rows + firsts, np.concatenate([[0], np.diff(offsets).cumsum()])
+
+
 def read(request: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
     """The row numbers (batch, key) and offsets (batch, table, bag) that `write` wrote."""
     rows = np.fromfile(request["rows"], "<u4").astype(np.int64).reshape(-1, BATCH)

@@ -1,7 +1,7 @@
 """FBGEMM's table-batched embedding with exact row-wise Adagrad, on row numbers.
 
 Its fastest configuration is many features on one table, int32 indices and no bounds check. One
-feature a table would take a scalar kernel.
+feature a table would take a scalar kernel, so the 26 tables of pooled bags lie end to end in one.
 """
 
 from __future__ import annotations
@@ -18,10 +18,10 @@ Batch = tuple[torch.Tensor, torch.Tensor]
 
 class Fbgemm:
     def __init__(self, rows: int, dim: int, tables: int) -> None:
-        self.pooled = tables > 1
+        self.pooled, self.rows = tables > 1, rows
         self.module = tbe.SplitTableBatchedEmbeddingBagsCodegen(
-            [(rows, dim, tbe.EmbeddingLocation.HOST, tbe.ComputeDevice.CPU)] * tables,
-            feature_table_map=[feature % tables for feature in range(workload.FEATURES)],
+            [(rows * tables, dim, tbe.EmbeddingLocation.HOST, tbe.ComputeDevice.CPU)],
+            feature_table_map=[0] * workload.FEATURES,
             optimizer=tbe.OptimType.EXACT_ROWWISE_ADAGRAD,
             learning_rate=workload.LEARNING_RATE,
             stochastic_rounding=False,
@@ -35,7 +35,7 @@ class Fbgemm:
 
     def prepare(self, rows: np.ndarray, offsets: np.ndarray) -> Batch:
         if self.pooled:
-            starts = np.concatenate([[0], np.diff(offsets).cumsum()])
+            rows, starts = workload.as_one_table(rows, offsets, self.rows)
         else:
             starts = np.arange(len(rows) + 1)
         return torch.tensor(rows, dtype=torch.int32), torch.tensor(starts, dtype=torch.int32)
