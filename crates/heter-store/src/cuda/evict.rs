@@ -1,6 +1,6 @@
 //! The search for victims on a GPU: a radix selection over each row's (policy value, key).
 
-use heter_table::internal::cuda::args::{self, Candidates, Counts, DIGITS, MAX_ITEMS, Rows};
+use heter_table::internal::cuda::args::{self, Candidates, Counts, DIGITS, MAX_ITEMS, Ptr, Rows};
 use heter_table::internal::cuda::args::{EvictCount, EvictList};
 use heter_table::internal::cuda::{Queue, Scratch};
 
@@ -22,14 +22,16 @@ struct Search<'a> {
     all: Candidates,
     /// No row from this one on has been in use.
     end: usize,
-    counts: Scratch<u32>,
+    counts: &'a mut Scratch<u32>,
 }
 
 impl Columns {
-    /// The lowest `count` rows under `eviction`, of those whose tick is not `spared`.
+    /// The lowest `count` rows under `eviction`, of those whose tick is not `spared`. Eviction
+    /// comes after a push's checks, so it allocates no device memory: `counts` has room for the digits.
     pub(super) fn lowest(
         &mut self,
         queue: &mut Queue,
+        counts: &mut Scratch<u32>,
         eviction: Eviction,
         count: usize,
         spared: u64,
@@ -50,7 +52,6 @@ impl Columns {
             by_pushes: eviction == Eviction::Lfu,
             by_score: eviction == Eviction::Score && self.ctr.is_some(),
         };
-        let counts = Scratch::new(queue)?;
         let mut search = Search { queue, all, end: self.index.numbers.end(), counts };
 
         // Each digit costs a pass over the table, and the high ones are zero: no tick is later than
@@ -94,14 +95,14 @@ impl Search<'_> {
 
     /// The `len` candidates up to `high`.
     fn list(&mut self, (high, len): (u128, usize)) -> Result<Vec<Victim>> {
-        let mut listed = Scratch::<u64>::new(self.queue)?;
-        let victims = listed.fit(self.queue, 2 * len)?.cast();
+        let listed = self.queue.device().pinned::<u64>(2 * len)?;
+        let victims = Ptr::new(listed.address());
         let total = self.counts.upload(self.queue, &[0])?;
         for candidates in self.between(0, high) {
             self.queue.run(candidates.len as usize, EvictList { candidates, victims, total });
         }
-        let words = listed.to_vec(self.queue, 2 * len)?;
-        Ok(words.chunks_exact(2).map(|pair| (pair[0], pair[1])).collect())
+        self.queue.wait()?;
+        Ok(listed.host()?.chunks_exact(2).map(|pair| (pair[0], pair[1])).collect())
     }
 
     /// The candidates from `low` to `high`, in as many jobs as their rows need.

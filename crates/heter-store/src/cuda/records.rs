@@ -32,7 +32,7 @@ const CHUNK_WORDS: usize = 2 << 20;
 pub(super) struct Side {
     keys: Scratch<u64>,
     plan: Plan,
-    words: Scratch<u32>,
+    pub(super) words: Scratch<u32>,
     /// The keys that they all have room for.
     fitted: usize,
 }

@@ -193,8 +193,8 @@ impl Store for GpuStore {
 
     fn lowest(&self, eviction: Eviction, count: usize, spared: u64) -> Result<Vec<Victim>> {
         let mut all = Vec::new();
-        for Shard { queue, columns, .. } in &mut self.team().shards {
-            all.extend(columns.lowest(queue, eviction, count, spared)?);
+        for Shard { queue, columns, side, .. } in &mut self.team().shards {
+            all.extend(columns.lowest(queue, &mut side.words, eviction, count, spared)?);
         }
         keep_lowest(&mut all, count);
         Ok(all)

@@ -171,6 +171,21 @@ fn the_rows_on_a_gpu_without_a_free_byte_can_be_saved_shrunk_and_erased() {
 }
 
 #[test]
+fn a_table_at_its_limit_evicts_without_a_free_byte() {
+    let trained = |resource, keys| {
+        // Room for new rows is made before any is evicted, and this limit leaves the index enough.
+        let table = adam(1).limit(Limit::rows(14 * 64 - 1), Eviction::Lfu).evict_at_once(500);
+        let ps = builder(resource, table).capacity(PAGE).build().unwrap();
+        range(0..keys).chunks(64).for_each(|keys| push(&ps, keys, &[1.0; 64]));
+        ps
+    };
+    let bytes = trained(Resource::cuda([0]), 13 * 64).memory(T).unwrap().device_bytes;
+    let ps = trained(Resource::cuda([0]).memory_limit(bytes), 16 * 64);
+    assert_eq!(ps.counters(T).unwrap().evictions, 500);
+    assert_same_rows(&ps, &trained(Resource::cpu(1), 16 * 64));
+}
+
+#[test]
 fn a_pass_that_does_not_fit_is_refused_and_a_smaller_one_trains() {
     let small = Resource::cuda([0]).memory_limit(PAGE * 16 * 4 * 5);
     let ps = builder(small, adam(16)).by_passes(true).build().unwrap();
