@@ -182,18 +182,21 @@ impl Warp {
             }
             Op::Special(to, special) => {
                 let (launch, thread) = (run.launch, |lane| self.first_thread + lane as u32);
-                let flat = launch.threads[1..] == [1, 1];
-                registers.set(to, lanes, |lane| {
-                    u64::from(match special {
-                        Special::Thread(0) if flat => thread(lane),
-                        Special::Thread(axis) => coordinate(thread(lane), launch.threads)[axis],
-                        Special::Threads(axis) => launch.threads[axis],
-                        Special::Block(axis) => block.index[axis],
-                        Special::Blocks(axis) => launch.blocks[axis],
-                        Special::OfLane(of) => of(lane as u32),
-                        Special::ActiveMask => lanes,
-                    })
-                });
+                let mut to_all = |value: u32| registers.set(to, lanes, |_| value.into());
+                match special {
+                    Special::Threads(axis) => to_all(launch.threads[axis]),
+                    Special::Block(axis) => to_all(block.index[axis]),
+                    Special::Blocks(axis) => to_all(launch.blocks[axis]),
+                    Special::ActiveMask => to_all(lanes),
+                    Special::Thread(0) if launch.threads[1..] == [1, 1] => {
+                        registers.set(to, lanes, |lane| thread(lane).into());
+                    }
+                    Special::Thread(axis) => {
+                        let place = |lane| coordinate(thread(lane), launch.threads)[axis];
+                        registers.set(to, lanes, |lane| place(lane).into());
+                    }
+                    Special::OfLane(of) => registers.set(to, lanes, |lane| of(lane as u32).into()),
+                }
             }
             Op::Load(ref access, ref to) => {
                 return self.load(access, to, lanes, block, run).map(|()| true);
