@@ -11,6 +11,9 @@ use crate::shell;
 /// A program, a test program or a shared library.
 pub(crate) struct Artifact {
     pub(crate) path: PathBuf,
+    pub(crate) package: String,
+    pub(crate) target: String,
+    pub(crate) is_test: bool,
 }
 
 fn output(cargo: &mut Command) -> Result<Vec<Value>> {
@@ -60,7 +63,16 @@ pub(crate) fn build(cargo: &mut Command) -> Result<Vec<Artifact>> {
         let path = message["executable"]
             .as_str()
             .or(message["filenames"][0].as_str().filter(|_| is_library))?;
-        Some(Artifact { path: path.into() })
+        // An id ends in `FOLDER#NAME@VERSION`, or in `NAME#VERSION` if the folder has that name.
+        let (place, fragment) = message["package_id"].as_str()?.rsplit_once('#')?;
+        let package =
+            fragment.split_once('@').map(|(name, _)| name).or(place.rsplit('/').next())?;
+        Some(Artifact {
+            path: path.into(),
+            package: package.into(),
+            target: message["target"]["name"].as_str()?.into(),
+            is_test: message["profile"]["test"] == true,
+        })
     };
     Ok(messages.iter().filter_map(artifact).collect())
 }

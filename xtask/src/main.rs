@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod build;
+mod bundle;
 mod cargo;
 mod mpi;
 mod peers;
@@ -20,6 +21,8 @@ use clap::Parser;
 enum Task {
     /// Build, also with `--features cuda` where no CUDA toolkit is installed
     Build(build::Args),
+    /// Make the folder that tests and measures a real GPU
+    GpuBundle(bundle::Args),
     /// Run ruff on all Python, and mypy on the package
     LintPython,
     /// Build with the `mpi` feature and launch ranks on this machine
@@ -43,6 +46,7 @@ enum Task {
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Build(args) => build::run(&args),
+        Task::GpuBundle(args) => bundle::run(&args),
         Task::LintPython => python::lint(),
         Task::Mpi(args) => mpi::run(&args),
         Task::Peers(args) => peers::run(&args),

@@ -45,7 +45,8 @@ pub(crate) fn run_tests(args: &Args) -> Result<()> {
 /// The `sim` suite.
 pub(crate) fn suite() -> Result<()> {
     shell::run(gpu_cargo("clippy")?.args(["--all-targets", "--", "-D", "warnings"]))?;
-    test(&mut gpu_cargo("test")?)
+    test(&mut gpu_cargo("test")?)?;
+    crate::bundle::test()
 }
 
 fn test(cargo: &mut Command) -> Result<()> {

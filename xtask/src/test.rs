@@ -14,7 +14,7 @@ pub(crate) struct Args {
 enum Suite {
     /// Everything that needs Rust alone
     Cpu,
-    /// The GPU features on the stand-in driver, and clippy on them
+    /// The GPU features on the stand-in driver, clippy on them, and the GPU bundle
     Sim,
     /// Jobs of several processes under real MPI, and clippy on that feature
     Mpi,

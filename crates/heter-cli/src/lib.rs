@@ -22,5 +22,7 @@ mod workload;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::commands::main;
-    pub use crate::workload::{BATCH_KEYS, BATCHES, Dist, ROWS, batches, fill, gradients, key};
+    pub use crate::workload::{
+        BATCH_KEYS, BATCHES, Dist, ROWS, batches, draw, fill, gradients, key,
+    };
 }

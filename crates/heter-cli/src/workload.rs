@@ -36,6 +36,11 @@ pub fn batches(rows: u64, dist: Dist) -> Vec<Vec<u64>> {
 }
 
 fn batch(rows: u64, dist: Dist, number: u64) -> Vec<u64> {
+    draw(rows, dist, number, BATCH_KEYS)
+}
+
+/// The `number`th batch of `len` keys over a table of `rows` rows.
+pub fn draw(rows: u64, dist: Dist, number: u64, len: usize) -> Vec<u64> {
     // A prime above any row count, so that multiplying by it permutes the rows.
     const SCATTER: u128 = (1 << 61) - 1;
     let (zipf, mut random) = (Zipf::new(rows, 1.05), Random::new(&[number]));
@@ -43,7 +48,7 @@ fn batch(rows: u64, dist: Dist, number: u64) -> Vec<u64> {
         Dist::Zipf => (u128::from(zipf.draw(&mut random)) * SCATTER % u128::from(rows)) as u64,
         Dist::Uniform => random.below(rows),
     };
-    (0..BATCH_KEYS).map(|_| key(row())).collect()
+    (0..len).map(|_| key(row())).collect()
 }
 
 /// `len` small gradients.

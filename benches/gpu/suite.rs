@@ -1,0 +1,88 @@
+//! The test programs of the bundle.
+
+use std::path::Path;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::machine::{Machine, Need};
+use crate::process::Launcher;
+use crate::report::Entry;
+
+/// One test that hangs leaves time for the others.
+const LIMIT: Duration = Duration::from_secs(180);
+
+/// What `cargo xtask gpu-bundle` says of the bundle.
+#[derive(Deserialize)]
+pub(crate) struct Manifest {
+    pub(crate) revision: String,
+    tests: Vec<Test>,
+}
+
+#[derive(Deserialize)]
+struct Test {
+    package: String,
+    program: String,
+    name: String,
+    needs: Vec<Need>,
+}
+
+impl Manifest {
+    pub(crate) fn read(bundle: &Path) -> Result<Self> {
+        let path = bundle.join("manifest.json");
+        let read = || anyhow::Ok(serde_json::from_slice(&std::fs::read(&path)?)?);
+        read().with_context(|| format!("cannot read {}", path.display()))
+    }
+
+    /// Runs the `wanted` tests, `jobs` at a time. Those on NCCL run alone afterwards: its kernels
+    /// wait for each other, so they need the devices to themselves.
+    pub(crate) fn run_all(
+        &self,
+        launcher: &Launcher,
+        machine: &Machine,
+        bundle: &Path,
+        jobs: usize,
+        wanted: &dyn Fn(&str) -> bool,
+    ) -> Vec<Entry> {
+        let run = |test: &Test| match machine.lacks(&test.needs) {
+            Some(reason) => Entry::not_run(test.title(), reason),
+            None => Entry::run(test.title(), || test.run(launcher, bundle)),
+        };
+        let tests = self.tests.iter().filter(|test| wanted(&test.title()));
+        let (alone, together): (Vec<_>, Vec<_>) =
+            tests.partition(|test| test.needs.contains(&Need::Nccl));
+        let queue = Mutex::new(together.into_iter().enumerate());
+        let work = || {
+            let tests = std::iter::from_fn(|| queue.lock().ok()?.next());
+            tests.map(|(at, test)| (at, run(test))).collect::<Vec<_>>()
+        };
+        let mut entries: Vec<_> = std::thread::scope(|scope| {
+            let workers: Vec<_> = (0..jobs).map(|_| scope.spawn(work)).collect();
+            workers
+                .into_iter()
+                .flat_map(|worker| worker.join().expect("a worker only waits"))
+                .collect()
+        });
+        entries.sort_by_key(|(at, _)| *at);
+        entries.into_iter().map(|(_, entry)| entry).chain(alone.into_iter().map(run)).collect()
+    }
+}
+
+impl Test {
+    fn title(&self) -> String {
+        format!("{}/{}", self.package, self.name)
+    }
+
+    fn run(&self, launcher: &Launcher, bundle: &Path) -> Result<Value> {
+        // As under cargo, a test starts in its package's folder and finds its fixtures from there.
+        let folder = bundle.join("tests").join(&self.package);
+        let mut command = launcher.on_gpu(&folder.join(&self.program));
+        command.current_dir(folder);
+        let output = launcher.run(command.args(["--exact", &self.name]), LIMIT)?;
+        ensure!(output.contains("ok. 1 passed"), "the program did not run this test:\n{output}");
+        Ok(Value::Null)
+    }
+}
