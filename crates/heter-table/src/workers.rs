@@ -1,5 +1,7 @@
 //! The threads that share the work of a call.
 
+mod gate;
+
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -77,7 +79,7 @@ impl Workers {
         let claim = || tasks.lock().next();
         let work = || std::iter::from_fn(claim).for_each(&run);
         match pool.and_then(|pool| pool.helpers.as_ref()) {
-            Some(helpers) => together(helpers, wanted, &work),
+            Some(helpers) => gate::together(helpers, wanted - 1, &work),
             None => work(),
         }
     }
@@ -105,14 +107,48 @@ impl Workers {
     }
 }
 
-fn together(helpers: &ThreadPool, threads: usize, work: &(dyn Fn() + Sync)) {
-    helpers.in_place_scope(|scope| {
-        (1..threads).for_each(|_| scope.spawn(|_| work()));
-        work();
-    });
-}
-
 /// How many rows of `width` floats make one task.
 pub fn task_rows(width: usize) -> usize {
     (TASK_BYTES / (4 * width).max(128)).max(128)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::panic::{AssertUnwindSafe, catch_unwind};
+    use std::sync::Barrier;
+    use std::sync::atomic::{AtomicUsize, Ordering};
+
+    use super::*;
+
+    #[test]
+    fn a_nested_call_does_not_wait_for_a_busy_helper() {
+        let (workers, both, done) =
+            (Workers::new(2).unwrap(), Barrier::new(2), AtomicUsize::new(0));
+        let caller = std::thread::current().id();
+        workers.each(0..2, |_| {
+            both.wait();
+            if std::thread::current().id() == caller {
+                workers.each(0..8, |_| _ = done.fetch_add(1, Ordering::Relaxed));
+            }
+            // The helper is held here until the nested call has returned.
+            both.wait();
+        });
+        assert_eq!(done.into_inner(), 8);
+    }
+
+    #[test]
+    fn a_panic_on_either_thread_reaches_the_caller_once_the_other_has_finished() {
+        let (workers, caller) = (Workers::new(2).unwrap(), std::thread::current().id());
+        for on_caller in [true, false] {
+            let (both, done) = (Barrier::new(2), AtomicUsize::new(0));
+            let task = |_| {
+                both.wait();
+                assert!((std::thread::current().id() == caller) != on_caller, "planted");
+                std::thread::sleep(std::time::Duration::from_millis(20));
+                done.fetch_add(1, Ordering::Relaxed);
+            };
+            assert!(catch_unwind(AssertUnwindSafe(|| workers.each(0..2, task))).is_err());
+            assert_eq!(done.into_inner(), 1);
+        }
+    }
 }
