@@ -10,7 +10,19 @@ from heter_ps._arrays import Floats, Keys
 from heter_ps._options import Description, Rule
 from heter_ps._store import Placement, Request
 
-__all__: list[str]
+__all__ = [
+    "VERSION",
+    "Group",
+    "Store",
+    "TableFullError",
+    "after_fork_in_child",
+    "after_fork_in_parent",
+    "before_fork",
+    "check_optimizer",
+    "export",
+    "push_together",
+]
+
 VERSION: str
 
 class TableFullError(RuntimeError): ...
