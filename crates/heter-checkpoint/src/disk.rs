@@ -106,6 +106,19 @@ impl NewFile {
         self.disk.apply(Change::Write(bytes.len()), &self.path, write)
     }
 
+    /// Has the system start to write what it holds of the file, without waiting for the device.
+    ///
+    /// It is only a hint: [`sync`](Self::sync) reports any failure.
+    #[allow(unsafe_code)]
+    pub(crate) fn start_sync(&self) {
+        #[cfg(target_os = "linux")]
+        // SAFETY: the call takes no pointer, and the descriptor is open while `self` lives.
+        unsafe {
+            use std::os::fd::AsRawFd;
+            libc::sync_file_range(self.file.as_raw_fd(), 0, 0, libc::SYNC_FILE_RANGE_WRITE);
+        }
+    }
+
     pub(crate) fn sync(&self) -> Result<()> {
         self.disk.apply(Change::Sync, &self.path, || self.file.sync_all())
     }

@@ -127,17 +127,13 @@ impl TableDraft<'_> {
             table.name.chars().take(40).map(|c| if c.is_ascii_alphanumeric() { c } else { '_' });
         let stem = format!("{}-{}-{label}-{rank:04}", self.index, hint.collect::<String>());
         let files = workers::map(&ranges, settings.threads, |(part, hashes)| {
-            shard::write(
-                &settings.disk,
-                folder,
-                format!("{stem}-{part:02}.safetensors"),
-                source,
-                hashes,
-            )
+            let name = format!("{stem}-{part:02}.safetensors");
+            shard::write(&settings.disk, folder, name, source, hashes)
         })?;
-        table
-            .sections
-            .insert(section, SectionEntry { fields, files: files.into_iter().flatten().collect() });
+        // Waiting only now lets the device work on one file while the next is filled.
+        let (files, unsynced): (Vec<_>, Vec<_>) = files.into_iter().flatten().unzip();
+        workers::map(&unsynced, settings.threads, |file| file.sync())?;
+        table.sections.insert(section, SectionEntry { fields, files });
         Ok(())
     }
 }
@@ -187,7 +183,7 @@ pub(crate) fn assemble(
         };
         if ranges.iter().try_fold(0, follow) != Some(1 << 64) {
             return Err(Error::Invalid(format!(
-                "table '{}': the ranks' ranges overlap or leave a gap",
+                "table '{}': the ranks' ranges overlap or leave a gap; all must save through Writer::lock_among",
                 table.name
             )));
         }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use bytemuck::{cast_slice, cast_slice_mut};
 use heter_table::{Dtype, Field, Records, owner_hash};
 
-use crate::disk::{Disk, OpenFile};
+use crate::disk::{Disk, NewFile, OpenFile};
 use crate::error::{Error, Result};
 use crate::header::{self, Notes};
 use crate::manifest::{ShardEntry, row_bytes};
@@ -19,6 +19,8 @@ use crate::tensor::{ElementType, TensorInfo};
 
 /// A block stays in a core's cache from the copy that fills it to the one that drains it.
 const BLOCK_BYTES: usize = 512 << 10;
+/// The device starts on a file after every so many bytes, and so works while the next are gathered.
+const HELD_BYTES: usize = 4 << 20;
 /// Blocks grow in a huge file, so that its header stays small.
 const MAX_BLOCKS: usize = 1 << 20;
 
@@ -48,14 +50,15 @@ fn checksum(block: &Records) -> String {
     format!("{:08x}", hasher.finalize())
 }
 
-/// Writes and syncs the records of `source` in `hashes`. No file is made for none.
+/// Writes the records of `source` in `hashes` to a file that the caller must sync. No file is made
+/// for none.
 pub(crate) fn write(
     disk: &Disk,
     folder: &Path,
     name: String,
     source: &dyn Source,
     hashes: &RangeInclusive<u64>,
-) -> Result<Option<ShardEntry>> {
+) -> Result<Option<(ShardEntry, NewFile)>> {
     let selected = source.select(hashes)?;
     if selected.is_empty() {
         return Ok(None);
@@ -76,7 +79,12 @@ pub(crate) fn write(
 
     let file = disk.create(folder.join(&name))?;
     let mut block = Records::new(fields.clone());
+    let mut held_bytes = 0;
     for (handles, sum) in selected.chunks(block_rows).zip(&mut sums) {
+        if held_bytes >= HELD_BYTES {
+            file.start_sync();
+            held_bytes = 0;
+        }
         source.read(handles, &mut block)?;
         let in_range = block.keys().iter().all(|&key| hashes.contains(&owner_hash(key)));
         if block.len() != handles.len() || *block.fields() != fields || !in_range {
@@ -87,20 +95,22 @@ pub(crate) fn write(
         *sum = checksum(&block);
         for (bytes, offset) in columns(&block).zip(&mut offsets) {
             file.write_at(bytes, *offset)?;
+            held_bytes += bytes.len();
             *offset += bytes.len() as u64;
         }
     }
     let (header, _) = encode(&sums)?;
     file.write_at(&header, 0)?;
-    file.sync()?;
-    Ok(Some(ShardEntry {
+    file.start_sync();
+    let entry = ShardEntry {
         name,
         first_hash: *hashes.start(),
         last_hash: *hashes.end(),
         rows: selected.len() as u64,
         bytes: header.len() as u64 + tensors.iter().map(TensorInfo::bytes).sum::<u64>(),
         header_crc32: crc32fast::hash(&header),
-    }))
+    };
+    Ok(Some((entry, file)))
 }
 
 /// Reads a file block by block, and hands `take` each one that has passed its checksum.

@@ -1,9 +1,9 @@
-//! Times a save and a load of a large table beside the least work that either could do, on Linux.
+//! Times a save and a load of a large table beside plain writes and reads of as many bytes, on Linux.
 //!
 //! `cargo run --release -p heter-ps --example checkpoint_speed -- DIR [GIGABYTES] [ROUNDS] [SHARDS]`
 //!
-//! The floors use as many threads as the save and the load, and huge pages as the table does. Both
-//! the load and its floor read files that were just written, so the disk hides nothing.
+//! Each has two floors: a plain program on one thread, and a tuned one on as many threads as the
+//! save and the load have, with huge pages. All reads are of files that were just written.
 
 use std::error::Error;
 use std::fs::{self, File};
@@ -27,7 +27,7 @@ fn main() -> Result<()> {
     let mut args = env::args().skip(1);
     let parent = args.next().ok_or("usage: checkpoint_speed DIR [GIGABYTES] [ROUNDS] [SHARDS]")?;
     let gigabytes: f64 = args.next().map_or(Ok(2.0), |text| text.parse())?;
-    let rounds: usize = args.next().map_or(Ok(3), |text| text.parse())?;
+    let rounds = args.next().map_or(Ok(5), |text| text.parse::<usize>())?.max(1);
     let shards: usize = args.next().map_or(Ok(1), |text| text.parse())?;
     let threads = thread::available_parallelism()?.get().clamp(2, 16);
     let builder = HeterPs::builder().resource(Resource::cpu(shards));
@@ -39,27 +39,47 @@ fn main() -> Result<()> {
     let table = resident("VmRSS")? - empty;
     println!("{rows} rows, {:.2} GB in memory, {shards} shards, {threads} threads", table / 1e9);
 
+    let (mut saves, mut loads) = (Vec::new(), Vec::new());
+    let (bytes, sample) = (rows * ROW_BYTES, Vec::from_iter((0..1000).map(owner_hash)));
     for _ in 0..rounds {
+        let (plain, tuned) = (floors(&parent, bytes, 1)?, floors(&parent, bytes, threads)?);
         let dir = tempfile::tempdir_in(&parent)?;
-        let files: Vec<_> = (0..threads).map(|n| dir.path().join(format!("floor-{n}"))).collect();
-        let share = rows * ROW_BYTES / threads;
-        let ((), write, _) = measure(|| each(&files, |file| write_synced(file, share)).map(drop))?;
-        let (_, save, save_peak) = measure(|| Ok(ps.save(dir.path())?))?;
-        let read = measure(|| each(&files, read_checksummed))?.1;
-        let (loaded, load, load_peak) = measure(|| Ok(builder.clone().load(dir.path())?))?;
-        let sample = Vec::from_iter((0..rows as u64).step_by(1000).map(owner_hash));
+        let (_, save, save_peak) = measure(bytes, || Ok(ps.save(&dir)?))?;
+        let (loaded, load, load_peak) = measure(bytes, || Ok(builder.clone().load(&dir)?))?;
         assert!(
             loaded.len("t")? == rows
                 && loaded.read_rows("t", &sample)? == ps.read_rows("t", &sample)?
         );
-        for (name, seconds, floor, extra) in
-            [("save", save, write, save_peak), ("load", load, read, load_peak - table)]
-        {
-            let (ratio, extra) = (seconds / floor, 100.0 * extra / table);
-            println!("{name} {seconds:.2} s, floor {floor:.2} s: {ratio:.2}x, {extra:+.1}% memory");
-        }
+        saves.push([save, plain[0], tuned[0], save_peak / table]);
+        loads.push([load, plain[1], tuned[1], load_peak / table - 1.0]);
     }
+    report("save", &saves);
+    report("load", &loads);
     Ok(())
+}
+
+/// Each round has the seconds of the call and of its two floors, and its share of extra memory.
+fn report(name: &str, rounds: &[[f64; 4]]) {
+    let [own, plain, tuned, extra] = [0, 1, 2, 3].map(|column| {
+        let mut values = Vec::from_iter(rounds.iter().map(|round| round[column]));
+        values.sort_by(f64::total_cmp);
+        values
+    });
+    let (median, last) = (rounds.len() / 2, rounds.len() - 1);
+    let show = |s: &[f64]| format!("{:.2} s ({:.2} to {:.2})", s[median], s[0], s[last]);
+    println!("{name}: {}, extra memory {:.1}% at most", show(&own), 100.0 * extra[last]);
+    for (name, floor) in [("plain", plain), ("tuned", tuned)] {
+        println!("  {:.2} times the {name} floor of {}", own[median] / floor[median], show(&floor));
+    }
+}
+
+/// The seconds to write and sync `bytes`, and to read and checksum them into fresh memory.
+fn floors(parent: &str, bytes: usize, threads: usize) -> Result<[f64; 2]> {
+    let dir = tempfile::tempdir_in(parent)?;
+    let files: Vec<_> = (0..threads).map(|n| dir.path().join(n.to_string())).collect();
+    let write = measure(bytes, || each(&files, |file| write_synced(file, bytes / threads)))?.1;
+    let read = measure(bytes, || each(&files, |file| read_checksummed(file, threads > 1)))?.1;
+    Ok([write, read])
 }
 
 /// Steps each row once, so that no part of it is zeros.
@@ -74,7 +94,10 @@ fn fill(ps: &HeterPs, rows: usize) -> Result<()> {
 }
 
 /// The outcome of `work`, its seconds, and the most bytes by which it raised the resident memory.
-fn measure<T>(work: impl FnOnce() -> Result<T>) -> Result<(T, f64, f64)> {
+fn measure<T>(bytes: usize, work: impl FnOnce() -> Result<T>) -> Result<(T, f64, f64)> {
+    // A virtual machine may hand free pages to its host, and then takes seconds to get them back.
+    // Using and freeing the `bytes` that the work needs keeps that out of the timing.
+    fresh_memory(bytes + bytes / 4, true)?.iter_mut().step_by(4096).for_each(|byte| *byte = 1);
     // This resets the peak.
     fs::write("/proc/self/clear_refs", "5")?;
     let (before, start) = (resident("VmRSS")?, Instant::now());
@@ -109,15 +132,22 @@ fn write_synced(path: &Path, bytes: usize) -> io::Result<()> {
     file.sync_all()
 }
 
-fn read_checksummed(path: &Path) -> io::Result<(MmapMut, u32)> {
+fn read_checksummed(path: &Path, huge: bool) -> io::Result<(MmapMut, u32)> {
     let mut file = File::open(path)?;
-    let mut memory = MmapMut::map_anon(file.metadata()?.len() as usize)?;
-    #[cfg(target_os = "linux")]
-    memory.advise(memmap2::Advice::HugePage)?;
+    let mut memory = fresh_memory(file.metadata()?.len() as usize, huge)?;
     let mut sum = crc32fast::Hasher::new();
     for block in memory.chunks_mut(BLOCK_BYTES) {
         file.read_exact(block)?;
         sum.update(block);
     }
     Ok((memory, sum.finalize()))
+}
+
+fn fresh_memory(bytes: usize, huge: bool) -> io::Result<MmapMut> {
+    let memory = MmapMut::map_anon(bytes)?;
+    if huge {
+        #[cfg(target_os = "linux")]
+        memory.advise(memmap2::Advice::HugePage)?;
+    }
+    Ok(memory)
 }

@@ -5,6 +5,7 @@ mod paddle_text;
 mod save;
 mod settings;
 mod snapshot;
+mod source;
 
 use std::ops::RangeInclusive;
 

@@ -17,6 +17,8 @@ const MAX_DEPTH: usize = 32;
 const MAX_AXES: usize = 64;
 /// A graph that shares or contains itself unfolds to far more than its file. This bounds the bytes.
 const UNFOLD_BUDGET: usize = 64 << 20;
+/// Tied weights may be one array under several names, and each name gets a copy.
+const MAX_SHARING: u64 = 16;
 
 /// The arrays of the dictionary in `file`, in order, and its other entries.
 ///
@@ -24,7 +26,14 @@ const UNFOLD_BUDGET: usize = 64 << 20;
 pub(crate) fn list(file: &OpenFile) -> Result<(Vec<Placed>, Metadata)> {
     let (nodes, root) = pickle_machine::parse(file)?;
     let mut graph = Graph { nodes: &nodes, budget: UNFOLD_BUDGET };
-    graph.list(root).map_err(|reason| Error::malformed(&file.path, reason))
+    let (arrays, values) =
+        graph.list(root).map_err(|reason| Error::malformed(&file.path, reason))?;
+    let bytes = arrays.iter().fold(0, |sum, array| array.info.bytes().saturating_add(sum));
+    if bytes / MAX_SHARING > file.bytes {
+        let reason = format!("its tensors unfold to {bytes} bytes, in a file of {}", file.bytes);
+        return Err(Error::malformed(&file.path, reason));
+    }
+    Ok((arrays, values))
 }
 
 struct Graph<'a> {

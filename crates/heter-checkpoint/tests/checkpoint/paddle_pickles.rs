@@ -74,3 +74,21 @@ fn a_pickle_that_is_more_than_data_is_refused() {
         assert_fails(load(folder.path().join("m.pdparams")), words);
     }
 }
+
+#[test]
+fn an_array_may_have_a_few_names_but_not_so_many_as_to_fill_the_memory() {
+    let (folder, tensor) = (scratch(), Tensor::new(&[1000], &[0.5f32; 1000]).unwrap());
+    let (path, state) = (folder.path().join("m.pdparams"), StateDict::from_iter([("a", tensor)]));
+    save(&state, &path, &SaveOptions::new(), &Group::alone()).unwrap();
+    let whole = fs::read(&path).unwrap();
+    let with_aliases = |count: u8| {
+        // The array is on top of the stack just before its entry is set and the pickle stops.
+        let (body, end) = whole.split_at(whole.len() - 2);
+        let aliases = (0..count).flat_map(|n| [0x8c, 2, b'b', b'0' + n, b'h', 0, b's']);
+        fs::write(&path, [body, b"\x94", &end[..1], &Vec::from_iter(aliases), b"."].concat())
+            .unwrap();
+        load(&path)
+    };
+    assert_eq!(with_aliases(2).unwrap().tensors()["b1"], state.tensors()["a"]);
+    assert_fails(with_aliases(40), "its tensors unfold to 164000 bytes");
+}

@@ -165,12 +165,19 @@ impl fmt::Display for Report {
             training.iter().try_for_each(|training| training.show(f, is_delta))?;
         }
         self.tensors.iter().try_for_each(|tensor| writeln!(f, "tensor {tensor}"))?;
-        self.metadata.iter().try_for_each(|(name, value)| {
-            let text = value.as_ref().unwrap_or(&Value::Null).to_string();
-            let more = if text.chars().count() > SHOWN_CHARS { "…" } else { "" };
-            writeln!(f, "metadata {name}: {text:.SHOWN_CHARS$}{more}")
+        self.metadata.iter().try_for_each(|(name, value)| match value {
+            Some(Value::Object(parts)) if !parts.is_empty() => {
+                parts.iter().try_for_each(|(part, value)| show(f, &format!("{name}.{part}"), value))
+            }
+            value => show(f, name, value.as_ref().unwrap_or(&Value::Null)),
         })
     }
+}
+
+fn show(f: &mut fmt::Formatter<'_>, name: &str, value: &Value) -> fmt::Result {
+    let text = value.to_string();
+    let more = if text.chars().count() > SHOWN_CHARS { "…" } else { "" };
+    writeln!(f, "metadata {name}: {text:.SHOWN_CHARS$}{more}")
 }
 
 impl Training {

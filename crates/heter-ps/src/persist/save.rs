@@ -1,23 +1,20 @@
 //! Saving: every table at one step boundary, streamed to a [`Writer`].
 
 use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
 use std::path::Path;
-use std::sync::Arc;
 
-use heter_checkpoint::{self as checkpoint, Draft, Saved, Section, Source, Tensor, Writer};
+use heter_checkpoint::{self as checkpoint, Draft, Saved, Section, Tensor, Writer};
 use heter_store::Table;
-use heter_table::{Field, Records, owner_hash};
+use heter_table::Records;
+use heter_table::internal::Workers;
 use parking_lot::{RwLock, RwLockUpgradableReadGuard};
 use serde::Serialize;
 
 use super::settings::{self, Settings};
+use super::source::Rows;
 use super::{Base, Share};
 use crate::HeterPs;
-use crate::error::{Error, Result, TableError};
-
-/// For rows this wide, a list of all keys is under a 20th of the table and spares each file a scan.
-const LISTED_ROW_BYTES: usize = 160;
+use crate::error::{Error, Result};
 
 /// What a save holds beside the tables, and whether it may be a delta.
 #[derive(Clone, Debug, Default)]
@@ -96,7 +93,13 @@ impl HeterPs {
         let saved = writer.write(base.as_ref().map(|base| &base.id), |draft| {
             let base = base.as_ref().filter(|_| draft.is_delta());
             for (number, table) in tables.iter().enumerate() {
-                write_table(draft, table, &share, base.map(|base| base.ticks[number]))?;
+                write_table(
+                    draft,
+                    table,
+                    &self.workers,
+                    &share,
+                    base.map(|base| base.ticks[number]),
+                )?;
             }
             save.metadata.iter().try_for_each(|(name, value)| draft.metadata(name, value))?;
             draft.tensors(&save.tensors)
@@ -112,17 +115,14 @@ impl HeterPs {
 fn write_table(
     draft: &mut Draft,
     table: &Table,
+    workers: &Workers,
     share: &Share,
     since: Option<u64>,
 ) -> Result<(), checkpoint::Error> {
     let mut out =
         draft.table(table.name(), share.saves.then(|| share.held.clone()), table.len() as u64);
     out.metadata(settings::NAME, &Settings::of(table))?;
-    let mut rows = Rows { table, listed: None };
-    if share.saves && (since.is_some() || table.layout().row_bytes() >= LISTED_ROW_BYTES) {
-        rows.listed = Some(rows.scan(since, |_| true)?);
-    }
-    out.write(Section::Rows, &rows)?;
+    out.write(Section::Rows, &Rows::new(table, workers, share, since)?)?;
     out.write(Section::Admission, &table.admission_counts())?;
     if since.is_some() {
         let mut removed = table.removed_since_save().unwrap_or_default().to_vec();
@@ -131,59 +131,4 @@ fn write_table(
         out.write(Section::Removed, &Records::zeroed([], &removed))?;
     }
     Ok(())
-}
-
-/// A table's rows, whose handles are their keys.
-struct Rows<'a> {
-    table: &'a Table,
-    /// The keys to save, unless they are all and are looked for anew for each file.
-    listed: Option<Vec<u64>>,
-}
-
-impl Rows<'_> {
-    fn scan(
-        &self,
-        since: Option<u64>,
-        is_wanted: impl Fn(&u64) -> bool,
-    ) -> Result<Vec<u64>, checkpoint::Error> {
-        let mut keys = Vec::new();
-        for part in 0..self.table.parts() {
-            let found = match since {
-                Some(tick) => self.table.keys_used_after(part, tick),
-                None => self.table.keys_of(part),
-            };
-            keys.extend(found.map_err(|cause| self.blame(cause))?.into_iter().filter(&is_wanted));
-        }
-        Ok(keys)
-    }
-
-    fn blame(&self, cause: TableError) -> checkpoint::Error {
-        checkpoint::Error::Source(Box::new(Error::table(self.table.name(), cause)))
-    }
-}
-
-impl Source for Rows<'_> {
-    fn fields(&self) -> Arc<[Field]> {
-        self.table.layout().fields.clone()
-    }
-
-    fn size_hint(&self) -> u64 {
-        self.listed.as_ref().map_or(self.table.len(), Vec::len) as u64
-    }
-
-    fn select(&self, hashes: &RangeInclusive<u64>) -> Result<Vec<u64>, checkpoint::Error> {
-        let (first, span) = (*hashes.start(), hashes.end() - hashes.start());
-        // One comparison, which mostly fails, predicts better than two.
-        let is_wanted = |key: &u64| owner_hash(*key).wrapping_sub(first) <= span;
-        match &self.listed {
-            Some(keys) => Ok(keys.iter().copied().filter(is_wanted).collect()),
-            None => self.scan(None, is_wanted),
-        }
-    }
-
-    fn read(&self, keys: &[u64], into: &mut Records) -> Result<(), checkpoint::Error> {
-        into.resize(keys.len());
-        into.keys_mut().copy_from_slice(keys);
-        self.table.fill(into).map_err(|cause| self.blame(cause))
-    }
 }

@@ -78,7 +78,7 @@ fn every_built_in_rule_resumes_at_every_width() {
 #[test]
 fn a_table_of_many_blocks_and_files_survives() {
     let keys: Vec<u64> = (0..30_000).map(owner_hash).collect();
-    // The wide rows are listed once for all files, and the narrow ones looked for anew for each.
+    // The keys of the wide rows are listed at once, and those of the narrow ones a part at a time.
     let tables = [TableConfig::new("wide", 64), TableConfig::new("narrow", 1)];
     let (dir, saved) = (scratch(), server(&Resource::cpu(3), &tables));
     step_on(&saved, &keys);
