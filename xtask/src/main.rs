@@ -5,6 +5,7 @@
 mod build;
 mod bundle;
 mod cargo;
+mod interop;
 mod mpi;
 mod peers;
 mod ptx;

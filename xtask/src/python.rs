@@ -49,6 +49,14 @@ pub(crate) const TFRA: Environment = Environment {
     ],
 };
 
+/// For the other programs that read checkpoints and exports.
+pub(crate) const PADDLE: Environment = Environment {
+    name: "paddle",
+    conda: &["python=3.11"],
+    interpreter: "python3.11",
+    installs: &[&["paddlepaddle==2.6.2", "numpy<2", "setuptools", "safetensors", "pytest==9.2.0"]],
+};
+
 impl Environment {
     /// Installs whatever is missing, with `extra` on top, and gives the interpreter.
     pub(crate) fn ready(&self, extra: &[Install]) -> Result<PathBuf> {

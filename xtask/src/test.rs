@@ -22,6 +22,8 @@ enum Suite {
     Ptx,
     /// The Python package, on its built wheel
     Python,
+    /// That real Paddle and the safetensors package read checkpoints and exports
+    Interop,
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
@@ -31,6 +33,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         Suite::Sim => crate::sim::suite(),
         Suite::Mpi => crate::mpi::test(),
         Suite::Ptx => crate::ptx::check(),
+        Suite::Interop => crate::interop::test(),
         Suite::Python => crate::python::test(),
     })
 }
