@@ -4,9 +4,9 @@ use anyhow::{Result, ensure};
 use heter_data::Batch;
 use heter_dense::{Dense, Unit};
 use heter_ps::{Builder, HeterPs, Init, Pull, Push, TableConfig};
-use heter_table::internal::Workers;
+use heter_table::internal::{Part, Workers, check_size};
 
-use crate::model::{Gradients, Inputs, Model};
+use crate::model::{Floats, Gradients, Inputs, Model};
 use crate::settings::Settings;
 
 /// The table of each feature's weight.
@@ -26,23 +26,42 @@ pub(crate) struct Network {
     grads: Gradients,
 }
 
-/// A row from each table for every feature of a batch.
+/// The rows that a batch reads from each table.
 #[derive(Default)]
 struct Rows {
-    linear: Vec<f32>,
-    vectors: Vec<f32>,
+    distinct: Part<u64>,
+    /// Each feature's row.
+    numbers: Vec<u32>,
+    linear: Floats,
+    vectors: Floats,
 }
 
 impl Rows {
+    /// Room in each table for a row per feature.
     fn resize(&mut self, batch: &Batch, dim: usize) -> [&mut [f32]; 2] {
-        self.linear.resize(batch.keys().len(), 0.0);
-        self.vectors.resize(batch.keys().len() * dim, 0.0);
-        [&mut self.linear, &mut self.vectors]
+        let rows = batch.keys().len();
+        self.numbers.clear();
+        self.numbers.extend((0..rows).map(|row| row as u32));
+        [self.linear.open(rows), self.vectors.open(rows * dim)]
+    }
+
+    /// The batch's distinct keys, and room in each table for their rows.
+    ///
+    /// Most keys of a click log repeat within a batch. Finding that out once for both tables also
+    /// keeps the rows and their gradients within a core's cache.
+    fn share(&mut self, batch: &Batch, dim: usize) -> Result<(&[u64], [&mut [f32]; 2])> {
+        check_size(batch.keys().len())?;
+        self.distinct.build(batch.keys(), |_| true);
+        self.numbers.clear();
+        self.numbers.extend(self.distinct.members().map(|(_, row)| row as u32));
+        let keys = self.distinct.ids();
+        Ok((keys, [self.linear.open(keys.len()), self.vectors.open(keys.len() * dim)]))
     }
 
     fn inputs<'a>(&'a self, batch: &'a Batch, dense: &'a [f32]) -> Inputs<'a> {
         let (offsets, slots, values) = (batch.offsets(), batch.slots(), batch.values());
-        Inputs { offsets, slots, values, linear: &self.linear, vectors: &self.vectors, dense }
+        let Self { numbers: rows, linear, vectors, .. } = self;
+        Inputs { offsets, slots, values, rows, linear, vectors, dense }
     }
 }
 
@@ -107,8 +126,8 @@ impl Network {
         batch: &Batch,
         step_examples: usize,
     ) -> Result<f64> {
-        let (tables, keys) = (self.tables(), batch.keys());
-        let [linear, vectors] = self.rows.resize(batch, self.model.dim());
+        let tables = self.tables();
+        let (keys, [linear, vectors]) = self.rows.share(batch, self.model.dim())?;
         let mut pulls = [Pull::new(LINEAR, keys, linear), Pull::new(VECTORS, keys, vectors)];
         ps.pull_many(&mut pulls[..tables.len()])?;
 
@@ -117,6 +136,7 @@ impl Network {
         let loss = self.model.differentiate(inputs, batch.labels(), scale, grads);
         ensure!(loss.is_finite(), "the loss is not finite: training diverged; lower --lr");
 
+        let keys = self.rows.distinct.ids();
         let pushes =
             [Push::new(LINEAR, keys, &grads.linear), Push::new(VECTORS, keys, &grads.vectors)];
         ps.push_many(&pushes[..tables.len()])?;

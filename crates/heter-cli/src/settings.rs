@@ -77,7 +77,7 @@ impl SettingFlags {
 impl Settings {
     fn defaults(model: Kind, optimizer: &str) -> Self {
         let lr = match optimizer {
-            "adagrad" | "rowwise-adagrad" | "ftrl" => 0.01,
+            "adagrad" | "rowwise-adagrad" => 0.01,
             "adam" | "adamw" | "paddle-adam" | "paddle-shared-adam" => 0.001,
             _ => 0.1,
         };

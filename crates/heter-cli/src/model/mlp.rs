@@ -1,7 +1,7 @@
 //! DeepFM's perceptron: 128 and 64 rectified units, then one output.
 
-use super::Tensor;
 use super::matrix::Matrix;
+use super::{Floats, Tensor};
 
 const WIDTHS: [usize; 3] = [128, 64, 1];
 
@@ -34,8 +34,8 @@ impl Layer {
 #[derive(Default)]
 pub(super) struct Activations {
     examples: usize,
-    levels: [Vec<f32>; WIDTHS.len() + 1],
-    spare: Vec<f32>,
+    levels: [Floats; WIDTHS.len() + 1],
+    spare: Floats,
 }
 
 impl Mlp {
@@ -64,17 +64,14 @@ impl Mlp {
     /// Starts a block, and returns its input for the caller to add to.
     pub(super) fn input<'a>(&self, block: &'a mut Activations, examples: usize) -> &'a mut [f32] {
         block.examples = examples;
-        block.levels[0].clear();
-        block.levels[0].resize(examples * self.inputs(), 0.0);
-        &mut block.levels[0]
+        block.levels[0].zeroed(examples * self.inputs())
     }
 
     /// One output per example.
     pub(super) fn forward<'a>(&self, dense: &[f32], block: &'a mut Activations) -> &'a [f32] {
         for (at, layer) in self.layers.iter().enumerate() {
             let (lower, upper) = block.levels.split_at_mut(at + 1);
-            let output = &mut upper[0];
-            output.resize(block.examples * layer.outputs, 0.0);
+            let output = upper[0].open(block.examples * layer.outputs);
             Matrix::new(&lower[at], block.examples, layer.inputs)
                 .times(layer.weights(dense), output);
             let floor = if at + 1 < WIDTHS.len() { 0.0 } else { f32::NEG_INFINITY };
@@ -88,14 +85,14 @@ impl Mlp {
         &block.levels[WIDTHS.len()]
     }
 
-    /// From the gradient of each output, writes those of the parameters and returns the input's.
-    pub(super) fn backward<'a>(
+    /// From the gradient of each output, writes those of the parameters and finds the input's.
+    pub(super) fn backward(
         &self,
         dense: &[f32],
-        block: &'a mut Activations,
+        block: &mut Activations,
         output_grads: &[f32],
         dense_grads: &mut [f32],
-    ) -> &'a [f32] {
+    ) {
         block.levels[WIDTHS.len()].copy_from_slice(output_grads);
         for (at, layer) in self.layers.iter().enumerate().rev() {
             let (lower, upper) = block.levels.split_at_mut(at + 1);
@@ -112,13 +109,16 @@ impl Mlp {
             if at == 0 {
                 grads.times(weights, input);
             } else {
-                block.spare.resize(input.len(), 0.0);
-                grads.times(weights, &mut block.spare);
-                for (unit, &grad) in input.iter_mut().zip(&block.spare) {
+                grads.times(weights, block.spare.open(input.len()));
+                for (unit, &grad) in input.iter_mut().zip(&*block.spare) {
                     *unit = if *unit > 0.0 { grad } else { 0.0 };
                 }
             }
         }
-        &block.levels[0]
+    }
+
+    /// The gradient of one example's input, after [`Self::backward`].
+    pub(super) fn input_gradient<'a>(&self, block: &'a Activations, example: usize) -> &'a [f32] {
+        &block.levels[0][example * self.inputs()..][..self.inputs()]
     }
 }

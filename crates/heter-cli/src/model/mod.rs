@@ -1,15 +1,18 @@
 //! LR, FM and DeepFM as functions of a batch's rows and one flat vector of dense parameters.
 
 mod block;
+mod floats;
 mod matrix;
 mod mlp;
 #[cfg(test)]
 mod tests;
+mod vectors;
 
 use heter_table::internal::Workers;
 use serde::{Deserialize, Serialize};
 
-use self::block::{Block, BlockGradients};
+use self::block::Block;
+pub(crate) use self::floats::Floats;
 use self::mlp::Mlp;
 use crate::random::Random;
 
@@ -58,9 +61,11 @@ pub(crate) struct Inputs<'a> {
     pub(crate) slots: &'a [u32],
     /// Each feature's value, which scales its weight and its vector.
     pub(crate) values: &'a [f32],
-    /// Each feature's weight.
+    /// Each feature's row. Features with one key may share it.
+    pub(crate) rows: &'a [u32],
+    /// Each row's weight.
     pub(crate) linear: &'a [f32],
-    /// Each feature's vector. Empty for LR.
+    /// Each row's vector. Empty for LR.
     pub(crate) vectors: &'a [f32],
     /// The bias, then the perceptron.
     pub(crate) dense: &'a [f32],
@@ -69,9 +74,9 @@ pub(crate) struct Inputs<'a> {
 /// The gradients of a batch's loss, laid out like the [`Inputs`].
 #[derive(Default)]
 pub(crate) struct Gradients {
-    pub(crate) linear: Vec<f32>,
-    pub(crate) vectors: Vec<f32>,
-    pub(crate) dense: Vec<f32>,
+    pub(crate) linear: Floats,
+    pub(crate) vectors: Floats,
+    pub(crate) dense: Floats,
 }
 
 /// A model's structure, apart from its parameters.
@@ -119,10 +124,10 @@ impl Model {
 
     /// Appends each example's logit to `logits`.
     pub(crate) fn predict(&mut self, inputs: Inputs, logits: &mut Vec<f32>) {
-        let parts = self.split(inputs);
+        let (parts, bytes) = (self.split(inputs), self.work_bytes(inputs));
         let blocks = &mut self.blocks[..parts.len()];
         let work = blocks.iter_mut().zip(parts);
-        self.workers.each(work, |(block, part)| block.forward(&self.shape, part));
+        self.workers.for_bytes(bytes).each(work, |(block, part)| block.forward(&self.shape, part));
         blocks.iter().for_each(|block| logits.extend(&block.logits));
     }
 
@@ -134,28 +139,25 @@ impl Model {
         scale: f32,
         grads: &mut Gradients,
     ) -> f64 {
-        grads.linear.resize(inputs.linear.len(), 0.0);
-        grads.vectors.resize(inputs.vectors.len(), 0.0);
-        let (mut linear, mut vectors) = (&mut grads.linear[..], &mut grads.vectors[..]);
-        let parts = self.split(inputs);
+        let (parts, bytes) = (self.split(inputs), self.work_bytes(inputs));
         let blocks = &mut self.blocks[..parts.len()];
-        let labels = labels.chunks(block_len(labels.len()));
-        let work = blocks.iter_mut().zip(parts).zip(labels).map(|((block, part), labels)| {
-            let features = part.offsets[labels.len()] - part.offsets[0];
-            let linear = linear.split_off_mut(..features).expect("a weight per feature");
-            let vectors = vectors.split_off_mut(..features * self.shape.dim).expect("and a vector");
-            (block, part, labels, BlockGradients { linear, vectors })
-        });
-        self.workers.each(work, |(block, part, labels, grads)| {
+        let work = blocks.iter_mut().zip(&parts).zip(labels.chunks(block_len(labels.len())));
+        self.workers.for_bytes(bytes).each(work, |((block, &part), labels)| {
             block.forward(&self.shape, part);
-            block.backward(&self.shape, part, labels, scale, grads);
+            block.backward(&self.shape, part.dense, labels, scale);
         });
-        grads.dense.clear();
-        grads.dense.resize(self.dense_len, 0.0);
-        for block in blocks.iter() {
-            grads.dense.iter_mut().zip(&block.dense_grads).for_each(|(sum, grad)| *sum += grad);
+        grads.linear.zeroed(inputs.linear.len());
+        grads.vectors.zeroed(inputs.vectors.len());
+        grads.dense.zeroed(self.dense_len);
+        for (block, part) in blocks.iter().zip(parts) {
+            block.add_gradients(&self.shape, part, grads);
         }
         blocks.iter().map(|block| block.loss).sum()
+    }
+
+    /// The bytes that could be moved in the time of the blocks' work, at about one for each product.
+    fn work_bytes(&self, inputs: Inputs) -> usize {
+        inputs.rows.len() * self.shape.dim + inputs.examples().len() * self.dense_len
     }
 
     /// The inputs of each block, for which it makes sure that there are buffers.

@@ -4,12 +4,13 @@ use crate::metrics::log_loss;
 const KINDS: [Kind; 3] = [Kind::Lr, Kind::Fm, Kind::Deepfm];
 const SLOTS: usize = 3;
 
-/// Ragged examples with weighted, repeated and absent slots, the first with no feature at all.
+/// Ragged examples with weighted, repeated and absent slots and shared rows, the first with no feature at all.
 struct Case {
     model: Model,
     offsets: Vec<usize>,
     slots: Vec<u32>,
     values: Vec<f32>,
+    rows: Vec<u32>,
     labels: Vec<f32>,
     /// Linear weights, vectors and dense parameters.
     parameters: [Vec<f32>; 3],
@@ -23,31 +24,34 @@ impl Case {
         (0..examples).for_each(|at| offsets.push(offsets[at] + at * 5 % 7));
         let features = offsets[examples];
         let slots = (0..features).map(|_| random.below(SLOTS as u64) as u32).collect();
+        let distinct = features / 3 + 1;
+        let rows = (0..features).map(|_| random.below(distinct as u64) as u32).collect();
         let labels = (0..examples).map(|_| random.below(2) as f32).collect();
         let mut draw = |len, bound| (0..len).map(|_| random.within(bound)).collect();
         let values = draw(features, 1.5);
         let parameters =
-            [draw(features, 0.5), draw(features * model.dim(), 0.5), model.initial_dense(1)];
-        Self { model, offsets, slots, values, labels, parameters }
+            [draw(distinct, 0.5), draw(distinct * model.dim(), 0.5), model.initial_dense(1)];
+        Self { model, offsets, slots, values, rows, labels, parameters }
     }
 
     fn run(&mut self) -> (Vec<f32>, f64, [Vec<f32>; 3]) {
-        let Self { offsets, slots, values, parameters: [linear, vectors, dense], .. } = self;
-        let inputs = Inputs { offsets, slots, values, linear, vectors, dense };
+        let Self { offsets, slots, values, rows, parameters: [linear, vectors, dense], .. } = self;
+        let inputs = Inputs { offsets, slots, values, rows, linear, vectors, dense };
         let (mut logits, mut grads) = (Vec::new(), Gradients::default());
         self.model.predict(inputs, &mut logits);
         let loss = self.model.differentiate(inputs, &self.labels, 0.5, &mut grads);
-        (logits, loss, [grads.linear, grads.vectors, grads.dense])
+        (logits, loss, [grads.linear, grads.vectors, grads.dense].map(|grads| grads.to_vec()))
     }
 
     /// The logit of `example` by the textbook's formulas, in f64.
     fn reference_logit(&self, [linear, vectors, dense]: &[Vec<f64>; 3], example: usize) -> f64 {
         let (dim, end) = (self.model.dim(), self.offsets[example + 1]);
         let value = |at: usize| f64::from(self.values[at]);
-        let element = |at: usize, lane: usize| vectors[at * dim + lane] * value(at);
+        let row = |at: usize| self.rows[at] as usize;
+        let element = |at: usize, lane: usize| vectors[row(at) * dim + lane] * value(at);
         let (mut logit, mut units) = (dense[0], vec![0.0; SLOTS * dim]);
         for a in self.offsets[example]..end {
-            logit += linear[a] * value(a);
+            logit += linear[row(a)] * value(a);
             for lane in 0..dim {
                 logit += (a + 1..end).map(|b| element(a, lane) * element(b, lane)).sum::<f64>();
                 units[self.slots[a] as usize * dim + lane] += element(a, lane);
@@ -81,7 +85,7 @@ impl Case {
 
 #[test]
 fn logits_follow_the_textbook() {
-    for (kind, dim) in KINDS.into_iter().flat_map(|kind| [(kind, 1), (kind, 5), (kind, 16)]) {
+    for (kind, dim) in KINDS.into_iter().flat_map(|kind| [1, 5, 16, 46].map(|dim| (kind, dim))) {
         let mut case = Case::new(kind, dim, 300);
         let ((logits, loss, _), parameters) = (case.run(), case.wide_parameters());
         assert_eq!(logits.len(), 300);
@@ -95,7 +99,7 @@ fn logits_follow_the_textbook() {
 
 #[test]
 fn gradients_match_finite_differences() {
-    for (kind, dim) in KINDS.into_iter().flat_map(|kind| [(kind, 5), (kind, 16)]) {
+    for (kind, dim) in KINDS.into_iter().flat_map(|kind| [(kind, 5), (kind, 29)]) {
         // More than one block, with a short last one.
         let mut case = Case::new(kind, dim, 131);
         let ((.., grads), mut parameters) = (case.run(), case.wide_parameters());
@@ -134,7 +138,7 @@ fn threads_and_earlier_batches_change_no_bit() {
 fn a_batch_of_no_examples_has_zero_gradients() {
     for kind in KINDS {
         let mut case = Case::new(kind, 4, 0);
-        let zeros = vec![0.0; case.parameters[2].len()];
-        assert_eq!(case.run(), (vec![], 0.0, [vec![], vec![], zeros]));
+        let zeros = case.parameters.each_ref().map(|group| vec![0.0; group.len()]);
+        assert_eq!(case.run(), (vec![], 0.0, zeros));
     }
 }

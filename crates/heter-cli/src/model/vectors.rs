@@ -1,0 +1,125 @@
+//! The loops over every feature's vector.
+//!
+//! Each goes through an example once for each run of lanes, whose length is a constant. So at any
+//! dim the sums stay in registers, and the loops compile to vector instructions.
+
+use std::ops::Range;
+
+use multiversion::multiversion;
+
+use super::Inputs;
+
+/// Evaluates `$body` for runs of `$len` lanes from `$first` on, which together cover `0..$dim`.
+macro_rules! for_runs {
+    ($dim:expr, |$first:ident, $len:ident| $body:expr) => {
+        let mut $first = 0;
+        for_runs!($dim, $first, $len, $body, 16 8 4 1);
+    };
+    ($dim:expr, $first:ident, $len:ident, $body:expr, $($lanes:literal)*) => {
+        $(while $first + $lanes <= $dim {
+            const $len: usize = $lanes;
+            $body;
+            $first += $lanes;
+        })*
+    };
+}
+
+/// A feature's row, slot and value.
+type Feature = (usize, usize, f32);
+
+impl Inputs<'_> {
+    /// Each example's features.
+    #[inline(always)]
+    pub(super) fn examples(&self) -> impl ExactSizeIterator<Item = Range<usize>> {
+        self.offsets.windows(2).map(|bounds| bounds[0]..bounds[1])
+    }
+
+    #[inline(always)]
+    pub(super) fn features(&self, range: &Range<usize>) -> impl Iterator<Item = Feature> {
+        let places = self.rows[range.clone()].iter().zip(&self.slots[range.clone()]);
+        let features = places.zip(&self.values[range.clone()]);
+        features.map(|((&row, &slot), &value)| (row as usize, slot as usize, value))
+    }
+}
+
+#[inline(always)]
+fn load<const N: usize>(floats: &[f32], at: usize) -> [f32; N] {
+    let mut run = [0.0; N];
+    run.copy_from_slice(&floats[at..at + N]);
+    run
+}
+
+#[inline(always)]
+fn add<const N: usize>(floats: &mut [f32], at: usize, terms: [f32; N]) {
+    let mut sums = load::<N>(floats, at);
+    for lane in 0..N {
+        sums[lane] += terms[lane];
+    }
+    floats[at..at + N].copy_from_slice(&sums);
+}
+
+#[inline(always)]
+fn scaled<const N: usize>(mut run: [f32; N], scale: f32) -> [f32; N] {
+    for lane in &mut run {
+        *lane *= scale;
+    }
+    run
+}
+
+/// Writes each example's sum of vectors, and adds the dot products of all its pairs to its logit.
+/// Those are half of (the square of the sum − the sum of squares).
+#[multiversion(targets("x86_64+avx2"))]
+pub(super) fn interact(dim: usize, inputs: Inputs, sums: &mut [f32], logits: &mut [f32]) {
+    for ((features, sums), logit) in inputs.examples().zip(sums.chunks_exact_mut(dim)).zip(logits) {
+        for_runs!(dim, |first, N| {
+            let (mut sum, mut squares) = ([0.0; N], [0.0; N]);
+            for (row, _, value) in inputs.features(&features) {
+                let run = scaled(load::<N>(inputs.vectors, row * dim + first), value);
+                add(&mut sum, 0, run);
+                add::<N>(&mut squares, 0, std::array::from_fn(|lane| run[lane] * run[lane]));
+            }
+            sums[first..first + N].copy_from_slice(&sum);
+            let pairs = sum.iter().zip(squares).map(|(sum, squares)| sum * sum - squares);
+            *logit += 0.5 * pairs.sum::<f32>();
+        });
+    }
+}
+
+/// Adds each feature's vector to its slot among the `width` floats of its example.
+#[multiversion(targets("x86_64+avx2"))]
+pub(super) fn pool(dim: usize, inputs: Inputs, pooled: &mut [f32], width: usize) {
+    for (features, pooled) in inputs.examples().zip(pooled.chunks_exact_mut(width)) {
+        for_runs!(dim, |first, N| {
+            for (row, slot, value) in inputs.features(&features) {
+                let run = load::<N>(inputs.vectors, row * dim + first);
+                add(pooled, slot * dim + first, scaled(run, value));
+            }
+        });
+    }
+}
+
+/// Adds to the gradient of each row what reaches it through one example's `features`: from its
+/// logit, given its `sums` of [`interact`], and from its floats of [`pool`] if it has any.
+#[multiversion(targets("x86_64+avx2"))]
+pub(super) fn add_gradients(
+    inputs: &Inputs,
+    features: &Range<usize>,
+    logit_grad: f32,
+    sums: &[f32],
+    pooled_grads: Option<&[f32]>,
+    grads: &mut [f32],
+) {
+    let (dim, vectors) = (sums.len(), inputs.vectors);
+    for_runs!(dim, |first, N| {
+        let sum = load::<N>(sums, first);
+        for (row, slot, value) in inputs.features(features) {
+            let own = scaled(load::<N>(vectors, row * dim + first), value);
+            let others = std::array::from_fn::<_, N, _>(|lane| sum[lane] - own[lane]);
+            let mut grad = scaled(others, logit_grad);
+            if let Some(pooled_grads) = pooled_grads {
+                add(&mut grad, 0, load::<N>(pooled_grads, slot * dim + first));
+            }
+            add(grads, row * dim + first, scaled(grad, value));
+        }
+    });
+}
