@@ -16,7 +16,7 @@ macro_rules! for_runs {
         for_runs!($dim, $first, $len, $body, 16 8 4 1);
     };
     ($dim:expr, $first:ident, $len:ident, $body:expr, $($lanes:literal)*) => {
-        $(while $first + $lanes <= $dim {
+        $(while $dim - $first >= $lanes {
             const $len: usize = $lanes;
             $body;
             $first += $lanes;

@@ -234,3 +234,22 @@ fn a_run_that_fails_leaves_its_last_checkpoint() {
     );
     scratch.fails("train clicks.csv --out clicks.csv/model", 1, &["clicks.csv"]);
 }
+
+#[cfg(unix)]
+#[test]
+fn a_save_that_cannot_be_written_ends_the_run_and_spares_the_last() {
+    let scratch = Scratch::with_clicks(600);
+    scratch.stdout("train clicks.csv --out model");
+    let (before, longer) = (scratch.predictions("model"), "train clicks.csv --epochs 2");
+    // A limit on the size of files stands in for a full disk.
+    let script = format!("trap '' XFSZ; ulimit -f 8; exec \"$0\" {longer} --out model --resume");
+    let mut shell = std::process::Command::new("sh");
+    shell.args(["-c", &script, env!("CARGO_BIN_EXE_heter-ps")]).current_dir(scratch.path("."));
+    let output = shell.output().unwrap();
+    assert_eq!(output.status.code(), Some(1), "{output:?}");
+    assert!(String::from_utf8_lossy(&output.stderr).contains("cannot save step 6"), "{output:?}");
+    assert!(scratch.predictions("model") == before);
+    scratch.stdout(&format!("{longer} --out model --resume"));
+    scratch.stdout(&format!("{longer} --out whole"));
+    assert!(scratch.predictions("model") == scratch.predictions("whole"));
+}

@@ -133,3 +133,14 @@ fn bench_reports_rates_and_memory() {
         assert!(result[field].as_f64().unwrap() > 4.0, "{result}");
     }
 }
+
+#[test]
+fn extreme_and_empty_values_give_a_finite_loss() {
+    let scratch = Scratch::with_clicks(0);
+    scratch.write("cells.csv", "label,x,y\n1,1e38,a\n0,,b\n1,0.5,a\n0,-1e38,\n");
+    scratch.write("weights.svm", "1 1:1e38 2:1\n0 1:2 3:1\n1 2:1 3:-1e38\n0\n");
+    for (file, model) in [("cells.csv", "deepfm"), ("weights.svm", "lr"), ("weights.svm", "fm")] {
+        let result = scratch.json(&format!("train {file} --test {file} --batch 3 --model {model}"));
+        assert!(result["train_examples"] == 4 && result["logloss"].is_f64(), "{file}: {result}");
+    }
+}
