@@ -30,7 +30,12 @@ impl LabelRule {
         let number = number::parse(cell, self.mark);
         let positive = match (self.positive_at, number) {
             (None, Number::Whole(whole @ -1..=1)) => Some(whole == 1),
-            (None, _) => truth(cell),
+            // One letter is a label here, but may be a column's name elsewhere.
+            (None, _) => match cell {
+                b"t" | b"T" | b"y" | b"Y" => Some(true),
+                b"f" | b"F" | b"n" | b"N" => Some(false),
+                _ => truth(cell),
+            },
             (Some(at), _) => number.value().filter(|x| x.is_finite()).map(|x| x >= at),
         };
         positive.map(f32::from).ok_or_else(|| self.complaint(cell, number))

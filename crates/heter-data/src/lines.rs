@@ -102,7 +102,11 @@ impl Lines {
                 sample.push(line.clone());
             }
         }
-        Ok(sample)
+        let long = self.ahead.iter().find_map(|line| line.check_length(&file).err());
+        match long.filter(|_| sample.is_empty()) {
+            Some(first) => Err(Error::empty(&file, format!("every line is bad, as in {first}"))),
+            None => Ok(sample),
+        }
     }
 
     /// A line over the limit is reported as soon as it is, and its rest dropped by the next call.

@@ -139,15 +139,19 @@ pub(crate) fn argument(column: &Column, index: usize) -> String {
     if is_plain { column.name.clone() } else { (index + 1).to_string() }
 }
 
-/// Offers the columns that look like labels, or else all of them.
+/// What may follow `--label`: the columns that look like labels, or else all that have a name.
 pub(crate) fn other_labels(columns: &[Column], suits: impl Fn(usize) -> bool) -> String {
-    let used = || columns.iter().enumerate().filter(|(_, column)| column.kind != Kind::Blank);
-    let likely: Vec<_> = used().filter(|&(index, _)| suits(index)).collect();
-    let names = |of: &[(usize, &Column)]| name::list(of.iter().map(|(_, c)| c.name.as_str()));
-    match likely[..] {
-        [] => format!(" from {}", names(&Vec::from_iter(used()))),
-        [(index, column)] => format!(" {}", argument(column, index)),
-        _ => format!(" from {}", names(&likely)),
+    let others = || columns.iter().enumerate().filter(|(_, column)| column.kind.is_feature());
+    let mut offered: Vec<_> = others().filter(|&(index, _)| suits(index)).collect();
+    if let [(index, column)] = offered[..] {
+        return format!(" {}", argument(column, index));
+    }
+    if offered.is_empty() {
+        offered.extend(others().filter(|(_, column)| column.name.parse::<u64>().is_err()));
+    }
+    match name::list(offered.iter().map(|(_, column)| column.name.as_str())) {
+        names if names.is_empty() => names,
+        names => format!(" from {names}"),
     }
 }
 

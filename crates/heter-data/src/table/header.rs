@@ -3,6 +3,7 @@
 use std::collections::{HashSet, VecDeque};
 
 use super::row::Row;
+use crate::lines::Line;
 use crate::number::{self, Number};
 use crate::survey::mode;
 use crate::{Error, Options, Schema, label, name};
@@ -18,6 +19,13 @@ pub(super) struct Top {
     pub(super) width: usize,
 }
 
+/// How many of the comments that a text starts with are too far above its data to be the header.
+pub(super) fn preamble(sample: &[Line]) -> usize {
+    const NEAR: usize = 4;
+    let is_comment = |line: &Line| matches!(line.text[..], [b'#'] | [b'#', b' ' | b'#', ..]);
+    sample.iter().position(|line| !is_comment(line)).map_or(0, |first| first.saturating_sub(NEAR))
+}
+
 /// Removes the title and the header from the first rows of a table.
 pub(super) fn take(
     first: &mut VecDeque<Result<Row, Error>>,
@@ -28,9 +36,12 @@ pub(super) fn take(
     let shape = Shape::new(first.iter().flatten().take(256).collect(), options, schema);
     let above = &top[..top.iter().take_while(|row| !shape.is_data(row)).count()];
     // Of several rows of words, such as group names over column names, the best informed is taken.
-    let header = (above.iter().enumerate())
-        .filter(|(_, row)| shape.is_header(row))
-        .max_by_key(|&(at, row)| (shape.known_names(row), row.filled(), usize::MAX - at));
+    let header = (above.iter().enumerate()).filter(|(_, row)| shape.is_header(row)).max_by_key(
+        |&(at, row)| {
+            let is_comment = row.cell(0).starts_with(b"# ");
+            (shape.known_names(row), !is_comment, row.filled(), usize::MAX - at)
+        },
+    );
     let (title_lines, header) = match header {
         Some((at, row)) => (at, Some(row.cells().map(name).collect::<Vec<_>>())),
         None => (above.iter().take_while(|row| shape.is_title(row)).count(), None),

@@ -33,6 +33,15 @@ pub(crate) fn infer(
         Tally::of(values, table.mark)
     };
 
+    if let Some(header) = table.header.as_ref().filter(|h| filled(h.len()) * 2 > table.first.len())
+    {
+        let problem = format!(
+            "{} columns under a header of {}; name every column, or have R leave out its row names",
+            table.width,
+            header.len()
+        );
+        return Err(Error::ambiguous(&table.file, first_row.line.number, problem));
+    }
     let mut columns = match &table.header {
         Some(header) => named_columns(header),
         None => numbered_columns(table.width, rows.len(), filled),

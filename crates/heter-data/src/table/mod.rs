@@ -55,12 +55,17 @@ pub(crate) struct Table {
 impl Table {
     /// Finds the table in a text, or returns `None` if it has no rows.
     pub(crate) fn from_text(
-        lines: Lines,
+        mut lines: Lines,
         sample: &[Line],
         options: &Options,
         schema: Option<&Schema>,
     ) -> Result<Option<Self>, Error> {
         let file = lines.file.clone();
+        let (preamble, sample) = sample.split_at(header::preamble(sample));
+        if let Some(last) = preamble.last() {
+            let mut line = Line::default();
+            while line.number < last.number && lines.next(&mut line)? {}
+        }
         let delimiter = match (dialect::delimiter(sample), schema) {
             (Some(Delimiter::Spaces) | None, Some(schema))
                 if schema.slots() == 1 && !has_spaced_numbers(sample) =>
@@ -82,7 +87,7 @@ impl Table {
             header: top.header,
             width: top.width,
             mark: options.decimal.or(schema.and_then(|schema| schema.decimal)),
-            title_lines: top.title_lines,
+            title_lines: preamble.len() + top.title_lines,
             first,
             rest: Box::new(rest),
         };

@@ -36,8 +36,9 @@ fn each_fault_is_named() {
         (b"version https://git-lfs.github.com/spec/v1\nsize 12\n", &["git lfs pull"]),
         (b"user,is click\nann,1\nbob,0\n", &["data:2: column 1 (user)", "with --label 2"]),
         (b"user,bought\n7,1\n8,0\n", &["--positive-at, or", "with --label bought"]),
-        (b"user,stars\nann,2\nbob,3\n", &["true/false; choose", "--label from user, stars"]),
+        (b"user,stars\nann,2\nbob,3\n", &["true/false; choose", "--label from stars"]),
         (b"a:7 y:1\na:8 y:0\n", &["data:1: slot a", "with --label y"]),
+        (b"label a\n\"1\" 0 3\n\"2\" 1 3\n", &["data:2: 3 columns under a header of 2"]),
         (&[0; 600], &["binary"]),
     ];
     for (content, says) in cases {
@@ -98,6 +99,7 @@ fn skipping_does_not_hide_a_wrong_label_or_a_wholly_bad_file() {
     let skip = Options::new().skip_bad_lines(true);
     assert_says(try_read("rating,a\n1,1\n4,2\n5,3\n", &skip), &["data:3: ", "--positive-at"]);
     assert_says(try_read("label,a\n,1\n,2\n", &skip), &["every line is bad", "data:2: "]);
+    assert_says(try_read("9".repeat(MAX_LINE_BYTES + 1), &skip), &["every line is bad", "4 MiB"]);
 }
 
 #[test]
