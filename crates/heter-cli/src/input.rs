@@ -133,10 +133,10 @@ fn warn(data: &Dataset) {
     data.warnings().iter().for_each(|warning| note(format_args!("warning: {warning}")));
 }
 
-/// A line to print under `error`, if a flag would get past it.
+/// What to add to `error`, if a flag would get past it.
 pub(crate) fn hint(error: &anyhow::Error) -> &'static str {
     match error.downcast_ref() {
-        Some(Error::BadLine { .. }) => "\n--skip-bad-lines passes over such lines and counts them",
+        Some(Error::BadLine { .. }) => "; --skip-bad-lines passes over such lines",
         _ => "",
     }
 }
