@@ -10,7 +10,7 @@ use multiversion::multiversion;
 use crate::bags::Batch;
 use crate::dedup::{Id, LONE, Part};
 use crate::gather::add_scaled;
-use crate::prefetch::{LINE_BYTES, prefetch_range, rows_ahead};
+use crate::prefetch::{LINE_BYTES, prefetch_line, prefetch_range, rows_ahead};
 use crate::width::{Width, with_width};
 use crate::workers::{Workers, task_rows};
 
@@ -209,7 +209,10 @@ impl<'a> Gradients<'a> {
 
     #[inline(always)]
     fn prefetch(self, width: usize, at: u32) {
-        prefetch_range(self.values.as_ptr().wrapping_add(self.row(at) * width), width);
+        let start = self.values.as_ptr().wrapping_add(self.row(at) * width);
+        prefetch_range(start, width);
+        // A caller's buffer seldom starts on a cache line, and each row then ends in one more.
+        prefetch_line(start.wrapping_add(width - 1));
     }
 
     #[inline(always)]

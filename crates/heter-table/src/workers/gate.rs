@@ -42,7 +42,8 @@ pub(super) fn together(pool: &ThreadPool, helpers: usize, work: &Work<'_>) {
         panic: Mutex::new(None),
     });
     let closing = Closing(&gate);
-    for gate in std::iter::repeat_n(&gate, helpers).cloned() {
+    for _ in 0..helpers {
+        let gate = Arc::clone(&gate);
         pool.spawn(move || gate.help());
     }
     work();
