@@ -77,10 +77,8 @@ impl Test {
     }
 
     fn run(&self, launcher: &Launcher, bundle: &Path) -> Result<Value> {
-        // As under cargo, a test starts in its package's folder and finds its fixtures from there.
-        let folder = bundle.join("tests").join(&self.package);
-        let mut command = launcher.on_gpu(&folder.join(&self.program));
-        command.current_dir(folder);
+        let program = bundle.join("tests").join(&self.package).join(&self.program);
+        let mut command = launcher.on_gpu(&program);
         let output = launcher.run(command.args(["--exact", &self.name]), LIMIT)?;
         ensure!(output.contains("ok. 1 passed"), "the program did not run this test:\n{output}");
         Ok(Value::Null)

@@ -14,8 +14,6 @@ const MAX_BYTES: u64 = 40_000_000;
 const PROGRAMS: [&str; 2] = ["heter-ps", "gpu-check"];
 /// The test programs. Those of heter-cli stay behind: they start it by its path in this workspace.
 const TESTS: [&str; 5] = ["comm", "conformance", "dense", "device", "sim"];
-/// The conformance suite reads these.
-const WITH_FIXTURES: [&str; 2] = ["heter-checkpoint", "heter-ps"];
 /// A test runs on the GPU if its path has one of these words, or if it is in the conformance suite.
 const ON_GPU: [&str; 4] = ["cuda", "nvrtc", "nccl", "two_gpus"];
 
@@ -78,13 +76,6 @@ fn assemble(folder: &Path, dev: bool) -> Result<()> {
         }
         listed.extend(names.iter().map(|name| describe(built, name)));
     }
-    for package in WITH_FIXTURES {
-        let fixtures = Path::new(package).join("tests/fixtures");
-        bytes += copy(
-            &shell::root().join("crates").join(&fixtures),
-            &folder.join("tests").join(fixtures),
-        )?;
-    }
     let manifest =
         serde_json::to_string_pretty(&json!({ "revision": revision(dev), "tests": listed }))?;
     fs::write(folder.join("manifest.json"), &manifest)?;
@@ -95,14 +86,8 @@ fn assemble(folder: &Path, dev: bool) -> Result<()> {
     Ok(())
 }
 
-/// Copies a file or a folder, and gives its bytes.
+/// Copies a file, and gives its bytes.
 fn copy(from: &Path, to: &Path) -> Result<u64> {
-    if from.is_dir() {
-        let names = fs::read_dir(from)?.map(|entry| Ok(entry?.file_name()));
-        return names
-            .map(|name: Result<_>| name.and_then(|name| copy(&from.join(&name), &to.join(name))))
-            .sum();
-    }
     fs::create_dir_all(to.parent().context("a file has a folder")?)?;
     fs::copy(from, to).with_context(|| format!("cannot copy {}", from.display()))
 }
@@ -115,7 +100,7 @@ fn strip(from: &Path, to: &Path) -> Result<u64> {
     let (program, sources) = (fs::read(to)?, shell::root().join("crates"));
     ensure!(
         !String::from_utf8_lossy(&program).contains(&*sources.to_string_lossy()),
-        "{} names a path of this machine: a test opens fixtures by relative paths",
+        "{} names a path of this machine: a GPU test may read no file of the repository",
         from.display()
     );
     Ok(program.len() as u64)

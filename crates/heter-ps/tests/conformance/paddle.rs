@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use self::replay::replay;
 
 fn fixture(rule: &str) -> PathBuf {
-    Path::new("tests/fixtures/paddle").join(rule)
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/paddle").join(rule)
 }
 
 #[test]

@@ -9,7 +9,9 @@ use heter_ps::{Optimizer, Selection, TextExport, field};
 use super::*;
 
 fn fixture(path: &str) -> PathBuf {
-    Path::new("../heter-checkpoint/tests/fixtures/paddle").join(path)
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("../heter-checkpoint/tests/fixtures/paddle")
+        .join(path)
 }
 
 fn folders_in(path: &Path) -> impl Iterator<Item = PathBuf> + use<> {

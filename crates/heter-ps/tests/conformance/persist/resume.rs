@@ -148,7 +148,7 @@ fn a_save_during_a_pass_has_what_the_pass_has_trained() {
 }
 
 #[test]
-fn an_outside_rule_reshards_and_resumes_and_exports_without_its_code() {
+fn an_outside_rule_with_nvrtc_on_gpus_reshards_resumes_and_exports_without_its_code() {
     let (from, to) = (resource(1), resource(3));
     let (dir, saved) = (scratch(), trained(&from, &[lion()], 5));
     saved.save(&dir).unwrap();

@@ -91,7 +91,9 @@ fn check(dir: &Path) {
 
 #[test]
 fn every_version_of_the_format_opens() {
-    let fixture = |version| Path::new("tests/fixtures").join(format!("format-{version}"));
+    let fixture = |version| {
+        Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/format-{version}"))
+    };
     if std::env::var_os("HETER_NEW_FIXTURE").is_some() && !fixture(FORMAT_VERSION).exists() {
         write(&fixture(FORMAT_VERSION));
     }
