@@ -40,6 +40,8 @@ pub use server::HeterPs;
 /// The pages of the manual whose examples run as tests.
 #[cfg(doctest)]
 mod manual {
+    #[doc = include_str!("../../../docs/checkpoints.md")]
+    mod checkpoints {}
     #[doc = include_str!("../../../README.md")]
     mod readme {}
     #[cfg(feature = "cuda")]
