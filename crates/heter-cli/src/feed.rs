@@ -12,6 +12,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use crossbeam::channel::{Receiver, RecvTimeoutError, Sender, bounded};
 use heter_data::{Batch, Dataset, Reader};
+use heter_table::internal::prefetch;
 use serde::{Deserialize, Serialize};
 
 use crate::output::{count, note};
@@ -90,6 +91,21 @@ struct Window {
     last: bool,
     seen: Seen,
     skipped: Skipped,
+}
+
+impl Window {
+    /// Starts to load an example that is soon to be handed out, and the bounds of a later one. A
+    /// window is far larger than the cache, and a shuffle reads all over it.
+    fn prefetch(&self) {
+        let ahead = |turns| self.order.iter().nth_back(turns).map(|&example| example as usize);
+        let (Some(soon), Some(later)) = (ahead(4), ahead(8)) else { return };
+        let (examples, offsets) = (&self.examples, self.examples.offsets());
+        prefetch(&offsets[later..later + 2]);
+        let features = offsets[soon]..offsets[soon + 1];
+        prefetch(&examples.keys()[features.clone()]);
+        prefetch(&examples.slots()[features.clone()]);
+        prefetch(&examples.values()[features]);
+    }
 }
 
 /// One reading of a span, window by window.
@@ -289,6 +305,7 @@ impl Feed {
             match self.window.order.pop() {
                 Some(example) => {
                     if self.taken == self.rank + batch.len() * self.ranks {
+                        self.window.prefetch();
                         batch.push_from(&self.window.examples, example as usize);
                     }
                     self.taken += 1;
