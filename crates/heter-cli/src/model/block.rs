@@ -10,8 +10,9 @@ pub(super) struct Block {
     pub(super) logits: Vec<f32>,
     pub(super) loss: f64,
     pub(super) dense_grads: Floats,
-    /// Each example's sum of vectors.
+    /// Each example's sum of vectors, and of their squares.
     sums: Floats,
+    squares: Floats,
     logit_grads: Vec<f32>,
     activations: Activations,
 }
@@ -23,15 +24,25 @@ impl Block {
             let terms = inputs.features(&features).map(|(row, _, x)| inputs.linear[row] * x);
             inputs.dense[0] + terms.sum::<f32>()
         }));
-        let sums = self.sums.open(self.logits.len() * shape.dim);
         if shape.dim > 0 {
-            vectors::interact(shape.dim, inputs, sums, &mut self.logits);
+            self.add_interactions(shape.dim, inputs);
         }
         if let Some(mlp) = &shape.mlp {
             let pooled = mlp.input(&mut self.activations, self.logits.len());
             vectors::pool(shape.dim, inputs, pooled, mlp.inputs());
             let outputs = mlp.forward(inputs.dense, &mut self.activations);
             self.logits.iter_mut().zip(outputs).for_each(|(logit, output)| *logit += output);
+        }
+    }
+
+    /// The sum over all pairs of features is half of (the square of the sum − the sum of squares).
+    fn add_interactions(&mut self, dim: usize, inputs: Inputs) {
+        let len = self.logits.len() * dim;
+        vectors::sum(dim, inputs, self.sums.open(len), self.squares.open(len));
+        let examples = self.sums.chunks_exact(dim).zip(self.squares.chunks_exact(dim));
+        for ((sums, squares), logit) in examples.zip(&mut self.logits) {
+            let pairs = sums.iter().zip(squares).map(|(sum, square)| sum * sum - square);
+            *logit += 0.5 * pairs.sum::<f32>();
         }
     }
 

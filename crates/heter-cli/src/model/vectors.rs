@@ -66,21 +66,22 @@ fn scaled<const N: usize>(mut run: [f32; N], scale: f32) -> [f32; N] {
     run
 }
 
-/// Writes each example's sum of vectors, and adds the dot products of all its pairs to its logit.
-/// Those are half of (the square of the sum − the sum of squares).
+/// Writes each example's sum of vectors, and the sum of their squares.
+///
+/// Adding up the lanes here as well would make the compiler split the vectors.
 #[multiversion(targets("x86_64+avx2"))]
-pub(super) fn interact(dim: usize, inputs: Inputs, sums: &mut [f32], logits: &mut [f32]) {
-    for ((features, sums), logit) in inputs.examples().zip(sums.chunks_exact_mut(dim)).zip(logits) {
+pub(super) fn sum(dim: usize, inputs: Inputs, sums: &mut [f32], squares: &mut [f32]) {
+    let outputs = sums.chunks_exact_mut(dim).zip(squares.chunks_exact_mut(dim));
+    for (features, (sums, squares)) in inputs.examples().zip(outputs) {
         for_runs!(dim, |first, N| {
-            let (mut sum, mut squares) = ([0.0; N], [0.0; N]);
+            let (mut sum, mut square) = ([0.0; N], [0.0; N]);
             for (row, _, value) in inputs.features(&features) {
                 let run = scaled(load::<N>(inputs.vectors, row * dim + first), value);
                 add(&mut sum, 0, run);
-                add::<N>(&mut squares, 0, std::array::from_fn(|lane| run[lane] * run[lane]));
+                add::<N>(&mut square, 0, std::array::from_fn(|lane| run[lane] * run[lane]));
             }
             sums[first..first + N].copy_from_slice(&sum);
-            let pairs = sum.iter().zip(squares).map(|(sum, squares)| sum * sum - squares);
-            *logit += 0.5 * pairs.sum::<f32>();
+            squares[first..first + N].copy_from_slice(&square);
         });
     }
 }
@@ -99,7 +100,7 @@ pub(super) fn pool(dim: usize, inputs: Inputs, pooled: &mut [f32], width: usize)
 }
 
 /// Adds to the gradient of each row what reaches it through one example's `features`: from its
-/// logit, given its `sums` of [`interact`], and from its floats of [`pool`] if it has any.
+/// logit, given its `sums` of [`sum`], and from its floats of [`pool`] if it has any.
 #[multiversion(targets("x86_64+avx2"))]
 pub(super) fn add_gradients(
     inputs: &Inputs,
