@@ -175,8 +175,7 @@ impl ClusterFlags {
         }
         output::alert(format_args!("error: {rank}: {error:#}"));
         ranks.group.abort(journal.activity(), format_args!("{error:#}"));
-        std::thread::sleep(LINGER);
-        std::process::exit(1)
+        watchdog::leave_after(LINGER)
     }
 }
 

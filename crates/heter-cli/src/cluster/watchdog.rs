@@ -68,7 +68,8 @@ fn fire(journal: &Journal, operation: &str, timeout: Duration) -> ! {
 
 /// Ends the process without the exit handlers, which may call into the MPI that is stuck. The
 /// launcher then ends the other ranks.
-fn leave_after(delay: Duration) -> ! {
+pub(super) fn leave_after(delay: Duration) -> ! {
     thread::sleep(delay);
+    super::scribe::finish();
     signal_hook::low_level::exit(1)
 }
