@@ -136,7 +136,9 @@ impl ClusterFlags {
         let launch = Launch::detect().filter(|launch| launch.size > 1);
         let placement = if self.replicate { Placement::Replicated } else { Placement::Sharded };
         let mut ranks = Ranks { placement, ..Ranks::alone() };
-        if launch.is_none() && !is_job {
+        // The records of an earlier job in this folder must not pass for those of this run.
+        let logs = out.map(logs_of);
+        if launch.is_none() && !is_job && !logs.as_deref().is_some_and(Path::is_dir) {
             return work(&ranks);
         }
         let (rank, size) = launch.map_or((Rank(0), 1), |launch| (launch.rank, launch.size));
@@ -145,7 +147,7 @@ impl ClusterFlags {
             return Err(usage(format_args!("{size} ranks do not fill nodes of {devices}")));
         }
         output::set_quiet(rank != Rank(0));
-        let journal = Journal::open(out.map(logs_of), rank, size)?;
+        let journal = Journal::open(logs, rank, size)?;
         watchdog::start(journal.clone(), self.timeout)?;
         ranks.journal = Some(journal.clone());
 

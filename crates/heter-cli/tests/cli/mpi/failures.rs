@@ -122,7 +122,7 @@ fn a_rank_that_cannot_write_its_files() {
     let mut job = scratch.launch(3, "trap '' XFSZ", &line);
     let pid = job.pid_after(1, STEPS);
     // As on a full disk, its status can still be overwritten, but no table fits.
-    let limit = libc::rlimit { rlim_cur: 4096, rlim_max: 4096 };
+    let limit = libc::rlimit { rlim_cur: 2048, rlim_max: 2048 };
     // SAFETY: the pointers are null or valid.
     let set = unsafe { libc::prlimit(pid as _, libc::RLIMIT_FSIZE, &limit, std::ptr::null_mut()) };
     assert_eq!(set, 0);

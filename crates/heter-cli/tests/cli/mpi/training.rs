@@ -80,7 +80,7 @@ fn a_checkpoint_of_three_ranks_resumes_on_two_and_predicts_in_one_process() {
         let mut job = scratch.launch(3, "", &endless);
         assert!(signal("TERM", job.pid_after(1, 0)));
         let ended = job.fails("stopped by a signal");
-        assert_eq!((ended.code, ended.stderr.matches("error").count()), (Some(1), 1));
+        assert_eq!((ended.code, ended.stderr.matches("error:").count()), (Some(1), 1));
         let doctor = scratch.json("doctor job");
         assert_eq!((&doctor["cause"], &doctor["rank"]), (&"signal".into(), &Value::Null));
         let steps = doctor["step"].as_u64().unwrap();
@@ -95,10 +95,7 @@ fn a_checkpoint_of_three_ranks_resumes_on_two_and_predicts_in_one_process() {
                 .status();
             assert!(copy.unwrap().success());
             let result = scratch.json_of(ranks, &format!("{train} --resume {flags}"));
-            assert_eq!(
-                scratch.json("doctor job")["cause"] == "finished",
-                ranks > 1 || data.contains("job-dir")
-            );
+            assert_eq!(scratch.json("doctor job")["cause"], "finished");
             std::fs::rename(scratch.path("job/output"), scratch.path(&format!("on{ranks}")))
                 .unwrap();
             result
@@ -150,7 +147,7 @@ fn what_all_ranks_refuse_is_said_once() {
         ("set -- train nowhere.csv", "train clicks.csv", 1, "nowhere.csv"),
     ] {
         let ended = scratch.launch(3, prelude, line).fails(phrase);
-        assert_eq!((ended.code, ended.stderr.matches("error").count()), (Some(code), 1), "{line}");
+        assert_eq!((ended.code, ended.stderr.matches("error:").count()), (Some(code), 1), "{line}");
     }
     let job = scratch.launch(3, "set -- train other.csv", "train clicks.csv");
     job.fails("the ranks disagree on the data: rank 1");
