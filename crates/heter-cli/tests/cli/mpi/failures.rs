@@ -143,7 +143,9 @@ fn diagnose(part: String, prelude: &str, flags: &str, phrase: &str) -> Value {
 #[test]
 fn a_rank_that_runs_out_of_memory() {
     let flags = "--dim 1024 --batch 180000";
-    let doctor = diagnose(clicks(0..60_000), "ulimit -d 700000", flags, "");
+    // Every id is new, so the rows of this rank's one batch alone take 737 MB.
+    let lines = (0..60_000).map(|id| format!("{},{id},{id},sun,{id}\n", id % 2));
+    let doctor = diagnose(clicks(0..0) + &lines.collect::<String>(), "ulimit -d 700000", flags, "");
     assert_eq!((&doctor["cause"], &doctor["rank"]), (&"no_memory".into(), &1.into()), "{doctor}");
 }
 
