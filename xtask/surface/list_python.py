@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterator
 from types import ModuleType
+from typing import is_typeddict
 
 import heter_ps
 import heter_ps.torch
@@ -31,7 +32,9 @@ def names(module: ModuleType) -> Iterator[str]:
     """Everything that `module` exports."""
     for name in module.__all__:
         path, value = f"{module.__name__}.{name}", getattr(module, name)
-        if inspect.isclass(value) and not issubclass(value, BaseException):
+        if is_typeddict(value):
+            yield from (f"{path}[{key!r}]" for key in value.__annotations__)
+        elif inspect.isclass(value) and not issubclass(value, BaseException):
             yield from members(path, value)
         elif inspect.isroutine(value):
             yield from parameters(path, value)
