@@ -2,9 +2,9 @@
 
 use std::process::Command;
 
-use heter_ps::{Adam, Eviction, Limit, TableConfig};
+use heter_ps::{Adam, Eviction, HeterPs, Limit, TableConfig};
 
-use crate::backend::server;
+use crate::backend::{builder, server};
 use crate::data::{T, assert_refused, begin_pass, push_ones, range};
 use crate::model::quick_ctr;
 
@@ -56,6 +56,11 @@ fn with_only<V>(bytes: usize, scarce: Scarce, work: impl FnOnce() -> V) -> V {
     result
 }
 
+/// A helper's first task adds its buffers to the process once, at a moment that the scheduler picks.
+fn on_one_thread(table: TableConfig) -> HeterPs {
+    builder(2).threads(1).table(table).build().unwrap()
+}
+
 fn adam(dim: usize) -> TableConfig {
     TableConfig::new(T, dim).optimizer(Adam::new(0.1))
 }
@@ -74,7 +79,7 @@ fn offloading_adam_frees_three_fifths() {
 #[test]
 fn fifty_offloads_and_reloads_leave_it_flat() {
     alone(|| {
-        let ps = server(2, adam(16));
+        let ps = on_one_thread(adam(16));
         push_ones(&ps, &range(0..10_000));
         let after = |rounds| {
             (0..rounds).for_each(|_| ps.offload(None).and_then(|()| ps.reload()).unwrap());
@@ -89,7 +94,7 @@ fn fifty_offloads_and_reloads_leave_it_flat() {
 fn keys_that_stream_through_a_limit_leave_it_flat() {
     alone(|| {
         let rows = 50_000;
-        let ps = server(2, adam(8).limit(Limit::rows(rows), Eviction::Lru).admit_after(2));
+        let ps = on_one_thread(adam(8).limit(Limit::rows(rows), Eviction::Lru).admit_after(2));
         let after = |batches: std::ops::Range<usize>| {
             for first in batches.map(|batch| batch * 10_000) {
                 // Half of the keys are admitted, and the others are counted and forgotten.
