@@ -16,6 +16,8 @@ fn alone(test: impl FnOnce()) {
     }
     let (thread, mut child) =
         (std::thread::current(), Command::new(std::env::current_exe().unwrap()));
+    // A new thread's own arena is mapped at twice its size for a moment, which would be measured.
+    child.env("MALLOC_ARENA_MAX", "1");
     let output = child.args(["--exact", thread.name().unwrap()]).env(ALONE, "1").output().unwrap();
     let report = String::from_utf8_lossy(&output.stdout);
     assert!(output.status.success() && report.contains(" 1 passed"), "{report}");
@@ -56,9 +58,9 @@ fn with_only<V>(bytes: usize, scarce: Scarce, work: impl FnOnce() -> V) -> V {
     result
 }
 
-/// A helper's first task adds its buffers to the process once, at a moment that the scheduler picks.
-fn on_one_thread(table: TableConfig) -> HeterPs {
-    builder(2).threads(1).table(table).build().unwrap()
+/// A helper adds its buffers to the process once, at a moment that the scheduler picks.
+fn on_one_thread(shards: usize, table: TableConfig) -> HeterPs {
+    builder(shards).threads(1).table(table).build().unwrap()
 }
 
 fn adam(dim: usize) -> TableConfig {
@@ -79,7 +81,7 @@ fn offloading_adam_frees_three_fifths() {
 #[test]
 fn fifty_offloads_and_reloads_leave_it_flat() {
     alone(|| {
-        let ps = on_one_thread(adam(16));
+        let ps = on_one_thread(2, adam(16));
         push_ones(&ps, &range(0..10_000));
         let after = |rounds| {
             (0..rounds).for_each(|_| ps.offload(None).and_then(|()| ps.reload()).unwrap());
@@ -94,7 +96,7 @@ fn fifty_offloads_and_reloads_leave_it_flat() {
 fn keys_that_stream_through_a_limit_leave_it_flat() {
     alone(|| {
         let rows = 50_000;
-        let ps = on_one_thread(adam(8).limit(Limit::rows(rows), Eviction::Lru).admit_after(2));
+        let ps = on_one_thread(2, adam(8).limit(Limit::rows(rows), Eviction::Lru).admit_after(2));
         let after = |batches: std::ops::Range<usize>| {
             for first in batches.map(|batch| batch * 10_000) {
                 // Half of the keys are admitted, and the others are counted and forgotten.
@@ -119,7 +121,7 @@ fn a_call_that_finds_no_memory_leaves_the_table_whole() {
         let plain = TableConfig::new(T, dim).optimizer(heter_ps::Sgd::new(1.0));
         let limited = plain.clone().limit(Limit::rows(rows + 10), Eviction::Lru).evict_at_once(1);
         for table in [plain.clone(), limited, plain.ctr(quick_ctr())] {
-            let (ps, new) = (server(1, table), range(rows - 1..rows + 20));
+            let (ps, new) = (on_one_thread(1, table), range(rows - 1..rows + 20));
             let (old, width) = (range(0..rows), ps.width(T).unwrap());
             old.chunks(10).for_each(|keys| ps.assign(T, keys, &vec![1.0; 10 * width]).unwrap());
             let state = || (ps.keys(T).unwrap(), ps.read_rows(T, &new).unwrap());
