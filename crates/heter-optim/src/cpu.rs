@@ -23,6 +23,27 @@ pub(crate) struct Columns<'a> {
     pub(crate) per_row: Option<Shared<'a, f32>>,
 }
 
+impl Columns<'_> {
+    /// Starts to load all that an update of `rows` changes.
+    #[inline(always)]
+    fn claim(&self, rows: &[Row]) {
+        let dim = self.weights.width();
+        for &row in rows {
+            self.weights.claim(row, dim);
+        }
+        for column in self.per_element {
+            for &row in rows {
+                column.of_width(dim).claim(row, dim);
+            }
+        }
+        if let Some(column) = self.per_row {
+            for &row in rows {
+                column.claim(row, 1);
+            }
+        }
+    }
+}
+
 /// A rule with its type erased, so that a batch costs one virtual call.
 pub(crate) trait Kernel: Send + Sync {
     /// Updates `rows[i]` with `grads[i]`. Further rows are only prefetched.
@@ -125,23 +146,21 @@ unsafe fn update_rows<R: Rule, const DIM: usize, const AVX2: bool>(
     rows: &[Row],
     grads: &[&[f32]],
 ) {
-    let &Columns { hyper, weights, per_element, per_row } = columns;
-    let dim = if DIM == ANY_DIM { weights.width() } else { DIM };
-    let weights = weights.of_width(dim);
+    let dim = if DIM == ANY_DIM { columns.weights.width() } else { DIM };
+    let columns = Columns { weights: columns.weights.of_width(dim), ..*columns };
+    let Columns { hyper, weights, per_element, per_row } = columns;
     let row_bytes = dim * size_of::<f32>() * (1 + per_element.len());
     let distance = (BYTES_AHEAD / row_bytes).clamp(BURST, ROWS_AHEAD);
-    // A prefetch holds up the instructions behind it until its address is translated. In a short
-    // loop of their own, many are translated at once.
+    if grads.is_empty() {
+        columns.claim(&rows[..distance.min(rows.len())]);
+    }
     for (at, (&row, grads)) in rows.iter().zip(grads).enumerate() {
-        if at.is_multiple_of(BURST) {
-            let ahead = rows.get(at + distance..).unwrap_or_default().iter().take(BURST);
-            ahead.clone().for_each(|&row| weights.prefetch(row));
-            for column in per_element {
-                ahead.clone().for_each(|&row| column.of_width(dim).prefetch(row));
-            }
-            if let Some(column) = per_row {
-                ahead.for_each(|&row| column.prefetch_first(row, 1));
-            }
+        // A prefetch holds up the instructions behind it until its address is translated. In a
+        // short run of their own, several are translated at once.
+        if at.is_multiple_of(BURST)
+            && let Some(ahead) = rows.get(at + distance..).and_then(<[Row]>::first_chunk::<BURST>)
+        {
+            columns.claim(ahead);
         }
         // SAFETY: the row is within the columns, whose widths these are, and is this thread's.
         let parts = unsafe {

@@ -260,7 +260,8 @@ pub struct Updater<'a> {
 
 impl Updater<'_> {
     /// Steps `rows[i]` with `grads[i]`, for each of `grads`. Further rows are only prefetched, so
-    /// a caller that works in blocks passes all the rows that remain.
+    /// a caller that works in blocks passes all the rows that remain, and starts with a call
+    /// that has no `grads`.
     ///
     /// # Safety
     /// The rows being stepped are reserved in the state and in the weights, and no other thread

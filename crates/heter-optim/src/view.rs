@@ -1,8 +1,8 @@
 //! One row as a rule sees it on the CPU.
 //!
 //! The rule's number is a plain `f32`. `each` and `sum` copy eight elements into arrays and call
-//! the closure on every lane, a shape that the compiler turns into vector instructions. No
-//! intrinsic needs AVX2, so code that is not inlined into the AVX2 kernel merely uses narrower vectors.
+//! the closure on every lane, a shape that the compiler turns into vector instructions. Code
+//! that is not inlined into the AVX2 kernel merely uses narrower vectors.
 
 use std::array::from_fn;
 
@@ -107,7 +107,8 @@ pub(crate) struct RowParts<'a, P> {
 /// A row outside any table.
 pub(crate) type Slices<'a, 'b> = RowParts<'a, &'a mut [&'b mut [f32]]>;
 
-/// One row. `DIM` is its width, or [`ANY_DIM`]. `AVX2` only gives each kernel a type of its own.
+/// One row. `DIM` is its width, or [`ANY_DIM`]. `AVX2` says that the CPU has it, and gives each
+/// kernel a type of its own.
 pub(crate) struct View<'a, P, const DIM: usize, const AVX2: bool>(pub(crate) RowParts<'a, P>);
 
 impl<P, const DIM: usize, const AVX2: bool> View<'_, P, DIM, AVX2> {
@@ -189,8 +190,26 @@ impl<P: Pieces, const DIM: usize, const AVX2: bool> RowView for View<'_, P, DIM,
             }
             sums = from_fn(|lane| sums[lane] + rest[lane]);
         }
+        #[cfg(target_arch = "x86_64")]
+        if AVX2 && dim >= LANES {
+            // SAFETY: the CPU has AVX2.
+            return add_lanes(unsafe { as_one_vector(sums) });
+        }
         add_lanes(sums)
     }
+}
+
+/// Hides from the compiler how `lanes` are used, or it computes them in pieces to suit that.
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2")]
+#[inline]
+fn as_one_vector(lanes: [f32; LANES]) -> [f32; LANES] {
+    let mut vector: std::arch::x86_64::__m256 = bytemuck::cast(lanes);
+    // SAFETY: it has no instruction.
+    unsafe {
+        std::arch::asm!("/* {0} */", inout(ymm_reg) vector, options(pure, nomem, nostack, preserves_flags));
+    }
+    bytemuck::cast(vector)
 }
 
 #[inline(always)]

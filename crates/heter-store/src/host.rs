@@ -8,7 +8,7 @@ mod victims;
 
 use std::path::Path;
 
-use heter_table::internal::{Batch, Probes, RowMap, Spread, Workers, for_each_sum, gather, lookup};
+use heter_table::internal::{Batch, Probes, RowMap, Spread, Workers, gather, lookup};
 use heter_table::{Records, Row};
 
 use self::ctr::CtrRows;
@@ -90,6 +90,13 @@ impl Shard {
         Ok(())
     }
 
+    fn meet_unknown(&mut self, unknown: Unknown, now: Clock) -> Result {
+        match unknown {
+            Unknown::Create => self.create_planned(now, None),
+            Unknown::Skip => Ok(()),
+        }
+    }
+
     fn rows_of(&self, keys: &[u64]) -> Vec<Row> {
         let mut rows = Vec::new();
         self.map.find(keys, &mut rows);
@@ -125,9 +132,7 @@ impl Store for Shard {
 
     fn touch(&mut self, keys: &[u64], unknown: Unknown, now: Clock) -> Result {
         self.map.plan(keys);
-        if unknown == Unknown::Create {
-            self.create_planned(now, None)?;
-        }
+        self.meet_unknown(unknown, now)?;
         self.usage.iter_mut().for_each(|usage| usage.touch(self.map.rows(), now));
         Ok(())
     }
@@ -160,16 +165,14 @@ impl Store for Shard {
 
     fn commit(&mut self, update: Update, unknown: Unknown, now: Clock) -> Result {
         self.map.plan_checked(update.batch.keys);
-        if unknown == Unknown::Create {
-            self.create_planned(now, None)?;
-        }
+        self.meet_unknown(unknown, now)?;
         let gradients = self.spread.gradients(update.grads, self.width);
-        let (workers, parts, clip) = (&self.workers, self.map.groups(self.width), self.clip);
+        let (workers, sums, clip) = (&self.workers, self.map.sums(gradients), self.clip);
         if let Some(ctr) = &mut self.ctr {
-            ctr.update(workers, &mut self.weights, parts, gradients, update, clip);
+            ctr.update(workers, &mut self.weights, sums, update, clip);
         } else {
             let updater = self.weights.updater();
-            for_each_sum(workers, parts, gradients, &|block| {
+            sums.for_each(workers, &|block| {
                 // SAFETY: a row is in one group, and a group in one block.
                 let apply = |sums: &[&[f32]]| unsafe { updater.apply(block.ids, sums) };
                 with_clipped(block.sums, clip, apply);
@@ -177,7 +180,7 @@ impl Store for Shard {
         }
         if let Some(usage) = &mut self.usage {
             // SAFETY: a row is in one group.
-            unsafe { usage.count_push(workers, parts, now) };
+            unsafe { usage.count_push(workers, sums.parts(), now) };
         }
         Ok(())
     }

@@ -49,6 +49,12 @@ impl<'a> Bags<'a> {
     /// Appends, for each key, the factor by which its bag's gradient reaches it.
     #[doc(hidden)]
     pub fn append_shares(&self, shares: &mut Vec<f32>) {
+        if let (Pooling::Sum, [first, .., last]) = (self.pooling, self.offsets) {
+            return match self.weights {
+                Some(weights) => shares.extend(&weights[*first..*last]),
+                None => shares.resize(shares.len() + last - first, 1.0),
+            };
+        }
         for bag in self.offsets.windows(2) {
             let divisor = self.divisor(bag[1] - bag[0]);
             let weight = |at: usize| self.weights.map_or(1.0, |weights| weights[at]);

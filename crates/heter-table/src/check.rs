@@ -6,44 +6,87 @@ use multiversion::multiversion;
 use parking_lot::Mutex;
 
 use crate::dedup::Groups;
-use crate::reduce::{Gradients, for_each_sum};
+use crate::gradients::Gradients;
+use crate::reduce::Sums;
+use crate::width::{Width, with_width};
 use crate::workers::Workers;
-use crate::{Error, MAX_GRADIENT};
+use crate::{Error, MAX_GRADIENT, Row};
 
 /// Floats that one task reads.
 const TASK_FLOATS: usize = 1 << 16;
 
-/// Checks the sum of the gradients of each of `keys`, while other threads run the tasks `beside`.
+/// Checks the sum of the gradients of each of `keys`. `sums` has them all, if they are formed.
 pub(crate) fn check_sums(
     workers: &Workers,
     keys: &[u64],
     gradients: Gradients,
-    beside: impl Iterator<Item = impl FnOnce() + Send> + Send,
+    sums: Option<Sums<Row>>,
 ) -> Result<(), Error> {
-    let largest = AtomicU32::new(0);
-    let tasks = beside.map(Err).chain(gradients.values.chunks(TASK_FLOATS).map(Ok));
-    let workers = workers.for_bytes(4 * gradients.values.len() + 64 * keys.len());
-    workers.each(tasks, |task| match task {
-        Ok(values) => _ = largest.fetch_max(largest_bits(values), Ordering::Relaxed),
-        Err(other) => other(),
+    let distinct = |sums: &Sums<Row>| sums.parts.iter().map(|part| part.ids().len()).sum::<usize>();
+    // Picking a row out costs about twice as much as reading it in a run.
+    let is_less = |sums: &Sums<Row>| 2 * distinct(sums) * gradients.width < gradients.values.len();
+    let bound = match sums.filter(is_less) {
+        Some(sums) => largest_sum(workers, sums),
+        None => bound_on_sums(workers, gradients),
+    };
+    if bound <= MAX_GRADIENT { Ok(()) } else { check_exactly(workers, keys, gradients) }
+}
+
+fn largest_sum(workers: &Workers, sums: Sums<Row>) -> f32 {
+    let largest = Largest::default();
+    sums.for_each(workers, &|block| {
+        largest.raise(with_width!(sums.gradients.width, |width| largest_bits(width, block.sums)));
     });
-    let share = gradients.spread.map_or(1.0, |spread| f32::from_bits(largest_bits(&spread.shares)));
-    // Rounding at most doubles a sum, so under this bound none can fail, and none need be formed.
-    let bound = f32::from_bits(largest.into_inner()) * share * keys.len() as f32;
-    if bound <= MAX_GRADIENT / 4.0 { Ok(()) } else { check_exactly(workers, keys, gradients) }
+    largest.get()
+}
+
+/// A magnitude that no sum exceeds, whichever positions it joins.
+fn bound_on_sums(workers: &Workers, gradients: Gradients) -> f32 {
+    let bits = |values: &[f32]| largest_bits(values.len(), &[values]);
+    let (largest, tasks) = (Largest::default(), gradients.values.chunks(TASK_FLOATS));
+    workers.for_bytes(4 * gradients.values.len()).each(tasks, |values| largest.raise(bits(values)));
+    let share = gradients.spread.map_or(1.0, |spread| f32::from_bits(bits(&spread.shares)));
+    // Rounding at most doubles a sum.
+    4.0 * largest.get() * share * gradients.positions() as f32
+}
+
+/// The largest magnitude that any thread has seen.
+#[derive(Default)]
+struct Largest(AtomicU32);
+
+impl Largest {
+    fn raise(&self, bits: u32) {
+        // A write would take the cache line from the other threads.
+        if bits > self.0.load(Ordering::Relaxed) {
+            self.0.fetch_max(bits, Ordering::Relaxed);
+        }
+    }
+
+    fn get(self) -> f32 {
+        f32::from_bits(self.0.into_inner())
+    }
 }
 
 /// The bits of the largest magnitude. As integers, NaN lies above infinity, so it is never lost.
 #[multiversion(targets("x86_64+avx2"))]
-fn largest_bits(values: &[f32]) -> u32 {
-    values.iter().fold(0, |largest, value| largest.max(value.to_bits() & !(1 << 31)))
+fn largest_bits<W: Width>(width: W, rows: &[&[f32]]) -> u32 {
+    let magnitude = |value: &f32| value.to_bits() & !(1 << 31);
+    let (mut lanes, mut rest) = ([0; 8], 0);
+    for row in rows {
+        let (vectors, tail) = row[..width.get()].as_chunks::<8>();
+        for vector in vectors {
+            lanes = std::array::from_fn(|lane| lanes[lane].max(magnitude(&vector[lane])));
+        }
+        rest = tail.iter().map(magnitude).fold(rest, u32::max);
+    }
+    lanes.into_iter().fold(rest, u32::max)
 }
 
 fn check_exactly(workers: &Workers, keys: &[u64], gradients: Gradients) -> Result<(), Error> {
     let mut groups = Groups::default();
-    groups.build(workers, keys, gradients.width);
+    groups.build(workers, keys, Some(gradients));
     let lowest = Mutex::new(None::<(u64, f32)>);
-    for_each_sum(workers, groups.parts(), gradients, &|block| {
+    groups.sums(gradients).for_each(workers, &|block| {
         for (&key, sum) in block.ids.iter().zip(block.sums) {
             if let Some(&value) = sum.iter().find(|x| x.is_nan() || x.abs() > MAX_GRADIENT) {
                 let mut lowest = lowest.lock();
@@ -52,4 +95,34 @@ fn check_exactly(workers: &Workers, keys: &[u64], gradients: Gradients) -> Resul
         }
     });
     lowest.into_inner().map_or(Ok(()), |(key, value)| Err(Error::Gradient { key, value }))
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::{Error, Table};
+
+    /// Whether few keys make up the batch decides which values the check reads.
+    #[test]
+    fn one_bad_sum_is_found_among_many_repeats_or_few() {
+        for (threads, dim, distinct) in [(1, 3, 50), (3, 16, 50), (3, 19, 30_000), (1, 8, 30_000)] {
+            let mut keys: Vec<u64> = (0..40_000).map(|at| at % distinct).collect();
+            keys[39_999] = u64::MAX;
+            let mut table = Table::builder(dim).threads(threads).build().unwrap();
+            let mut grads = vec![0.0; keys.len() * dim];
+            table.pull(&keys, None, &mut grads).unwrap();
+            let mut refused = |values: &[(usize, f32)]| {
+                grads.fill(0.5);
+                values.iter().for_each(|&(at, value)| grads[(at + 1) * dim - 1] = value);
+                match table.push(&keys, None, &grads, |_, _| ()) {
+                    Err(Error::Gradient { key, .. }) => Some(key),
+                    other => other.map(|()| None).unwrap(),
+                }
+            };
+            let again = 7 + distinct as usize;
+            assert_eq!(refused(&[(39_999, f32::NAN)]), Some(u64::MAX));
+            assert_eq!(refused(&[(again, f32::NEG_INFINITY)]), Some(7));
+            assert_eq!(refused(&[(7, 6e14), (again, 6e14)]), Some(7));
+            assert_eq!(refused(&[(7, 6e20), (again, -6e20), (39_999, 1e15)]), None);
+        }
+    }
 }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use bytemuck::Pod;
 
 use crate::pages::{HUGE_BYTES, Pages};
-use crate::prefetch::{prefetch_range, rows_ahead};
+use crate::prefetch::{claim_range, prefetch_range, rows_ahead};
 use crate::workers::{Workers, task_rows};
 use crate::{Error, Row};
 
@@ -240,16 +240,19 @@ impl<'a, T: Pod> Shared<'a, T> {
     /// Starts to load `row`. Any number will do, [`Row::NONE`] included.
     #[inline(always)]
     pub fn prefetch(&self, row: Row) {
-        self.prefetch_first(row, self.width());
+        self.start_of(row).inspect(|&start| prefetch_range(start, self.width()));
     }
 
-    /// Starts to load the first `len` values of `row`: a constant `len` unrolls.
+    /// Starts to load the first `len` values of `row`, to be changed. A constant `len` unrolls.
     #[inline(always)]
-    pub fn prefetch_first(&self, row: Row, len: usize) {
+    pub fn claim(&self, row: Row, len: usize) {
+        self.start_of(row).inspect(|&start| claim_range(start, len));
+    }
+
+    #[inline(always)]
+    fn start_of(&self, row: Row) -> Option<*const T> {
         let (chunk, offset) = self.shape.place(row);
-        if let Some(origin) = self.origins.get(chunk) {
-            prefetch_range(origin.0.cast::<T>().wrapping_add(offset), len);
-        }
+        Some(self.origins.get(chunk)?.0.cast::<T>().wrapping_add(offset))
     }
 }
 

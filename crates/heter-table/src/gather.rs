@@ -2,10 +2,13 @@
 
 use multiversion::multiversion;
 
-use crate::prefetch::{prefetch, prefetch_range, rows_ahead};
+use crate::prefetch::{prefetch_range, rows_ahead};
 use crate::width::{MAX_WIDTH, Width, with_width};
 use crate::workers::{Workers, task_rows};
 use crate::{Bags, Row};
+
+/// Pooled rows that are requested ahead of being written.
+const BAGS_AHEAD: usize = 8;
 
 /// Rows of floats, by number.
 pub trait Source: Sync {
@@ -97,19 +100,23 @@ fn copy_rows<W: Width, S: Source>(width: W, source: &S, rows: &[Row], out: &mut 
 fn pool_rows<W: Width, S: Source>(width: W, source: &S, rows: &[Row], bags: Bags, out: &mut [f32]) {
     let width = width.get();
     let (ahead, mut spare) = (rows_ahead(4 * width), [0.0; MAX_WIDTH]);
+    // At a fixed width the sum stays in registers.
+    let sum = &mut [0.0; MAX_WIDTH][..width];
     rows[bags.offsets[0]..].iter().take(ahead).for_each(|&row| source.prefetch(row, width));
-    prefetch(&out[..width.min(out.len())]);
     for (bag, out) in bags.offsets.windows(2).zip(out.chunks_exact_mut(width)) {
-        prefetch_range(out.as_ptr().wrapping_add(ahead * width), width);
-        out.fill(0.0);
-        for at in bag[0]..bag[1] {
-            source.follow(rows.get(at + ahead / 2).copied().unwrap_or(Row::NONE));
-            source.prefetch(rows.get(at + ahead).copied().unwrap_or(Row::NONE), width);
-            if rows[at] != Row::NONE {
+        prefetch_range(out.as_ptr().wrapping_add(BAGS_AHEAD * width), width);
+        sum.fill(0.0);
+        for (&row, at) in rows[bag[0]..bag[1]].iter().zip(bag[0]..) {
+            if let Some(&next) = rows.get(at + ahead) {
+                source.prefetch(next, width);
+                source.follow(rows[at + ahead / 2]);
+            }
+            if row != Row::NONE {
                 let weight = bags.weights.map_or(1.0, |weights| weights[at]);
-                add_scaled(out, weight, &source.row(rows[at], &mut spare[..width])[..width]);
+                add_scaled(sum, weight, &source.row(row, &mut spare[..width])[..width]);
             }
         }
+        out.copy_from_slice(sum);
         let divisor = bags.divisor(bag[1] - bag[0]);
         if divisor != 1.0 {
             out.iter_mut().for_each(|sum| *sum /= divisor);

@@ -13,7 +13,7 @@ use crate::workers::Workers;
 use crate::{Error, Row};
 
 /// Keys whose buckets are on their way from memory at once.
-const AHEAD: usize = 32;
+const AHEAD: usize = 16;
 
 /// Keys that are sorted out at once.
 const BLOCK: usize = 512;
@@ -153,7 +153,7 @@ impl Index {
                 }
                 for turn in 0..len + AHEAD {
                     if let Some(&(at, home)) = own[..len].get(turn) {
-                        segments[home].prefetch(IndexHash::of(keys[at]), 0);
+                        segments[home].claim(IndexHash::of(keys[at]));
                     }
                     if let Some(&(at, home)) = own[..len].get(turn.wrapping_sub(AHEAD)) {
                         segments[home].insert(keys[at], IndexHash::of(keys[at]), rows[at]);
@@ -167,7 +167,7 @@ impl Index {
     pub(crate) fn remove(&mut self, keys: &[u64], mut removed: impl FnMut(u64, Row)) {
         for (at, &key) in keys.iter().enumerate() {
             if let Some(hash) = keys.get(at + AHEAD).map(|&next| IndexHash::of(next)) {
-                self.segment(hash).prefetch(hash, 0);
+                self.segment(hash).claim(hash);
             }
             let hash = IndexHash::of(key);
             let home = self.home(hash);

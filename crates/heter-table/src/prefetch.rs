@@ -21,16 +21,39 @@ pub(crate) fn prefetch_line<T>(address: *const T) {
     let _ = address;
 }
 
+/// As [`prefetch_line`], and takes the line from other cores' caches, so that a write need not wait.
+#[inline(always)]
+pub(crate) fn claim_line<T>(address: *const T) {
+    cfg_select! {
+        // SAFETY: a prefetch never faults, and an x86-64 processor without this one skips it.
+        target_arch = "x86_64" => unsafe {
+            std::arch::asm!("prefetchw [{0}]", in(reg) address, options(nostack, readonly, preserves_flags));
+        },
+        _ => prefetch_line(address),
+    }
+}
+
 /// Starts to load `len` values from `start`, which need not be valid.
 #[inline(always)]
 pub(crate) fn prefetch_range<T>(start: *const T, len: usize) {
+    for_each_line(start, len, prefetch_line);
+}
+
+/// As [`prefetch_range`], for values that are about to be written.
+#[inline(always)]
+pub(crate) fn claim_range<T>(start: *const T, len: usize) {
+    for_each_line(start, len, claim_line);
+}
+
+#[inline(always)]
+fn for_each_line<T>(start: *const T, len: usize, request: impl Fn(*const u8)) {
     let (start, bytes) = (start.cast::<u8>(), len * size_of::<T>());
     for line in 0..bytes.div_ceil(LINE_BYTES) {
-        prefetch_line(start.wrapping_add(line * LINE_BYTES));
+        request(start.wrapping_add(line * LINE_BYTES));
     }
     // Rows of any other size may end in one more line.
     if !bytes.is_power_of_two() && !bytes.is_multiple_of(LINE_BYTES) {
-        prefetch_line(start.wrapping_add(bytes).wrapping_sub(1));
+        request(start.wrapping_add(bytes).wrapping_sub(1));
     }
 }
 

@@ -3,14 +3,15 @@
 //! Gradients are read front to back. Only ids that repeat get a sum in memory; the gradient of any
 //! other is used where it lies.
 
-use std::hint::select_unpredictable;
+use std::ops::Range;
 
 use multiversion::multiversion;
 
-use crate::bags::Batch;
-use crate::dedup::{Id, LONE, Part};
+use crate::dedup::{Id, Part};
+use crate::floats::Floats;
 use crate::gather::add_scaled;
-use crate::prefetch::{LINE_BYTES, prefetch_line, prefetch_range, rows_ahead};
+use crate::gradients::Gradients;
+use crate::prefetch::{prefetch_range, rows_ahead};
 use crate::width::{Width, with_width};
 use crate::workers::{Workers, task_rows};
 
@@ -20,80 +21,99 @@ pub const BLOCK_ROWS: usize = 128;
 /// The most floats in a block's sums, which stay in the first cache.
 const BLOCK_FLOATS: usize = 4096;
 
-/// The gradient of each position of a batch.
-#[derive(Clone, Copy)]
-pub struct Gradients<'a> {
-    pub(crate) values: &'a [f32],
-    pub(crate) width: usize,
-    /// If the batch was pooled, how the gradient of each bag reaches its keys.
-    pub(crate) spread: Option<&'a Spread>,
-}
+/// Positions of the batch whose lone groups make one task.
+const TASK_POSITIONS: usize = 4096;
 
-/// For each position of a pooled batch, its bag and its share of that bag's gradient.
-#[derive(Default)]
-pub struct Spread {
-    pooled: bool,
-    bags: Vec<u32>,
-    pub(crate) shares: Vec<f32>,
-}
-
-impl Spread {
-    /// Lays out a checked batch.
-    pub fn plan(&mut self, batch: Batch) {
-        self.pooled = batch.bags.is_some();
-        let Some(bags) = batch.bags else { return };
-        self.shares.clear();
-        bags.append_shares(&mut self.shares);
-        self.bags.clear();
-        for (&end, bag) in bags.offsets[1..].iter().zip(0..) {
-            self.bags.resize(end, bag);
-        }
-    }
-
-    /// The gradients of the planned batch, which `values` holds for each of its rows.
-    pub fn gradients<'a>(&'a self, values: &'a [f32], width: usize) -> Gradients<'a> {
-        Gradients { values, width, spread: self.pooled.then_some(self) }
-    }
-}
-
-/// The sums of some consecutive groups of a part.
+/// The sums of some consecutive groups. A thread's first block has none, so that it can request
+/// the rows of the next.
 pub struct Block<'a, K> {
-    /// The part.
-    pub part: &'a Part<K>,
-    /// The number of the first group.
-    pub first: usize,
     /// The ids of the groups, and after them those that this thread takes next.
     pub ids: &'a [K],
+    /// The position at which each first occurs.
+    pub firsts: &'a [u32],
     /// The sum of each group.
     pub sums: &'a [&'a [f32]],
 }
 
-/// Calls `apply` on blocks that together hold every group of `parts` once.
-pub fn for_each_sum<K: Id>(
-    workers: &Workers,
-    parts: &[Part<K>],
-    gradients: Gradients,
-    apply: &(dyn Fn(Block<K>) + Sync),
-) {
-    workers.each(parts.iter(), |part| {
-        let (width, places) = (gradients.width, part.places());
-        let mut buffer = part.sums.lock();
-        let repeated = buffer.open(part.repeated().len() * width);
-        with_width!(width, |width| {
-            copy_terms(width, gradients, part.repeated(), repeated);
-            add_terms(width, gradients, part.repeats(), Some(places), repeated);
+/// The summed gradient of each distinct id of a batch.
+#[derive(Clone, Copy)]
+pub struct Sums<'a, K> {
+    pub(crate) parts: &'a [Part<K>],
+    /// For each part, the sums of its repeated groups.
+    pub(crate) repeated: &'a [Floats],
+    pub(crate) gradients: Gradients<'a>,
+}
+
+enum Task {
+    /// The repeated groups of a part.
+    Repeated(usize),
+    /// The lone groups of all parts at these positions.
+    Lone(Range<usize>),
+}
+
+impl<'a, K: Id> Sums<'a, K> {
+    /// The groups.
+    pub fn parts(&self) -> &'a [Part<K>] {
+        self.parts
+    }
+
+    /// Calls `apply` on blocks that together hold every group once.
+    ///
+    /// A repeated group goes to the thread that summed it. Lone ones are dealt out by position, as
+    /// in a pull, so that a thread meets the rows that it gathered, and its gradients in a run.
+    pub fn for_each(&self, workers: &Workers, apply: &(dyn Fn(Block<K>) + Sync)) {
+        let (parts, positions) = (self.parts.len(), self.gradients.positions());
+        let runs = positions.div_ceil(parts * TASK_POSITIONS);
+        let start = move |run: usize| run * positions / (parts * runs);
+        let tasks = (0..parts).flat_map(|part| {
+            let lone = (part * runs..(part + 1) * runs).map(move |run| start(run)..start(run + 1));
+            std::iter::once(Task::Repeated(part)).chain(lone.map(Task::Lone))
         });
-        let mut spare = Spare([0.0; BLOCK_FLOATS]);
-        let block_rows = (BLOCK_FLOATS / width).min(BLOCK_ROWS);
-        for first in (0..places.len()).step_by(block_rows) {
-            let mut sums = [&[][..]; BLOCK_ROWS];
-            let sums = &mut sums[..block_rows.min(places.len() - first)];
-            let (firsts, places) = (&part.firsts()[first..], &places[first..]);
-            with_width!(width, |width| {
-                point_at_sums(width, gradients, firsts, places, repeated, &mut spare.0, sums);
-            });
-            apply(Block { part, first, ids: &part.ids()[first..], sums });
+        let workers = if parts > 1 { workers } else { &Workers::default() };
+        workers.each(tasks, |task| match task {
+            Task::Repeated(part) => self.apply_repeated(part, apply),
+            Task::Lone(positions) => self.apply_lone(positions, apply),
+        });
+    }
+
+    fn apply_repeated(&self, part: usize, apply: &dyn Fn(Block<K>)) {
+        let mut all = self.repeated[part].chunks_exact(self.gradients.width);
+        let (part, mut sums) = (&self.parts[part], [&[][..]; BLOCK_ROWS]);
+        apply(Block { ids: &part.ids()[..part.repeated()], firsts: &[], sums: &[] });
+        for first in (0..part.repeated()).step_by(BLOCK_ROWS) {
+            let len = sums.iter_mut().zip(&mut all).map(|(to, sum)| *to = sum).count();
+            let ids = &part.ids()[first..part.repeated()];
+            apply(Block { ids, firsts: &part.firsts()[first..], sums: &sums[..len] });
         }
+    }
+
+    fn apply_lone(&self, positions: Range<usize>, apply: &dyn Fn(Block<K>)) {
+        let (gradients, mut spare) = (self.gradients, Spare([0.0; BLOCK_FLOATS]));
+        let block_rows = (BLOCK_FLOATS / gradients.width).min(BLOCK_ROWS);
+        for part in self.parts {
+            let lone = &part.firsts()[part.repeated()..];
+            let [start, end] = [positions.start, positions.end]
+                .map(|bound| part.repeated() + lone.partition_point(|&at| (at as usize) < bound));
+            apply(Block { ids: &part.ids()[start..end], firsts: &[], sums: &[] });
+            for first in (start..end).step_by(block_rows) {
+                let mut sums = [&[][..]; BLOCK_ROWS];
+                let sums = &mut sums[..block_rows.min(end - first)];
+                let firsts = &part.firsts()[first..];
+                with_width!(gradients.width, |width| {
+                    point_at_terms(width, gradients, firsts, &mut spare.0, sums);
+                });
+                apply(Block { ids: &part.ids()[first..end], firsts, sums });
+            }
+        }
+    }
+}
+
+/// Writes the sum of each repeated group of `part` to `sums`.
+pub(crate) fn sum_repeated<K: Id>(part: &Part<K>, gradients: Gradients, sums: &mut Floats) {
+    let sums = sums.open(part.repeated() * gradients.width);
+    with_width!(gradients.width, |width| {
+        copy_terms(width, gradients, &part.firsts()[..part.repeated()], sums);
+        add_terms(width, gradients, part.repeats(), sums);
     });
 }
 
@@ -104,21 +124,7 @@ pub fn write_sums<K: Id>(workers: &Workers, part: &Part<K>, gradients: Gradients
     workers.for_bytes(8 * width * part.ids().len()).each(tasks, |(firsts, out)| {
         with_width!(width, |width| copy_terms(width, gradients, firsts, out));
     });
-    with_width!(width, |width| add_terms(width, gradients, part.repeats(), None, out));
-}
-
-/// A reusable buffer that starts on a cache line.
-#[derive(Default)]
-pub(crate) struct Floats(Vec<f32>);
-
-impl Floats {
-    /// `len` floats of any value.
-    fn open(&mut self, len: usize) -> &mut [f32] {
-        let slack = LINE_BYTES / size_of::<f32>();
-        self.0.resize(self.0.len().max(len + slack), 0.0);
-        let skip = self.0.as_ptr().align_offset(LINE_BYTES).min(slack);
-        &mut self.0[skip..][..len]
-    }
+    with_width!(width, |width| add_terms(width, gradients, part.repeats(), out));
 }
 
 #[repr(align(64))]
@@ -137,89 +143,45 @@ fn copy_terms<W: Width>(width: W, gradients: Gradients, positions: &[u32], sums:
     }
 }
 
-/// Adds the term of each position to the sum of its group, which lies at the group's place.
+/// Adds the term of each position to the sum of its group.
 #[multiversion(targets("x86_64+avx2"))]
-fn add_terms<W: Width>(
-    width: W,
-    gradients: Gradients,
-    repeats: &[[u32; 2]],
-    places: Option<&[u32]>,
-    sums: &mut [f32],
-) {
+fn add_terms<W: Width>(width: W, gradients: Gradients, repeats: &[[u32; 2]], sums: &mut [f32]) {
     let (width, ahead) = (width.get(), rows_ahead(4 * width.get()));
     for (turn, &[at, group]) in repeats.iter().enumerate() {
         if let Some(&[later, group]) = repeats.get(turn + ahead) {
             gradients.prefetch(width, later);
-            prefetch_range(sums.as_ptr().wrapping_add(place(places, group) * width), width);
+            prefetch_range(sums.as_ptr().wrapping_add(group as usize * width), width);
         }
         let (share, row) = gradients.term(width, at);
-        add_scaled(&mut sums[place(places, group) * width..][..width], share, row);
+        add_scaled(&mut sums[group as usize * width..][..width], share, row);
     }
 }
 
-#[inline(always)]
-fn place(places: Option<&[u32]>, group: u32) -> usize {
-    match places {
-        Some(places) => places[group as usize] as usize,
-        None => group as usize,
-    }
-}
-
-/// Points each of `sums` into `repeated`, at a lone gradient, or at its share of one in `spare`.
+/// Points each of `sums` at the gradient of one of `positions`, or at its share of it in `spare`.
 #[multiversion(targets("x86_64+avx2"))]
-fn point_at_sums<'a, W: Width>(
+fn point_at_terms<'a, W: Width>(
     width: W,
     gradients: Gradients<'a>,
-    firsts: &[u32],
-    places: &[u32],
-    repeated: &'a [f32],
+    positions: &[u32],
     spare: &'a mut [f32],
     sums: &mut [&'a [f32]],
 ) {
-    let width = width.get();
-    let ahead = sums.len();
-    let groups = firsts.iter().zip(places).zip(spare.chunks_exact_mut(width));
-    for (turn, (sum, ((&at, &place), spare))) in sums.iter_mut().zip(groups).enumerate() {
-        if let Some(&later) = firsts.get(turn + ahead) {
+    let (width, ahead) = (width.get(), sums.len());
+    let terms = positions.iter().zip(spare.chunks_exact_mut(width));
+    for (turn, (sum, (&at, spare))) in sums.iter_mut().zip(terms).enumerate() {
+        if let Some(&later) = positions.get(turn + ahead) {
             gradients.prefetch(width, later);
         }
-        let (share, mut lone) = gradients.term(width, at);
+        let share;
+        (share, *sum) = gradients.term(width, at);
         if share != 1.0 {
-            set_scaled(spare, share, lone);
-            lone = spare;
+            set_scaled(spare, share, sum);
+            *sum = spare;
         }
-        let (all, start) =
-            select_unpredictable(place == LONE, (lone, 0), (repeated, place as usize * width));
-        *sum = &all[start..][..width];
     }
 }
 
 #[inline(always)]
 fn set_scaled(sum: &mut [f32], scale: f32, row: &[f32]) {
     sum.iter_mut().zip(row).for_each(|(sum, value)| *sum = scale * value);
-}
-
-impl<'a> Gradients<'a> {
-    /// The factor and the row that the position `at` adds.
-    #[inline(always)]
-    fn term(self, width: usize, at: u32) -> (f32, &'a [f32]) {
-        let share = self.spread.map_or(1.0, |spread| spread.shares[at as usize]);
-        (share, &self.values[self.row(at) * width..][..width])
-    }
-
-    #[inline(always)]
-    fn prefetch(self, width: usize, at: u32) {
-        let start = self.values.as_ptr().wrapping_add(self.row(at) * width);
-        prefetch_range(start, width);
-        // A caller's buffer seldom starts on a cache line, and each row then ends in one more.
-        prefetch_line(start.wrapping_add(width - 1));
-    }
-
-    #[inline(always)]
-    fn row(self, at: u32) -> usize {
-        match self.spread {
-            Some(spread) => spread.bags[at as usize] as usize,
-            None => at as usize,
-        }
-    }
 }

@@ -3,9 +3,10 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::check::check_sums;
-use crate::dedup::{Groups, Part};
+use crate::dedup::Groups;
+use crate::gradients::Gradients;
 use crate::index::{Index, Probes};
-use crate::reduce::Gradients;
+use crate::reduce::Sums;
 use crate::row::RowNumbers;
 use crate::workers::Workers;
 use crate::{Error, Row};
@@ -44,7 +45,7 @@ struct Plan {
     reserved: bool,
     new_keys: Vec<u64>,
     new_rows: Vec<Row>,
-    /// The duplicates among `rows`, once `grouped`.
+    /// The duplicates among `rows`, and the sums of the gradients checked last, once `grouped`.
     groups: Groups<Row>,
     grouped: bool,
 }
@@ -93,7 +94,15 @@ impl RowMap {
 
     /// Whether `keys` is the planned batch.
     pub fn is_planned(&self, keys: &[u64]) -> bool {
-        self.plan.current && self.plan.keys == keys
+        let kept = &self.plan.keys;
+        // A new batch mostly differs at once, which takes no other thread to see.
+        let head = &keys[..keys.len().min(16)];
+        if !(self.plan.current && kept.len() == keys.len() && kept.starts_with(head)) {
+            return false;
+        }
+        let tasks = kept.chunks(TASK_KEYS).zip(keys.chunks(TASK_KEYS));
+        let same = |(kept, keys): (&[u64], &[u64])| if kept == keys { Ok(()) } else { Err(()) };
+        self.workers.for_bytes(keys.len() * 32).try_each(tasks, same).is_ok()
     }
 
     /// Makes `keys` the planned batch.
@@ -156,7 +165,7 @@ impl RowMap {
         if !plan.reserved {
             plan.new_keys.clear();
             plan.new_keys.extend(plan.missing.iter().map(|&at| plan.keys[at as usize]));
-            plan.unknown.build(&self.workers, &plan.new_keys, 1);
+            plan.unknown.build(&self.workers, &plan.new_keys, None);
             plan.new_keys.clear();
             plan.unknown.parts().iter().for_each(|part| plan.new_keys.extend(part.ids()));
             self.index.reserve(&self.workers, plan.new_keys.iter().copied(), 1)?;
@@ -185,22 +194,23 @@ impl RowMap {
         (&plan.new_keys, &plan.new_rows)
     }
 
-    /// Checks the summed gradients of the batch, and meanwhile groups its rows if they are final.
+    /// Checks the summed gradients of the batch. If its rows are final, it keeps the sums.
     pub fn check(&mut self, gradients: Gradients) -> Result<(), Error> {
         let plan = &mut self.plan;
-        let wanted = !plan.grouped && plan.missing.is_empty();
-        (plan.checked, plan.grouped) = (true, plan.grouped | wanted);
-        let grouping =
-            wanted.then(|| plan.groups.tasks(&self.workers, &plan.rows, gradients.width));
-        check_sums(&self.workers, &plan.keys, gradients, grouping.into_iter().flatten())
+        (plan.checked, plan.grouped) = (true, plan.missing.is_empty());
+        let sums = plan.grouped.then(|| {
+            plan.groups.build(&self.workers, &plan.rows, Some(gradients));
+            plan.groups.sums(gradients)
+        });
+        check_sums(&self.workers, &plan.keys, gradients, sums)
     }
 
-    /// The distinct rows of the batch, to be updated with sums of `width` floats.
-    pub fn groups(&mut self, width: usize) -> &[Part<Row>] {
+    /// The sum for each distinct row of the batch, of the `gradients` that were checked last.
+    pub fn sums<'a>(&'a mut self, gradients: Gradients<'a>) -> Sums<'a, Row> {
         if !std::mem::replace(&mut self.plan.grouped, true) {
-            self.plan.groups.build(&self.workers, &self.plan.rows, width);
+            self.plan.groups.build(&self.workers, &self.plan.rows, Some(gradients));
         }
-        self.plan.groups.parts()
+        self.plan.groups.sums(gradients)
     }
 
     /// Removes those of `keys` that are here, and tells `erased` of each. The plan is outdated.

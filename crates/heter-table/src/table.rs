@@ -4,9 +4,9 @@ use crate::bags::{Batch, check_size};
 use crate::column::Column;
 use crate::error::{check_dim, check_values};
 use crate::gather::gather;
+use crate::gradients::Spread;
 use crate::init::Initializer;
 use crate::read::lookup;
-use crate::reduce::{Spread, for_each_sum};
 use crate::workers::Workers;
 use crate::{Bags, Error, Init, RowMap};
 
@@ -135,7 +135,7 @@ impl Table {
         self.map.check(gradients)?;
         self.create()?;
         let (workers, weights) = (self.map.workers().clone(), self.weights.share());
-        for_each_sum(&workers, self.map.groups(dim), gradients, &|block| {
+        self.map.sums(gradients).for_each(&workers, &|block| {
             block.ids[..block.sums.len()].iter().for_each(|&row| weights.prefetch(row));
             for (&row, sum) in block.ids.iter().zip(block.sums) {
                 // SAFETY: a row is in one group, and a group in one block.

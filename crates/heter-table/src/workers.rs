@@ -68,32 +68,34 @@ impl Workers {
         if bytes >= 4 * TASK_BYTES { self } else { &ALONE }
     }
 
-    /// Runs every task. Threads claim them in order, so a slow one holds up nothing else.
-    pub fn each<I>(&self, tasks: I, run: impl Fn(I::Item) + Sync)
-    where
-        I: Iterator + Send,
-    {
-        let wanted = tasks.size_hint().1.unwrap_or(usize::MAX).min(self.threads());
-        let pool = self.0.as_ref().filter(|pool| wanted > 1 && pool.process == std::process::id());
-        let tasks = Mutex::new(tasks);
-        let claim = || tasks.lock().next();
-        let work = || std::iter::from_fn(claim).for_each(&run);
-        match pool.and_then(|pool| pool.helpers.as_ref()) {
-            Some(helpers) => gate::together(helpers, wanted - 1, &work),
-            None => work(),
-        }
+    /// Runs every task.
+    ///
+    /// Each thread starts on the same share of the tasks in every call, and so finds in its own
+    /// cache what it used in the last. It then takes what others have left, from their far end.
+    pub fn each<T: Send>(&self, tasks: impl Iterator<Item = T>, run: impl Fn(T) + Sync) {
+        let several = tasks.size_hint().1.is_none_or(|most| most > 1);
+        let pool = self.0.as_ref().filter(|pool| several && pool.process == std::process::id());
+        let Some(helpers) = pool.and_then(|pool| pool.helpers.as_ref()) else {
+            return tasks.for_each(run);
+        };
+        let tasks: Vec<_> = tasks.map(|task| Mutex::new(Some(task))).collect();
+        let (len, threads) = (tasks.len(), self.threads());
+        let work = || {
+            let thread = helpers.current_thread_index().map_or(0, |helper| helper + 1);
+            let [start, end] = [thread, thread + 1].map(|share| (share * len).div_ceil(threads));
+            let order = (start..end).chain((0..start).rev()).chain((end..len).rev());
+            // Whoever holds a task's lock is about to run it, or has found it gone.
+            order.filter_map(|at| tasks[at].try_lock()?.take()).for_each(&run);
+        };
+        gate::together(helpers, len.min(threads).saturating_sub(1), &work);
     }
 
     /// Runs every task, and returns the error of the first that failed, in their order.
-    pub fn try_each<I, E>(
+    pub fn try_each<T: Send, E: Send>(
         &self,
-        tasks: I,
-        run: impl Fn(I::Item) -> Result<(), E> + Sync,
-    ) -> Result<(), E>
-    where
-        I: Iterator + Send,
-        E: Send,
-    {
+        tasks: impl Iterator<Item = T>,
+        run: impl Fn(T) -> Result<(), E> + Sync,
+    ) -> Result<(), E> {
         let first = Mutex::new(None);
         self.each(tasks.enumerate(), |(at, task)| {
             if let Err(error) = run(task) {

@@ -1,8 +1,6 @@
 //! The counts of CTR rows, and their vectors, which have row numbers of their own.
 
-use heter_table::internal::{
-    BLOCK_ROWS, Column, Gradients, Part, RowNumbers, Source, Workers, for_each_sum,
-};
+use heter_table::internal::{BLOCK_ROWS, Column, Part, RowNumbers, Source, Sums, Workers};
 use heter_table::{MAX_GRADIENT, Records, Row};
 use parking_lot::Mutex;
 
@@ -96,8 +94,7 @@ impl CtrRows {
         &mut self,
         workers: &Workers,
         scalars: &mut Vectors,
-        parts: &[Part<Row>],
-        gradients: Gradients,
+        sums: Sums<Row>,
         update: Update,
         clip: Option<f32>,
     ) {
@@ -105,7 +102,7 @@ impl CtrRows {
         let (settings, all_counts) = (self.settings, self.counts.share());
         let (scalars, vectors) = (scalars.updater(), self.vectors.updater());
         let earned = Mutex::new(Vec::new());
-        for_each_sum(workers, parts, gradients, &|block| {
+        sums.for_each(workers, &|block| {
             // A vector is found through its counts, so those are loaded a block before it is.
             let (rows, later) = block.ids.split_at(block.sums.len());
             let (next, after) = later.split_at(rows.len().min(later.len()));
@@ -114,7 +111,7 @@ impl CtrRows {
                 let [mut scalar_sums, mut vector_sums] = [[&[][..]; BLOCK_ROWS]; 2];
                 let (mut vector_rows, mut with_vector) = ([Row::NONE; 2 * BLOCK_ROWS], 0);
                 for (at, (&row, sum)) in rows.iter().zip(sums).enumerate() {
-                    let first = block.part.firsts()[block.first + at] as usize;
+                    let first = block.firsts[at] as usize;
                     // SAFETY: a row is in one group, and a group in one block.
                     let counts = &mut unsafe { all_counts.get_mut(row) }[0];
                     counts.slot = update.slots.map_or(counts.slot, |slots| slots[first]);

@@ -1,5 +1,4 @@
-//! Finds many keys at once. The time goes to memory, and a processor overlaps only as many misses
-//! as fit in its window of instructions, so each loop here does one short thing.
+//! Finds many keys at once. The time goes to memory, so every bucket is requested ahead of its use.
 
 use multiversion::multiversion;
 
@@ -12,8 +11,9 @@ use crate::prefetch::prefetch_line;
 /// Keys that are searched before those that must look further get their turn.
 const BLOCK: usize = 1024;
 
-/// Buckets that are requested together, two bursts before their use.
-const BURST: usize = 32;
+/// Keys whose buckets are on their way from memory. They are requested one by one, since a
+/// processor drops those of a burst for which it has no room.
+const AHEAD: usize = 48;
 
 /// The buckets of a segment. The index renews a span when it replaces that segment.
 #[derive(Clone, Copy)]
@@ -82,19 +82,18 @@ fn probe(
     rows: &mut [Row],
     open: &mut [u16; BLOCK],
 ) -> usize {
-    let mut later = buckets.chunks(BURST);
-    let mut request = || later.next().into_iter().flatten().for_each(|&one| prefetch_line(one));
-    request();
-    request();
+    buckets.iter().take(AHEAD).for_each(|&bucket| prefetch_line(bucket));
     let mut left = 0;
-    for (burst, buckets) in buckets.chunks(BURST).enumerate() {
-        request();
-        for (turn, bucket) in (burst * BURST..).zip(buckets) {
-            let at = position(turn);
-            rows[at] = bucket.find(keys[at]);
-            open[left % BLOCK] = at as u16;
-            left += usize::from((rows[at] == Row::NONE) & (bucket.passed != 0));
+    for (turn, &bucket) in buckets.iter().enumerate() {
+        if let Some(&later) = buckets.get(turn + AHEAD) {
+            prefetch_line(later);
         }
+        let at = position(turn);
+        rows[at] = bucket.find(keys[at]);
+        let goes_on = usize::from((rows[at] == Row::NONE) & (bucket.passed != 0));
+        prefetch_line(std::ptr::from_ref(bucket).wrapping_add(goes_on));
+        open[left % BLOCK] = at as u16;
+        left += goes_on;
     }
     left
 }

@@ -3,7 +3,7 @@
 use super::bucket::{Bucket, SLOTS};
 use crate::hash::IndexHash;
 use crate::pages::{HUGE_BYTES, Pages};
-use crate::prefetch::prefetch_line;
+use crate::prefetch::claim_line;
 use crate::{Error, Row};
 
 /// Buckets in the smallest segment: one small page.
@@ -98,13 +98,15 @@ impl Segment {
 
     /// The bucket that lies `distance` after the one where the search for `hash` starts.
     #[inline(always)]
-    pub(super) fn bucket(&self, hash: IndexHash, distance: usize) -> &Bucket {
+    fn bucket(&self, hash: IndexHash, distance: usize) -> &Bucket {
         &self.buckets()[(hash.bucket() + distance) & self.mask]
     }
 
+    /// Starts to load, for a change, the bucket of `hash` and the one that its keys spill into.
     #[inline(always)]
-    pub(super) fn prefetch(&self, hash: IndexHash, distance: usize) {
-        prefetch_line(self.bucket(hash, distance));
+    pub(super) fn claim(&self, hash: IndexHash) {
+        claim_line(self.bucket(hash, 0));
+        claim_line(self.bucket(hash, 1));
     }
 
     /// The row of `key` and the distance of its bucket, if it is here.

@@ -1,0 +1,126 @@
+//! A batch's duplicates, in parts that share no id, so that threads can build them side by side.
+
+use super::{Id, Part, factor};
+use crate::floats::Floats;
+use crate::gradients::Gradients;
+use crate::reduce::{Sums, sum_repeated};
+use crate::workers::Workers;
+
+/// The most parts in a batch. Each part reads the whole batch to pick its ids.
+const MAX_PARTS: usize = 64;
+
+/// The fewest bytes of work for which one more part pays.
+const MIN_PART_BYTES: usize = 512 << 10;
+
+/// A sample of a batch is this many runs of ids, evenly spaced.
+const SAMPLE_RUNS: usize = 32;
+const RUN_IDS: usize = 16;
+
+pub(crate) struct Groups<K> {
+    parts: Vec<Part<K>>,
+    /// For each part, the summed gradients of its repeated groups.
+    sums: Vec<Floats>,
+    len: usize,
+}
+
+impl<K> Default for Groups<K> {
+    fn default() -> Self {
+        Self { parts: Vec::new(), sums: Vec::new(), len: 0 }
+    }
+}
+
+impl<K: Id> Groups<K> {
+    pub(crate) fn parts(&self) -> &[Part<K>] {
+        &self.parts[..self.len]
+    }
+
+    /// Groups `batch`, and sums its `gradients` if there are any.
+    pub(crate) fn build(&mut self, workers: &Workers, batch: &[K], gradients: Option<Gradients>) {
+        let bytes = batch.len() * gradients.map_or(0, |all| 8 * all.width).max(128);
+        self.len = workers.threads().min(bytes / MIN_PART_BYTES).clamp(1, MAX_PARTS);
+        self.parts.resize_with(self.len.max(self.parts.len()), Part::default);
+        self.sums.resize_with(self.parts.len(), Floats::default);
+        let factor = factor(0);
+        // Without its last bit, a hash is below `u64::MAX`, which can then end the last range.
+        let hash = move |id: K| id.hash(factor) >> 1;
+        let bounds = even_bounds(batch, hash, self.len);
+        let tasks = self.parts.iter_mut().zip(&mut self.sums).zip(bounds[..=self.len].windows(2));
+        workers.each(tasks, |((part, sums), bounds)| {
+            let (start, span) = (bounds[0], bounds[1] - bounds[0]);
+            part.build(batch, move |id| hash(id).wrapping_sub(start) < span);
+            if let Some(gradients) = gradients {
+                sum_repeated(part, gradients, sums);
+            }
+        });
+    }
+
+    /// The sums of the `gradients` with which the groups were built.
+    pub(crate) fn sums<'a>(&'a self, gradients: Gradients<'a>) -> Sums<'a, K> {
+        Sums { parts: self.parts(), repeated: &self.sums, gradients }
+    }
+}
+
+/// Bounds on the `hash` between which lie equal shares of a sample of `batch`. Equal ranges would
+/// not do, since a few ids make up much of a real batch.
+fn even_bounds<K: Id>(batch: &[K], hash: impl Fn(K) -> u64, parts: usize) -> [u64; MAX_PARTS + 1] {
+    let mut bounds = [u64::MAX; MAX_PARTS + 1];
+    bounds[0] = 0;
+    if parts > 1 {
+        let mut sample = [0; SAMPLE_RUNS * RUN_IDS];
+        let runs = batch.chunks(batch.len().div_ceil(SAMPLE_RUNS));
+        let ids = runs.flat_map(|run| run.iter().take(RUN_IDS));
+        let len = sample.iter_mut().zip(ids).map(|(to, &id)| *to = hash(id)).count();
+        sample[..len].sort_unstable();
+        (1..parts).for_each(|part| bounds[part] = sample[part * len / parts]);
+    }
+    bounds
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+    use std::fmt::Debug;
+
+    use super::*;
+    use crate::Row;
+    use crate::hash::mix;
+
+    fn check<K: Id + Ord + Debug>(groups: &mut Groups<K>, threads: usize, batch: &[K]) {
+        let mut expected = BTreeMap::<K, Vec<u32>>::new();
+        let known = batch.iter().zip(0..).filter(|(id, _)| !id.is_none());
+        known.for_each(|(&id, at)| expected.entry(id).or_default().push(at));
+
+        groups.build(&Workers::new(threads).unwrap(), batch, None);
+        for part in groups.parts() {
+            assert!(part.members().all(|(at, group)| part.ids()[group] == batch[at]));
+            assert!(part.members().is_sorted() && part.firsts()[part.repeated()..].is_sorted());
+            let mut found: Vec<_> = part.firsts().iter().map(|&at| vec![at]).collect();
+            part.repeats().iter().for_each(|&[at, group]| found[group as usize].push(at));
+            let totals = part.totals(|_| 1);
+            for (group, found) in found.iter().enumerate() {
+                assert_eq!(*found, expected.remove(&part.ids()[group]).unwrap());
+                assert_eq!(totals[group] as usize, found.len());
+                assert_eq!(group < part.repeated(), found.len() > 1);
+            }
+        }
+        assert!(expected.is_empty());
+    }
+
+    #[test]
+    fn groups_hold_each_position_once_in_batch_order() {
+        let mut groups = Groups::default();
+        for (threads, len) in [(4, 50_000), (1, 50_000), (3, 10), (2, 0)] {
+            let row = |at: u64| if at % 7 == 3 { Row::NONE } else { Row(mix(at) as u32 % 9000) };
+            check(&mut groups, threads, &(0..len).map(row).collect::<Vec<_>>());
+        }
+    }
+
+    #[test]
+    fn keys_that_differ_in_few_bits_are_told_apart() {
+        let mut groups = Groups::default();
+        for shift in [0, 17, 32, 52, 63] {
+            let keys: Vec<u64> = (0..30_000).map(|at| !(mix(at) % 4096) << shift).collect();
+            check(&mut groups, 3, &keys);
+        }
+    }
+}
