@@ -6,10 +6,6 @@ mod patterns;
 mod standard;
 mod stepper;
 
-#[allow(dead_code, reason = "the example's `main` is not called")]
-#[path = "../../crates/heter-optim/examples/lion.rs"]
-mod lion;
-
 use std::time::Duration;
 
 use criterion::Criterion;
@@ -23,7 +19,6 @@ fn main() {
     standard::plain(&mut criterion);
     standard::insert(&mut criterion);
     standard::bags(&mut criterion);
-    standard::rules(&mut criterion);
     patterns::patterns(&mut criterion);
     criterion.final_summary();
 }

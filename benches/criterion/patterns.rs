@@ -4,7 +4,6 @@ use std::cell::LazyCell;
 
 use criterion::{BatchSize, Criterion};
 use heter_cli::internal::key;
-use heter_ps::RowwiseAdagrad;
 
 use crate::stepper::{Stepper, group};
 
@@ -21,7 +20,7 @@ const PATTERNS: [(&str, Pattern); 4] = [
 ];
 
 fn empty() -> Stepper {
-    Stepper::new(16, RowwiseAdagrad::default(), KEYS)
+    Stepper::new(16, KEYS)
 }
 
 /// A pull of a million keys into an empty table, and a step on a million that are there.

@@ -6,16 +6,15 @@ use std::cell::LazyCell;
 
 use criterion::{BatchSize, Bencher, Criterion};
 use heter_cli::internal::{BATCH_KEYS, Dist, ROWS, batches, fill};
-use heter_ps::{Adagrad, Bags, Optimizer, Pooling, RowwiseAdagrad};
+use heter_ps::{Bags, Pooling};
 
-use crate::lion::Lion;
 use crate::stepper::{Stepper, group};
 
 const DIMS: [usize; 2] = [16, 64];
 const DISTS: [(&str, Dist); 2] = [("zipf", Dist::Zipf), ("uniform", Dist::Uniform)];
 
-fn filled(dim: usize, optimizer: impl Into<Optimizer>) -> Stepper {
-    let mut table = Stepper::new(dim, optimizer, BATCH_KEYS);
+fn filled(dim: usize) -> Stepper {
+    let mut table = Stepper::new(dim, BATCH_KEYS);
     fill(ROWS).for_each(|keys| table.step(&keys));
     table
 }
@@ -51,7 +50,7 @@ impl Round {
 /// A pull and a push of row-wise Adagrad, and a read-only lookup.
 pub(crate) fn plain(criterion: &mut Criterion) {
     for dim in DIMS {
-        let mut table = LazyCell::new(|| filled(dim, RowwiseAdagrad::default()));
+        let mut table = LazyCell::new(|| filled(dim));
         for (name, call) in [("step", Stepper::step as fn(&mut _, &_)), ("lookup", Stepper::lookup)]
         {
             let mut group = group(criterion, name, BATCH_KEYS);
@@ -72,7 +71,7 @@ pub(crate) fn insert(criterion: &mut Criterion) {
         group.bench_function(format!("d{dim}"), |bencher| {
             let batches = &*batches;
             bencher.iter_batched_ref(
-                || Stepper::new(dim, RowwiseAdagrad::default(), BATCH_KEYS),
+                || Stepper::new(dim, BATCH_KEYS),
                 |table| batches.iter().for_each(|keys| table.pull(keys)),
                 BatchSize::PerIteration,
             );
@@ -87,23 +86,11 @@ pub(crate) fn bags(criterion: &mut Criterion) {
     let (sum, mean) = (Bags::new(&offsets, Pooling::Sum), Bags::new(&offsets, Pooling::Mean));
     let (mut group, mut round) = (group(criterion, "bags", BATCH_KEYS), Round::new(Dist::Zipf));
     for dim in DIMS {
-        let mut table = LazyCell::new(|| filled(dim, RowwiseAdagrad::default()));
+        let mut table = LazyCell::new(|| filled(dim));
         for (name, bags) in [("sum", sum), ("mean", mean), ("weighted", sum.weights(&weights))] {
             group.bench_function(format!("d{dim}/{name}"), |bencher| {
                 round.time(bencher, &mut table, |table, keys| table.step_bags(keys, bags));
             });
-        }
-    }
-}
-
-/// Lion, which is written outside the library, beside the built-in rule with the same state.
-pub(crate) fn rules(criterion: &mut Criterion) {
-    let (mut group, mut round) = (group(criterion, "rule", BATCH_KEYS), Round::new(Dist::Zipf));
-    for dim in DIMS {
-        for optimizer in [Optimizer::from(Adagrad::default()), Optimizer::from(Lion)] {
-            let name = format!("d{dim}/{}", optimizer.name());
-            let mut table = LazyCell::new(|| filled(dim, optimizer));
-            group.bench_function(name, |bencher| round.time(bencher, &mut table, Stepper::step));
         }
     }
 }

@@ -3,7 +3,7 @@
 use criterion::measurement::WallTime;
 use criterion::{BenchmarkGroup, Criterion, SamplingMode, Throughput};
 use heter_cli::internal::gradients;
-use heter_ps::{Bags, HeterPs, Optimizer, Pull, Push, TableConfig};
+use heter_ps::{Bags, HeterPs, Pull, Push, RowwiseAdagrad, TableConfig};
 
 const TABLE: &str = "bench";
 
@@ -27,8 +27,8 @@ pub(crate) struct Stepper {
 
 impl Stepper {
     /// An empty table, for batches of up to `batch_keys` keys.
-    pub(crate) fn new(dim: usize, optimizer: impl Into<Optimizer>, batch_keys: usize) -> Self {
-        let table = TableConfig::new(TABLE, dim).optimizer(optimizer.into());
+    pub(crate) fn new(dim: usize, batch_keys: usize) -> Self {
+        let table = TableConfig::new(TABLE, dim).optimizer(RowwiseAdagrad::default());
         let ps = HeterPs::builder().table(table).build().unwrap();
         // Writing the output once keeps its page faults out of the first timed call.
         let grads = gradients(batch_keys * dim);

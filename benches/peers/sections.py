@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from argparse import Namespace
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack
 from statistics import median
 
 from peers import workload
@@ -69,27 +70,34 @@ def memory(options: Namespace) -> Iterator[Figure]:
 
 
 def scale(options: Namespace) -> Iterator[Figure]:
-    """heter-ps beside itself at ten times the rows, at the smallest dim."""
+    """heter-ps and the floor, each beside itself at ten times the rows, at the smallest dim."""
     threads, dim = max(options.threads), min(options.dims)
-    sizes = {f"{rows:,} rows": rows for rows in (options.rows, 10 * options.rows)}
-    with (
-        started(["heter-ps"], threads, options) as small,
-        started(["heter-ps"], threads, options) as large,
-    ):
-        workers = dict(zip(sizes, [*small.values(), *large.values()], strict=False))
-        for label, worker in workers.items():
-            # The table grows under timed pulls, so that a stall shows.
-            count = -(-sizes[label] // workload.BATCH)
-            worker.ask(call="build", rows=0, dim=dim, tables=1)
-            worker.ask(**workload.write(options.scratch, "new", 0, count))
-            longest = max(worker.ask(call="time", operation="step", batches=list(range(count))))
-            yield Figure("Longest step of growth", "ms", threads, f"d{dim}", label, longest * 1e3)
+    with ExitStack() as stack:
+        workers, sizes = {}, {}
+        for rows in (options.rows, 10 * options.rows):
+            pair = stack.enter_context(started(("heter-ps", "floor"), threads, options))
+            for name, worker in pair.items():
+                label = f"{name}, {rows:,} rows"
+                workers[label], sizes[label] = worker, rows
+                if worker.name == "floor":
+                    worker.ask(call="build", rows=rows, dim=dim, tables=1)
+                else:
+                    longest = max(grow(worker, rows, dim, options)) * 1e3
+                    yield Figure("Longest step of growth", "ms", threads, f"d{dim}", label, longest)
         for dist in options.dists:
             for label, worker in workers.items():
                 worker.ask(**workload.write(options.scratch, dist, sizes[label], options.batches))
             warm_up(workers)
             for label, rate in rates(workers, "step", options).items():
                 yield Figure("Step by table size", RATE, threads, f"d{dim} {dist}", label, rate)
+
+
+def grow(worker: Worker, rows: int, dim: int, options: Namespace) -> list[float]:
+    """The seconds of each step that fills an empty table, so that a stall shows."""
+    count = -(-rows // workload.BATCH)
+    worker.ask(call="build", rows=0, dim=dim, tables=1)
+    worker.ask(**workload.write(options.scratch, "new", 0, count))
+    return list(worker.ask(call="time", operation="step", batches=list(range(count))))
 
 
 def ask_all(workers: Mapping[str, Worker], **request: object) -> None:

@@ -61,7 +61,7 @@ enum Section {
     Insert,
     /// Resident bytes a row
     Memory,
-    /// heter-ps at ten times the rows
+    /// heter-ps and the floor at ten times the rows
     Scale,
     /// FM and DeepFM: `heter-ps train` beside plain PyTorch
     Models,
