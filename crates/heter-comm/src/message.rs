@@ -5,6 +5,14 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use crate::Element;
 
 const WORD: usize = size_of::<u64>();
+const LINE: usize = size_of::<Line>();
+
+/// A section of this many bytes starts on a cache line, so that its rows span no more than they must.
+const LARGE: usize = 4096;
+
+#[derive(Clone, Copy, Debug, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C, align(64))]
+struct Line([u64; 8]);
 
 /// A reusable buffer that holds slices of numbers, called sections, one after the other.
 ///
@@ -12,7 +20,7 @@ const WORD: usize = size_of::<u64>();
 #[derive(Clone, Debug, Default)]
 pub struct Message {
     /// Never shrinks, so that a reused message is neither allocated nor zeroed again.
-    words: Vec<u64>,
+    lines: Vec<Line>,
     bytes: usize,
 }
 
@@ -29,48 +37,52 @@ impl Message {
 
     /// Appends a section of `len` arbitrary values, for the caller to overwrite.
     pub fn append<T: Element>(&mut self, len: usize) -> &mut [T] {
-        let (header, bytes) = (self.bytes.div_ceil(WORD), len * size_of::<T>());
-        let start = (header + 1) * WORD;
-        self.resize(start + bytes.next_multiple_of(WORD));
-        self.words[header] = bytes as u64;
-        cast_slice_mut(&mut cast_slice_mut::<u64, u8>(&mut self.words)[start..][..bytes])
+        let (header, bytes) = (self.bytes.next_multiple_of(WORD), len * size_of::<T>());
+        let start = section_start(header, bytes);
+        let all = self.resize(start + bytes.next_multiple_of(WORD));
+        all[header..][..WORD].copy_from_slice(&(bytes as u64).to_ne_bytes());
+        cast_slice_mut(&mut all[start..][..bytes])
     }
 
     /// The sections, from the first.
     pub fn sections(&self) -> Sections<'_> {
-        Sections { words: &self.words[..self.bytes / WORD] }
+        Sections { message: self.as_bytes(), header: 0 }
     }
 
     /// For a backend: the bytes to send.
     pub fn as_bytes(&self) -> &[u8] {
-        &cast_slice(&self.words)[..self.bytes]
+        &cast_slice(&self.lines)[..self.bytes]
     }
 
     /// For a backend: makes the message `bytes` long, and gives the place to receive it into.
     pub fn resize(&mut self, bytes: usize) -> &mut [u8] {
-        let words = bytes.div_ceil(WORD);
-        if words > self.words.len() {
-            self.words.resize(words, 0);
-        }
+        self.lines.resize(bytes.div_ceil(LINE).max(self.lines.len()), Line([0; 8]));
         self.bytes = bytes;
-        &mut cast_slice_mut(&mut self.words)[..bytes]
+        &mut cast_slice_mut(&mut self.lines)[..bytes]
     }
+}
+
+/// Where the `bytes` of a section start, after the word at `header` that holds their number.
+fn section_start(header: usize, bytes: usize) -> usize {
+    (header + WORD).next_multiple_of(if bytes >= LARGE { LINE } else { WORD })
 }
 
 /// Reads the sections of a [`Message`] in order.
 #[derive(Clone, Debug)]
 pub struct Sections<'a> {
-    words: &'a [u64],
+    message: &'a [u8],
+    header: usize,
 }
 
 impl<'a> Sections<'a> {
     /// The next section, or `None` if there is none or it is not a whole number of `T`.
     pub fn read<T: Element>(&mut self) -> Option<&'a [T]> {
-        let (&bytes, rest) = self.words.split_first()?;
+        let bytes = u64::from_ne_bytes(*self.message.get(self.header..)?.first_chunk()?);
         let bytes = usize::try_from(bytes).ok()?;
-        let (section, rest) = rest.split_at_checked(bytes.div_ceil(WORD))?;
-        self.words = rest;
-        bytemuck::try_cast_slice(&cast_slice::<u64, u8>(section)[..bytes]).ok()
+        let start = section_start(self.header, bytes);
+        let section = self.message.get(start..)?.get(..bytes)?;
+        self.header = (start + bytes).next_multiple_of(WORD);
+        bytemuck::try_cast_slice(section).ok()
     }
 }
 
@@ -90,6 +102,21 @@ mod tests {
         assert_eq!(sections.read(), Some(&[0, u64::MAX][..]));
         assert_eq!(sections.read::<u8>(), None);
         assert_eq!(message.sections().read::<u32>(), None);
+    }
+
+    #[test]
+    fn a_large_section_starts_on_a_cache_line_at_both_ends() {
+        let (mut sent, mut received) = (Message::default(), Message::default());
+        sent.put(b"odd");
+        sent.put(&[1.5f32; 1025]);
+        sent.put(&[7u64]);
+        received.resize(sent.as_bytes().len()).copy_from_slice(sent.as_bytes());
+        for mut sections in [sent.sections(), received.sections()] {
+            assert_eq!(sections.read(), Some(&b"odd"[..]));
+            let large = sections.read::<f32>().unwrap();
+            assert_eq!((large, large.as_ptr().addr() % LINE), (&[1.5; 1025][..], 0));
+            assert_eq!(sections.read(), Some(&[7u64][..]));
+        }
     }
 
     #[test]
