@@ -2,6 +2,7 @@
 
 mod deliver;
 mod hop;
+mod inbox;
 mod pull;
 mod push;
 mod settings;

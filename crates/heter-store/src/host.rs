@@ -8,7 +8,7 @@ mod victims;
 
 use std::path::Path;
 
-use heter_table::internal::{Batch, Probes, RowMap, Spread, Workers, gather, lookup};
+use heter_table::internal::{Batch, Probes, RowMap, Spread, Workers, gather_each, lookup};
 use heter_table::{Records, Row};
 
 use self::ctr::CtrRows;
@@ -138,11 +138,21 @@ impl Store for Shard {
     }
 
     fn pull(&mut self, batch: Batch, unknown: Unknown, now: Clock, out: &mut [f32]) -> Result {
-        self.touch(batch.keys, unknown, now)?;
+        self.pull_together(batch.keys, &mut [(batch, out)], unknown, now)
+    }
+
+    fn pull_together(
+        &mut self,
+        keys: &[u64],
+        pulls: &mut [(Batch, &mut [f32])],
+        unknown: Unknown,
+        now: Clock,
+    ) -> Result {
+        self.touch(keys, unknown, now)?;
         let (workers, rows) = (&self.workers, self.map.rows());
         match &self.ctr {
-            Some(ctr) => gather(workers, &ctr.source(&self.weights), rows, batch.bags, out),
-            None => gather(workers, &self.weights.column, rows, batch.bags, out),
+            Some(ctr) => gather_each(workers, &ctr.source(&self.weights), rows, pulls),
+            None => gather_each(workers, &self.weights.column, rows, pulls),
         }
         Ok(())
     }

@@ -123,8 +123,18 @@ impl Store for Sharded {
     }
 
     fn pull(&mut self, batch: Batch, unknown: Unknown, now: Clock, out: &mut [f32]) -> Result {
-        let workers = self.workers_for(batch.keys.len());
-        self.route.plan(&workers, batch.keys, self.shards.len());
+        self.pull_together(batch.keys, &mut [(batch, out)], unknown, now)
+    }
+
+    fn pull_together(
+        &mut self,
+        keys: &[u64],
+        pulls: &mut [(Batch, &mut [f32])],
+        unknown: Unknown,
+        now: Clock,
+    ) -> Result {
+        let workers = self.workers_for(keys.len());
+        self.route.plan(&workers, keys, self.shards.len());
         if unknown == Unknown::Create {
             // No shard creates a row unless all have room.
             let tasks = self.shards.iter_mut().zip(self.route.parts());
@@ -134,7 +144,7 @@ impl Store for Sharded {
         workers.try_each(tasks, |(shard, (part, rows))| {
             shard.pull(Batch::plain(part.ids()), unknown, now, rows)
         })?;
-        self.route.expand(&workers, batch, self.width, out);
+        self.route.expand(&workers, self.width, pulls);
         Ok(())
     }
 
@@ -146,7 +156,7 @@ impl Store for Sharded {
         workers.try_each(tasks, |(shard, (part, rows))| {
             shard.lookup(Batch::plain(part.ids()), rows)
         })?;
-        route.expand(&workers, batch, self.width, out);
+        route.expand(&workers, self.width, &mut [(batch, out)]);
         self.spare_routes.lock().push(route);
         Ok(())
     }

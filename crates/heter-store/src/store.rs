@@ -138,6 +138,18 @@ pub trait Store: Any + Send + Sync {
     /// Touches the keys of `batch`, and writes its rows to `out`.
     fn pull(&mut self, batch: Batch, unknown: Unknown, now: Clock, out: &mut [f32]) -> Result;
 
+    /// As [`Self::pull`] for each of `pulls`, whose `keys` these are, one batch after another.
+    fn pull_together(
+        &mut self,
+        keys: &[u64],
+        pulls: &mut [(Batch, &mut [f32])],
+        unknown: Unknown,
+        now: Clock,
+    ) -> Result {
+        let _ = keys;
+        pulls.iter_mut().try_for_each(|(batch, out)| self.pull(*batch, unknown, now, out))
+    }
+
     /// Writes the rows of `batch` to `out`, and changes nothing. Unknown keys read as zeros.
     fn lookup(&self, batch: Batch, out: &mut [f32]) -> Result;
 

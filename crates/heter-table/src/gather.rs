@@ -2,6 +2,7 @@
 
 use multiversion::multiversion;
 
+use crate::bags::Batch;
 use crate::prefetch::{prefetch_range, rows_ahead};
 use crate::width::{MAX_WIDTH, Width, with_width};
 use crate::workers::{Workers, task_rows};
@@ -19,7 +20,7 @@ pub trait Source: Sync {
     #[inline(always)]
     fn follow(&self, _row: Row) {}
 
-    /// Starts to load `row`, which may be [`Row::NONE`]. `width` is the width, as a constant.
+    /// Starts to load `row`, one of those that are gathered. `width` is the width, as a constant.
     fn prefetch(&self, row: Row, width: usize);
 
     /// The values of `row`. A source that must assemble them does so in `spare`, which is
@@ -75,6 +76,22 @@ pub fn gather(
         let offsets = &bags.offsets[task * task_bags..][..=out.len() / width];
         with_width!(width, |width| pool_rows(width, source, rows, Bags { offsets, ..bags }, out));
     });
+}
+
+/// As [`gather`] for each of `pulls`, whose `rows` lie one after another.
+pub fn gather_each(
+    workers: &Workers,
+    source: &impl Source,
+    mut rows: &[Row],
+    pulls: &mut [(Batch, &mut [f32])],
+) {
+    let workers = workers.for_bytes(rows.len() * (4 * source.width()).max(128));
+    let tasks = pulls.iter_mut().map(|(batch, out)| {
+        let own;
+        (own, rows) = rows.split_at(batch.keys.len());
+        (own, batch.bags, out)
+    });
+    workers.each(tasks, |(rows, bags, out)| gather(workers, source, rows, bags, out));
 }
 
 #[multiversion(targets("x86_64+avx2+bmi2"))]

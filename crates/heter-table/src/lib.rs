@@ -46,7 +46,7 @@ pub mod internal {
     pub use crate::dedup::Part;
     pub use crate::error::{check_dim, check_length, check_values};
     pub use crate::floats::Floats;
-    pub use crate::gather::{Packed, Source, gather};
+    pub use crate::gather::{Packed, Source, gather, gather_each};
     pub use crate::gradients::{Gradients, Spread};
     pub use crate::hash::owner_within;
     pub use crate::index::Probes;

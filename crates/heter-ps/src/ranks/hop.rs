@@ -3,13 +3,17 @@
 //! Only distinct keys leave a rank. What arrives is the batch of the next hop, so a key that several
 //! ranks of a node use crosses to another node once. Every message starts with its sender's verdict,
 //! so after all hops each rank knows of every failure.
+//!
+//! Rows are gathered straight into messages and straight out of them, and a rank's sums for its own
+//! keys pass through no message.
 
 use std::ops::Range;
 
 use heter_comm::{Group, Message, Sections};
 use heter_store::internal::{Route, Update};
-use heter_table::internal::{Batch, Part, Spread, Workers, write_sums};
+use heter_table::internal::{Batch, Floats, Part, Spread, Workers, write_sums};
 
+use super::inbox::Inbox;
 use crate::error::Result;
 use crate::verdict::{Outcome, Verdict};
 
@@ -22,63 +26,16 @@ pub(super) struct Cargo {
     pub(super) counted: bool,
 }
 
-/// What the members sent for one table, one member after another.
-#[derive(Default)]
-pub(super) struct Inbox {
-    pub(super) keys: Vec<u64>,
-    /// Where each member's keys end.
-    ends: Vec<usize>,
-    /// A row for each key: the gradients that came, or the rows that will go back.
-    pub(super) values: Vec<f32>,
-    slots: Vec<i32>,
-    counts: Vec<u32>,
-}
-
-impl Inbox {
-    /// The positions of the keys that the member at `position` sent.
-    pub(super) fn from(&self, position: usize) -> Range<usize> {
-        position.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[position]
-    }
-
-    /// Whether some members named slots and others did not.
-    pub(super) fn has_mixed_slots(&self) -> bool {
-        !self.slots.is_empty() && self.slots.len() != self.keys.len()
-    }
-
-    pub(super) fn update(&self) -> Update<'_> {
-        Update {
-            slots: (!self.slots.is_empty()).then_some(&self.slots),
-            counts: (!self.counts.is_empty()).then_some(&self.counts),
-            ..Update::new(Batch::plain(&self.keys), &self.values)
-        }
-    }
-
-    fn clear(&mut self) {
-        self.keys.clear();
-        self.ends.clear();
-        self.slots.clear();
-        self.counts.clear();
-    }
-
-    fn append(&mut self, sections: &mut Sections, gradients: Option<usize>) -> Option<()> {
-        let (start, keys) = (self.keys.len(), sections.read()?);
-        self.keys.extend_from_slice(keys);
-        self.ends.push(self.keys.len());
-        let Some(width) = gradients else { return Some(()) };
-        let sums = sections.read().filter(|sums| sums.len() == keys.len() * width)?;
-        self.values.truncate(start * width);
-        self.values.extend_from_slice(sums);
-        self.slots.extend_from_slice(sections.read()?);
-        self.counts.extend_from_slice(sections.read()?);
-        Some(())
-    }
-}
+/// The keys that one member asked for, and the place for their rows.
+pub(super) type Request<'a> = (Batch<'a>, &'a mut [f32]);
 
 /// What a hop keeps of one table between calls, so that a push finds its pull's route.
 pub(super) struct Lane {
-    pub(super) route: Route,
+    route: Route,
     pub(super) inbox: Inbox,
     spread: Spread,
+    /// Where the table's rows start among those of each owner's reply.
+    replies: Vec<usize>,
 }
 
 pub(super) struct Hop {
@@ -89,18 +46,20 @@ pub(super) struct Hop {
     pub(super) lanes: Vec<Lane>,
     outgoing: Vec<Message>,
     incoming: Vec<Message>,
+    unsent: Floats,
 }
 
 impl Hop {
     /// A hop to members that split each of `ranges` ranges of the owner hash among them.
     pub(super) fn split(group: Group, ranges: usize, tables: usize) -> Self {
         let lane = |_| {
-            let (inbox, spread) = Default::default();
-            Lane { route: Route::within(ranges), inbox, spread }
+            let (inbox, spread, replies) = Default::default();
+            Lane { route: Route::within(ranges), inbox, spread, replies }
         };
         let messages = vec![Message::default(); group.size()];
         let lanes = (0..tables).map(lane).collect();
-        Self { group, copies: false, lanes, outgoing: messages.clone(), incoming: messages }
+        let (outgoing, incoming) = (messages.clone(), messages);
+        Self { group, copies: false, lanes, outgoing, incoming, unsent: Floats::default() }
     }
 
     /// A hop to replicas.
@@ -112,8 +71,10 @@ impl Hop {
         self.copies
     }
 
-    fn owners(&self) -> usize {
-        if self.copies { 1 } else { self.group.size() }
+    /// The members that answer this rank's keys.
+    fn owners(&self) -> Range<usize> {
+        let own = self.group.position();
+        if self.copies { own..own + 1 } else { 0..self.group.size() }
     }
 
     /// Starts each message of a round.
@@ -127,84 +88,159 @@ impl Hop {
 
     /// Adds the distinct `keys` of one table to their owners' messages.
     pub(super) fn put_keys(&mut self, workers: &Workers, cargo: Cargo, keys: &[u64]) {
-        let (owners, route) = (self.owners(), &mut self.lanes[cargo.number].route);
+        let (owners, route) = (self.owners().len(), &mut self.lanes[cargo.number].route);
         route.plan(workers, keys, owners);
         for (message, part) in self.outgoing.iter_mut().zip(route.parts().iter().cycle()) {
             message.put(part.ids());
         }
     }
 
-    /// Adds the distinct keys of a checked `update`, each with the sum of its gradients.
-    pub(super) fn put_gradients(&mut self, workers: &Workers, cargo: Cargo, update: Update) {
+    /// Sends the messages, and fills the inbox of each table with keys.
+    pub(super) fn send_keys(
+        &mut self,
+        outcome: &mut Outcome,
+        fingerprint: u64,
+        cargo: &[Cargo],
+    ) -> Result {
+        self.send(outcome, fingerprint, cargo, |inbox, _, _, sections| inbox.read_keys(sections))
+    }
+
+    /// A whole round, which brings each owner the distinct keys of the checked `updates`, each with
+    /// the sum of its gradients.
+    pub(super) fn send_updates<'a>(
+        &mut self,
+        workers: &Workers,
+        outcome: &mut Outcome,
+        fingerprint: u64,
+        cargo: &[Cargo],
+        updates: impl Iterator<Item = Update<'a>> + Clone,
+    ) -> Result {
+        self.open(outcome, fingerprint);
+        for (&cargo, update) in cargo.iter().zip(updates.clone()).filter(|_| outcome.is_well()) {
+            self.put_update(workers, cargo, update);
+        }
+        let kept = self.kept();
+        self.send(outcome, fingerprint, cargo, |inbox, cargo, position, sections| {
+            inbox.read_update(sections, cargo.width, Some(position) != kept)
+        })?;
+        let Some(own) = kept.filter(|_| outcome.is_well()) else { return Ok(()) };
+        for (&Cargo { number, width, .. }, update) in cargo.iter().zip(updates) {
+            let Lane { route, inbox, spread, .. } = &mut self.lanes[number];
+            let place = inbox.from(own);
+            let sums = &mut inbox.values[place.start * width..place.end * width];
+            write_sums(workers, &route.parts()[own], spread.gradients(update.grads, width), sums);
+        }
+        Ok(())
+    }
+
+    /// The member whose sums go into no message: this rank, unless the others need them too.
+    fn kept(&self) -> Option<usize> {
+        (!self.copies).then_some(self.group.position())
+    }
+
+    fn put_update(&mut self, workers: &Workers, cargo: Cargo, update: Update) {
         self.put_keys(workers, cargo, update.batch.keys);
+        let kept = self.kept();
         let Lane { route, spread, .. } = &mut self.lanes[cargo.number];
         spread.plan(update.batch);
         let gradients = spread.gradients(update.grads, cargo.width);
         if self.copies {
             route.reduce(workers, gradients, cargo.width);
-            self.outgoing.iter_mut().for_each(|message| message.put(route.share(0, cargo.width)));
+            for (_, sums) in route.shares(cargo.width) {
+                self.outgoing.iter_mut().for_each(|message| message.put(sums));
+            }
         }
         let tasks = self.outgoing.iter_mut().zip(route.parts().iter().cycle());
-        workers.each(tasks, |(message, part)| {
-            if !self.copies {
-                write_sums(
-                    workers,
-                    part,
-                    gradients,
-                    message.append(part.ids().len() * cargo.width),
-                );
+        workers.each(tasks.enumerate(), |(position, (message, part))| {
+            if kept.is_some_and(|own| own != position) {
+                let sums = message.append(part.ids().len() * cargo.width);
+                write_sums(workers, part, gradients, sums);
             }
             put_slots_and_counts(message, part, cargo, update);
         });
     }
 
-    /// Sends the messages, and fills the inbox of each table with keys, and with their `gradients`.
-    pub(super) fn send(
+    fn send(
         &mut self,
         outcome: &mut Outcome,
         fingerprint: u64,
         cargo: &[Cargo],
-        gradients: bool,
+        read: impl Fn(&mut Inbox, Cargo, usize, &mut Sections) -> Option<()>,
     ) -> Result {
         cargo.iter().for_each(|cargo| self.lanes[cargo.number].inbox.clear());
-        self.round(outcome, fingerprint, |lanes, _, sections| {
-            cargo.iter().try_for_each(|cargo| {
-                lanes[cargo.number].inbox.append(sections, gradients.then_some(cargo.width))
+        self.round(outcome, fingerprint, |lanes, position, sections| {
+            let mut tables = cargo.iter();
+            tables.try_for_each(|&cargo| {
+                read(&mut lanes[cargo.number].inbox, cargo, position, sections)
             })
         })
     }
 
-    /// Adds the rows that each member asked for, which `fill` writes given their place in the inbox.
-    /// A replica has its own rows, and gets none.
-    pub(super) fn put_rows(
-        &mut self,
-        cargo: Cargo,
-        mut fill: impl FnMut(&Inbox, Range<usize>, &mut [f32]),
-    ) {
-        let inbox = &self.lanes[cargo.number].inbox;
+    /// Adds room for the rows that the members asked for, and returns each table's requests.
+    pub(super) fn requests(&mut self, cargo: &[Cargo]) -> Vec<Vec<Request<'_>>> {
+        let (own, lanes) = (self.group.position(), &self.lanes);
+        let asked = |cargo: &Cargo, position| {
+            let inbox = &lanes[cargo.number].inbox;
+            &inbox.keys[inbox.from(position)]
+        };
+        let floats =
+            |position| cargo.iter().map(move |cargo| asked(cargo, position).len() * cargo.width);
+        let mut requests: Vec<_> = cargo.iter().map(|_| Vec::new()).collect();
+        // A replica has its own rows, so those that it asked for here stay behind.
+        let others = (0..self.outgoing.len()).filter(|&position| self.copies && position != own);
+        let mut unsent = self.unsent.open(others.flat_map(floats).sum());
         for (position, message) in self.outgoing.iter_mut().enumerate() {
-            if !self.copies || position == self.group.position() {
-                let asked = inbox.from(position);
-                fill(inbox, asked.clone(), message.append(asked.len() * cargo.width));
+            let mut sent;
+            let room = if self.copies && position != own {
+                &mut unsent
+            } else {
+                sent = message.append(floats(position).sum());
+                &mut sent
+            };
+            for (cargo, requests) in cargo.iter().zip(&mut requests) {
+                let (keys, rows) = (asked(cargo, position), std::mem::take(room));
+                let out;
+                (out, *room) = rows.split_at_mut(keys.len() * cargo.width);
+                requests.push((Batch::plain(keys), out));
             }
         }
+        requests
     }
 
-    /// Sends the rows back, and fills the route of each table with those that this rank asked for.
+    /// Sends the rows back, and takes note of where those lie that this rank asked for.
     pub(super) fn reply(&mut self, outcome: &mut Outcome, cargo: &[Cargo]) -> Result {
-        let only = self.copies.then_some(self.group.position());
+        let owners = self.owners();
+        cargo.iter().for_each(|cargo| self.lanes[cargo.number].replies.clear());
         self.round(outcome, 0, |lanes, position, sections| {
-            let owner = match only {
-                Some(own) if own != position => return Some(()),
-                Some(_) => 0,
-                None => position,
-            };
-            cargo.iter().try_for_each(|cargo| {
-                let to = lanes[cargo.number].route.share(owner, cargo.width);
-                to.copy_from_slice(sections.read().filter(|rows| rows.len() == to.len())?);
-                Some(())
-            })
+            if !owners.contains(&position) {
+                return Some(());
+            }
+            let mut end = 0;
+            for cargo in cargo {
+                let Lane { route, replies, .. } = &mut lanes[cargo.number];
+                replies.push(end);
+                end += route.parts()[position - owners.start].ids().len() * cargo.width;
+            }
+            (sections.read::<f32>()?.len() == end).then_some(())
         })
+    }
+
+    /// Answers from the replies each table's `requests`, whose keys are those that were sent.
+    pub(super) fn expand<'a>(
+        &mut self,
+        workers: &Workers,
+        cargo: &[Cargo],
+        requests: impl IntoIterator<Item = Vec<Request<'a>>>,
+    ) {
+        let rows = self.incoming[self.owners()].iter().map(|message| {
+            let mut sections = message.sections();
+            read_head(&mut sections).and_then(|_| sections.read()).expect("`reply` has read it")
+        });
+        for (cargo, mut requests) in cargo.iter().zip(requests) {
+            let Lane { route, replies, .. } = &mut self.lanes[cargo.number];
+            let shares = rows.clone().zip(&*replies).map(|(rows, &start)| &rows[start..]);
+            route.expand_shares(workers, shares, cargo.width, &mut requests);
+        }
     }
 
     /// A round that carries nothing but verdicts.
@@ -224,8 +260,9 @@ impl Hop {
         self.group.exchange(operation, &mut self.outgoing, &mut self.incoming)?;
         let read = self.incoming.iter().enumerate().try_for_each(|(position, message)| {
             let mut sections = message.sections();
-            outcome.learn(Verdict::read(&mut sections)?);
-            if sections.read::<u64>()? != [fingerprint] {
+            let (verdict, theirs) = read_head(&mut sections)?;
+            outcome.learn(verdict);
+            if theirs != [fingerprint] {
                 outcome.learn(Verdict::Differs);
             }
             if outcome.is_well() {
@@ -236,6 +273,11 @@ impl Hop {
         });
         read.ok_or_else(|| self.group.abort(operation, "a message from a rank is broken").into())
     }
+}
+
+/// The verdict and the fingerprint with which a message starts.
+fn read_head<'a>(sections: &mut Sections<'a>) -> Option<(Verdict, &'a [u64])> {
+    Some((Verdict::read(sections)?, sections.read()?))
 }
 
 fn put_slots_and_counts(message: &mut Message, part: &Part<u64>, cargo: Cargo, update: Update) {

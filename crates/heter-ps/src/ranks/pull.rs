@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::iter::repeat;
 
 use heter_comm::Group;
 use heter_store::Table;
@@ -9,7 +10,7 @@ use heter_store::internal::Clock;
 use heter_table::internal::{Batch, Workers, check_size};
 
 use super::Ranks;
-use super::hop::{Cargo, Hop, Inbox};
+use super::hop::{Cargo, Hop, Request};
 use super::settings::{conclude, fingerprint};
 use crate::error::{Error, Result, TableError};
 use crate::server::on;
@@ -17,7 +18,7 @@ use crate::verdict::Outcome;
 use crate::{HeterPs, Pull};
 
 /// The pulls of one call, by table number.
-type Pulls<'a> = BTreeMap<usize, Vec<(Batch<'a>, &'a mut [f32])>>;
+type Pulls<'a> = BTreeMap<usize, Vec<Request<'a>>>;
 
 /// One call on its way.
 struct Trip<'a, 'p> {
@@ -40,10 +41,12 @@ impl Ranks {
         let ticks: Vec<u64> = tables.iter().map(|table| table.clock().tick).collect();
         // Tables with a limit confer with their peers, so every rank takes them in one order.
         let in_turn = tables.iter().any(|table| table.config().options.limit.is_some());
-        trip.answer(in_turn, tables.iter_mut(), |table, Inbox { keys, values, .. }| {
-            on(table, |table| table.pull(keys, None, values))
+        let workers = if in_turn { &Workers::default() } else { trip.workers };
+        let pulled = trip.come_back(|requests| {
+            workers.try_each(tables.iter_mut().zip(requests), |(table, mut requests)| {
+                on(table, |table| table.pull_together(&mut requests))
+            })
         });
-        let pulled = trip.come_back();
         if pulled.is_err() {
             // Some owners may have answered, and the parts of a table keep one time.
             for (table, tick) in tables.into_iter().zip(ticks) {
@@ -61,10 +64,14 @@ impl Ranks {
         let guards: Vec<_> = trip.pulls.keys().map(|&at| server.tables[at].read()).collect();
         let tables: Vec<&Table> = guards.iter().map(|table| &**table).collect();
         trip.go(tables.iter().copied())?;
-        trip.answer(false, tables.iter(), |table, Inbox { keys, values, .. }| {
-            table.lookup(keys, None, values).map_err(|cause| Error::table(table.name(), cause))
-        });
-        trip.come_back()
+        let workers = trip.workers;
+        trip.come_back(|requests| {
+            let tasks = tables.iter().zip(requests).flat_map(|(table, all)| repeat(table).zip(all));
+            workers.try_each(tasks, |(table, (batch, out))| {
+                let found = table.lookup(batch.keys, None, out);
+                found.map_err(|cause| Error::table(table.name(), cause))
+            })
+        })
     }
 }
 
@@ -101,58 +108,31 @@ impl<'a, 'p> Trip<'a, 'p> {
                     behind.last().map_or(&**own, |last| &last.lanes[cargo.number].inbox.keys);
                 hop.put_keys(self.workers, cargo, keys);
             }
-            hop.send(&mut self.outcome, fingerprint, &self.cargo, false)?;
+            hop.send_keys(&mut self.outcome, fingerprint, &self.cargo)?;
         }
         conclude(self.group, &mut self.outcome, tables)
     }
 
-    /// Has each of `tables` `fill` the values of the keys that have arrived.
-    fn answer<T: Send>(
-        &mut self,
-        in_turn: bool,
-        tables: impl Iterator<Item = T> + Send,
-        fill: impl Fn(T, &mut Inbox) -> Result + Sync,
-    ) {
-        let lanes = self.hops.last_mut().into_iter().flat_map(|hop| hop.lanes.iter_mut().zip(0..));
-        let lanes = lanes.filter(|(_, number)| self.pulls.contains_key(number));
-        let workers = if in_turn { &Workers::default() } else { self.workers };
-        let tasks = tables.zip(&self.cargo).zip(lanes);
-        self.outcome.note(workers.try_each(tasks, |((table, cargo), (lane, _))| {
-            lane.inbox.values.resize(lane.inbox.keys.len() * cargo.width, 0.0);
-            fill(table, &mut lane.inbox)
-        }));
-    }
-
-    fn come_back(mut self) -> Result {
-        let workers = self.workers;
-        for at in (0..self.hops.len()).rev() {
-            let (behind, ahead) = self.hops.split_at_mut(at + 1);
-            let hop = &mut behind[at];
-            hop.open(&self.outcome, 0);
-            for &cargo in self.cargo.iter().filter(|_| self.outcome.is_well()) {
-                let mut route = ahead.first_mut().map(|next| &mut next.lanes[cargo.number].route);
-                hop.put_rows(cargo, |inbox, asked, rows| match &mut route {
-                    Some(route) => {
-                        let batch = Batch::plain(&inbox.keys[asked.clone()]);
-                        route.expand_from(workers, asked.start, batch, cargo.width, rows);
-                    }
-                    None => {
-                        rows.copy_from_slice(
-                            &inbox.values[asked.start * cargo.width..][..rows.len()],
-                        );
-                    }
-                });
-            }
-            hop.reply(&mut self.outcome, &self.cargo)?;
+    /// Has the owner `answer` each table's requests, and brings the rows to the callers.
+    fn come_back(mut self, answer: impl FnOnce(Vec<Vec<Request>>) -> Result) -> Result {
+        let (workers, cargo, outcome) = (self.workers, &self.cargo, &mut self.outcome);
+        let mut hops = self.hops.iter_mut().rev();
+        let mut ahead = hops.next().expect("the first hop is never left out");
+        ahead.open(outcome, 0);
+        if outcome.note(answer(ahead.requests(cargo))).is_none() {
+            ahead.open(outcome, 0);
         }
-        self.outcome.result()?;
-        for (cargo, pulls) in self.cargo.iter().zip(self.pulls.into_values()) {
-            let (route, mut start) = (&mut self.hops[0].lanes[cargo.number].route, 0);
-            for (batch, out) in pulls {
-                route.expand_from(workers, start, batch, cargo.width, out);
-                start += batch.keys.len();
+        ahead.reply(outcome, cargo)?;
+        for hop in hops {
+            hop.open(outcome, 0);
+            if outcome.is_well() {
+                ahead.expand(workers, cargo, hop.requests(cargo));
             }
+            hop.reply(outcome, cargo)?;
+            ahead = hop;
         }
+        outcome.result()?;
+        ahead.expand(workers, cargo, self.pulls.into_values());
         Ok(())
     }
 }

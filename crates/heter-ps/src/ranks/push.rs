@@ -91,12 +91,11 @@ fn send(
     for at in 0..hops.len() {
         let (behind, ahead) = hops.split_at_mut(at);
         let hop = &mut ahead[0];
-        hop.open(outcome, fingerprint);
-        for (&cargo, own) in cargo.iter().zip(own).filter(|_| outcome.is_well()) {
-            let merged = behind.last().map(|last| last.lanes[cargo.number].inbox.update());
-            hop.put_gradients(workers, cargo, merged.unwrap_or_else(|| own.update()));
-        }
-        hop.send(outcome, fingerprint, &cargo, true)?;
+        let updates = numbers.iter().zip(own).map(|(&number, own)| match behind.last() {
+            Some(last) => last.lanes[number].inbox.update(),
+            None => own.update(),
+        });
+        hop.send_updates(workers, outcome, fingerprint, &cargo, updates)?;
         for (number, table) in numbered.clone() {
             if outcome.is_well() && hop.lanes[number].inbox.has_mixed_slots() {
                 outcome.note::<()>(Err(mixed_slots(table.name())));

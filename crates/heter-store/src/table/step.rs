@@ -119,11 +119,14 @@ impl Table {
         };
         let (pull, frozen) = (self.begin_pull(keys)?, self.config.options.frozen);
         let (Pulling { unknown, now, .. }, rows_before) = (pull, self.len());
-        for (batch, out) in pulls.iter_mut() {
-            let store = self.training_store();
-            if frozen { store.lookup(*batch, out) } else { store.pull(*batch, unknown, now, out) }?;
-            self.counters.pulled_bytes += size_of_val(*out) as u64;
+        let store = self.training_store();
+        if frozen {
+            pulls.iter_mut().try_for_each(|(batch, out)| store.lookup(*batch, out))?;
+        } else {
+            store.pull_together(keys, pulls, unknown, now)?;
         }
+        self.counters.pulled_bytes +=
+            pulls.iter().map(|(_, out)| size_of_val(*out) as u64).sum::<u64>();
         self.counters.inserts += (self.len() - rows_before) as u64;
         self.end_pull(pull, keys.len(), started);
         Ok(())

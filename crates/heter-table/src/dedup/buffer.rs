@@ -22,8 +22,11 @@ impl<T: bytemuck::Zeroable + Copy> Buffer<T> {
 
     #[inline]
     pub(super) fn push(&mut self, value: T) {
-        let at = self.len;
-        self.open(at + 1)[at] = value;
+        match self.all.get_mut(self.len) {
+            Some(place) => *place = value,
+            None => self.all.push(value),
+        }
+        self.len += 1;
     }
 }
 
