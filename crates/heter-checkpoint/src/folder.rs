@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use crate::disk::{Disk, OpenFile, names_in};
 use crate::error::{Error, Result};
@@ -11,6 +12,8 @@ use crate::manifest::{self, CheckpointId, Manifest};
 const PREFIX: &str = "checkpoint-";
 /// Marks what is not yet, or no longer, a checkpoint. Readers pass over it and writers remove it.
 const SCRATCH_PREFIX: &str = ".partial-checkpoint-";
+/// How long a reader waits for a writer that is removing the checkpoint.
+const RENAME_WAIT: Duration = Duration::from_secs(10);
 
 fn name(number: u64) -> String {
     format!("{PREFIX}{number:08}")
@@ -63,9 +66,16 @@ impl Lock {
 
     /// Asks writers to spare the checkpoint of this manifest.
     ///
-    /// Without the lock a reader only risks an error, so one that is refused goes ahead.
+    /// A writer holds the lock only while it renames the checkpoint away, which is waited out so
+    /// that the caller finds it gone. Without the lock a reader only risks an error, so one that is
+    /// refused for longer, or for another reason, goes ahead.
     pub(crate) fn reader(manifest: File) -> Self {
-        manifest.try_lock_shared().ok();
+        let deadline = Instant::now() + RENAME_WAIT;
+        while matches!(manifest.try_lock_shared(), Err(TryLockError::WouldBlock))
+            && Instant::now() < deadline
+        {
+            std::thread::sleep(Duration::from_millis(1));
+        }
         Self(manifest)
     }
 }

@@ -4,6 +4,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
 
 use heter_checkpoint::internal::{Change, Interceptor};
 use heter_checkpoint::{ALL_HASHES, Checkpoint, Error, Export, ExportOptions, Format, Writer};
@@ -164,6 +165,24 @@ fn a_reader_beside_racing_writers_sees_only_whole_checkpoints() {
         }
     });
     assert_eq!(Checkpoint::open(&folder).unwrap().id().number, 81);
+}
+
+#[test]
+fn a_checkpoint_that_is_being_removed_does_not_open() {
+    let (folder, reader) = (scratch(), Arc::new(Mutex::new(None)));
+    let old = save(&mut Writer::lock(&folder).unwrap(), &rows(0..9, 1)).path;
+    let started = reader.clone();
+    let mut writer = Writer::lock(&folder).unwrap().intercept(Arc::new(move |change, path| {
+        if change == Change::Rename && path == old {
+            let old = old.clone();
+            *started.lock() = Some(std::thread::spawn(|| Checkpoint::open(old)));
+            // Time for the reader to find the manifest still in its place.
+            std::thread::sleep(Duration::from_millis(100));
+        }
+        Ok(())
+    }));
+    save(&mut writer, &rows(0..9, 2));
+    assert!(reader.lock().take().unwrap().join().unwrap().is_err());
 }
 
 #[test]
