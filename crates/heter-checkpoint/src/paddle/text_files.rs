@@ -120,8 +120,9 @@ fn part_files(path: &Path) -> Result<Vec<PathBuf>> {
         |name: &String| name.trim_end_matches(".gz").rsplit('-').next()?.parse::<u32>().ok();
     let mut shards: Vec<_> = parts.iter().filter_map(shard).collect();
     shards.sort_unstable();
-    if let Some(pair) = shards.windows(2).find(|pair| pair[1] - pair[0] > 1) {
-        return Err(Error::damaged(path, format!("the file of shard {} is missing", pair[0] + 1)));
+    shards.dedup();
+    if let Some((missing, _)) = (0..).zip(shards).find(|(expected, found)| expected != found) {
+        return Err(Error::damaged(path, format!("the file of shard {missing} is missing")));
     }
     Ok(parts.into_iter().map(|name| path.join(name)).collect())
 }

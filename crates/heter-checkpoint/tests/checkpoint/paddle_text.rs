@@ -129,5 +129,7 @@ fn a_cut_or_missing_file_is_an_error() {
     }
     fs::write(folder.path().join("part-000-00002"), "").unwrap();
     assert_fails(read(format, folder.path()), "the file of shard 1 is missing");
+    fs::remove_file(folder.path().join("part-000-00000.gz")).unwrap();
+    assert_fails(read(format, folder.path()), "the file of shard 0 is missing");
     assert_fails(format.create(folder.path(), 3), "not empty");
 }
