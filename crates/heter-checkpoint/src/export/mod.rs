@@ -1,12 +1,14 @@
 //! Exports for inference: for each rank a file of tensors, with attributes that say how to merge them.
 
+mod from_checkpoint;
 mod inference;
+mod merge;
 mod prefix;
 mod publish;
 mod reader;
 mod table;
-mod tables;
 
+pub use from_checkpoint::ExportOptions;
 pub use inference::{
     DistModel, InferenceOptions, Parameter, Pieces, Staging, save_for_auto_inference,
 };
@@ -14,7 +16,6 @@ pub use prefix::Format;
 pub use publish::Exported;
 pub use reader::Export;
 pub use table::{ExportedTable, TablePart};
-pub use tables::ExportOptions;
 
 /// The note of a safetensors file that holds what Paddle puts in `.pdattr`.
 const ATTRIBUTES_NOTE: &str = "dist_attr";

@@ -1,39 +1,20 @@
-//! Opening an export and merging its tensors.
+//! Opening an export and reading its tensors.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
 
+use super::merge::{Merged, Whole, merge};
 use super::prefix::{Format, Manifest, Prefix};
-use super::{ATTRIBUTES_NOTE, KEYS, WEIGHTS};
+use super::{KEYS, WEIGHTS};
 use crate::disk::{OpenFile, names_in};
 use crate::error::{Error, Result};
-use crate::header::Placed;
-use crate::mesh::{self, Attribute, Cut};
-use crate::paddle::pickle_reader;
-use crate::sealed::Metadata;
 use crate::tensor::{Tensor, TensorInfo};
-use crate::{tensor_file, workers};
+use crate::{mesh, tensor_file};
 
 /// How often an opening starts again because a writer has replaced the export meanwhile.
 const ATTEMPTS: usize = 16;
-
-/// A tensor with one copy of each of its pieces, row-major over `cuts`.
-#[derive(Debug)]
-pub(super) struct Whole {
-    pub(super) info: TensorInfo,
-    pub(super) cuts: Vec<Cut>,
-    /// Each with its file's place in [`Export::files`].
-    pub(super) pieces: Vec<(usize, Placed)>,
-}
-
-/// What one rank's file says of a tensor.
-struct Mention {
-    file: usize,
-    placed: Placed,
-    attribute: Attribute,
-}
 
 /// The files of an export, in either format, held open: replacing them does not affect it.
 #[derive(Debug)]
@@ -79,65 +60,8 @@ impl Export {
             Some(manifest) => manifest.files.iter().map(|file| file.name.clone()).collect(),
             None => names_in(&prefix.folder)?,
         };
-        let mut ranks = BTreeMap::<usize, [Option<&str>; 2]>::new();
-        for (name, (rank, extension)) in
-            names.iter().filter_map(|name| Some((name, prefix.parse(name)?)))
-        {
-            let is_attributes = extension != prefix.format.extensions()[0];
-            if let Some(other) =
-                ranks.entry(rank).or_default()[usize::from(is_attributes)].replace(name)
-            {
-                return Err(Error::malformed(
-                    &prefix.folder,
-                    format!("{other} and {name} are both for rank {rank}"),
-                ));
-            }
-        }
-        let open = |rank: usize, name: Option<&str>, extension: &str| {
-            let absent = || {
-                Error::damaged(
-                    &prefix.path(),
-                    format!("the .{extension} file of rank {rank} is missing"),
-                )
-            };
-            open_checked(prefix, manifest.as_ref(), name.ok_or_else(absent)?)
-        };
-        let extensions = prefix.format.extensions();
-        let ranks: Vec<_> = (0..ranks.len().max(1))
-            .map(|rank| (rank, ranks.remove(&rank).unwrap_or_default()))
-            .collect();
-        let listed =
-            workers::map(&ranks, workers::default_threads(), |&(rank, [values, attributes])| {
-                let file = open(rank, values, extensions[0])?;
-                let (placed, attributes) = match prefix.format {
-                    Format::Safetensors => list_safetensors(&file)?,
-                    Format::Paddle => (
-                        pickle_reader::list(&file)?.0,
-                        pickle_reader::list(&open(rank, attributes, extensions[1])?)?.1,
-                    ),
-                };
-                Ok::<_, Error>((file, placed, attributes))
-            })?;
-
-        let (mut files, mut mentions) = (Vec::new(), BTreeMap::<String, Vec<Mention>>::new());
-        for (rank, (file, placed, attributes)) in listed.into_iter().enumerate() {
-            for placed in placed {
-                let name = placed.info.name.clone();
-                let attribute = attributes.get(&name, &file.path)?;
-                let attribute = attribute.ok_or_else(|| {
-                    Error::malformed(&file.path, format!("tensor '{name}' has no attributes"))
-                })?;
-                mentions.entry(name).or_default().push(Mention { file: rank, placed, attribute });
-            }
-            files.push(file);
-        }
-        let whole = |(name, mentions): (String, Vec<Mention>)| match assemble(&mentions) {
-            Ok(whole) => Ok((name, whole)),
-            Err(reason) => {
-                Err(Error::malformed(&prefix.path(), format!("tensor '{name}': {reason}")))
-            }
-        };
-        let tensors = mentions.into_iter().map(whole).collect::<Result<_>>()?;
+        let open = |name: &str| open_checked(prefix, manifest.as_ref(), name);
+        let Merged { files, tensors } = merge(prefix, &names, open)?;
         Ok(Self { prefix: prefix.path(), format: prefix.format, manifest, files, tensors })
     }
 
@@ -226,47 +150,4 @@ fn open_checked(prefix: &Prefix, manifest: Option<&Manifest>, name: &str) -> Res
         .or_else(|_| own())?;
     manifest.files.iter().filter(|sum| sum.name == name).try_for_each(|sum| sum.check(&file))?;
     Ok(file)
-}
-
-/// A file that another program wrote has no attributes, so its tensors are taken to be whole.
-fn list_safetensors(file: &OpenFile) -> Result<(Vec<Placed>, Metadata)> {
-    let (placed, notes) = tensor_file::list(file)?;
-    let Some(note) = notes.get(ATTRIBUTES_NOTE) else {
-        let mut attributes = Metadata::default();
-        for Placed { info, .. } in &placed {
-            attributes.set(
-                &info.name,
-                &mesh::Mesh::data(1).attribute(0, info.shape.iter().map(|_| None)),
-            )?;
-        }
-        return Ok((placed, attributes));
-    };
-    let attributes = serde_json::from_str(note)
-        .map_err(|error| Error::malformed(&file.path, format!("{ATTRIBUTES_NOTE}: {error}")));
-    Ok((placed, attributes?))
-}
-
-/// Picks a tensor's pieces from its mentions, which are in rank order.
-fn assemble(mentions: &[Mention]) -> Result<Whole, String> {
-    // A weight that pipeline stages share has an attribute on each. The first stage's counts.
-    let Mention { attribute, placed: first, .. } = &mentions[0];
-    let stage: Vec<_> = mentions.iter().filter(|mention| mention.attribute == *attribute).collect();
-    let (cuts, places) = attribute.pieces(first.info.shape.len())?;
-    let group = &attribute.process_group;
-    if stage.len() != group.len() {
-        let found: Vec<_> = stage.iter().map(|mention| mention.file).collect();
-        return Err(format!(
-            "its attributes name the ranks {group:?}, but it is in the files of {found:?}"
-        ));
-    }
-    let mut rising = group.clone();
-    rising.sort_unstable();
-    let piece = |place: usize| stage[rising.partition_point(|&rank| rank < group[place])];
-    let pieces: Vec<_> = places
-        .into_iter()
-        .map(piece)
-        .map(|mention| (mention.file, mention.placed.clone()))
-        .collect();
-    let infos = pieces.iter().map(|(_, placed)| placed.info.clone()).collect();
-    Ok(Whole { info: mesh::join(&cuts, infos, TensorInfo::concatenate)?, cuts, pieces })
 }
