@@ -136,7 +136,8 @@ impl InferenceOptions {
 /// which they are named `saved_parameters_dist<rank>`. All ranks must see the same folder.
 ///
 /// # Errors
-/// On all ranks if one fails. An earlier export at the prefix is then still whole, or replaced whole.
+/// On all ranks if one fails, or if their pieces do not fit together. An earlier export at the
+/// prefix is then still whole, or replaced whole.
 pub fn save_for_auto_inference(
     path_prefix: impl AsRef<Path>,
     dist_model: &mut impl DistModel,

@@ -9,8 +9,9 @@ use std::path::PathBuf;
 use serde_json::json;
 
 use super::ATTRIBUTES_NOTE;
+use super::merge::merge;
 use super::prefix::{Format, Manifest, Prefix};
-use crate::disk::{Disk, expect_shared, names_in, unique_id};
+use crate::disk::{Disk, OpenFile, expect_shared, names_in, unique_id};
 use crate::error::Result;
 use crate::folder::Lock;
 use crate::header::Notes;
@@ -121,6 +122,9 @@ fn commit(disk: &Disk, prefix: &Prefix, manifest: &Manifest) -> Result<()> {
         .files
         .iter()
         .try_for_each(|file| expect_shared(&partial(&file.name), Some(file.bytes)))?;
+    // What could not be opened must not replace an export that can.
+    let names: Vec<_> = manifest.files.iter().map(|file| file.name.clone()).collect();
+    merge(prefix, &names, |name| OpenFile::open(partial(name)))?;
     let name = prefix.manifest_name();
     disk.write(partial(&name), &manifest.encode()?)?;
     disk.sync_folder(&prefix.folder)?;

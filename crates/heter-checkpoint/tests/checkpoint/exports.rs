@@ -147,6 +147,34 @@ fn a_bad_model_on_one_rank_fails_all() {
 }
 
 #[test]
+fn pieces_that_do_not_fit_together_replace_no_export() {
+    let good = || Parameter::new("w", block(0..1, 0..2)).split(0, MeshAxis::Data);
+    let cases = [
+        (Parameter::new("w", block(0..1, 0..3)).split(0, MeshAxis::Data), "do not join"),
+        (Parameter::new("w", block(0..1, 0..2)), "but it is in the files of [0]"),
+        (Parameter::new("v", block(0..1, 0..2)), "but it is in the files of [1]"),
+    ];
+    for format in FORMATS {
+        let out = scratch();
+        let export = |second: &Parameter| {
+            run_threads(Topology::new(1, 2).unwrap(), |group| {
+                let own = if group.position() == 0 { good() } else { second.clone() };
+                let (mut model, options) =
+                    (Pieces::new(Mesh::data(2), [own]), InferenceOptions::new().format(format));
+                save_for_auto_inference(out.path().join("m"), &mut model, &options, &group)
+            })
+        };
+        assert!(export(&good()).iter().all(Result::is_ok));
+        let before = names(out.path());
+        for (second, words) in &cases {
+            export(second).into_iter().for_each(|outcome| assert_fails(outcome, words));
+            assert_eq!(Export::open(&out).unwrap().tensor("w").unwrap().shape(), [2, 2]);
+            assert_eq!(names(out.path()), before);
+        }
+    }
+}
+
+#[test]
 fn prefixes_match_whole_and_a_missing_rank_is_found_with_or_without_a_manifest() {
     let folder = scratch();
     save(&mut Writer::lock(&folder).unwrap(), &rows(0..9, 1));
