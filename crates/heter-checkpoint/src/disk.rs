@@ -1,5 +1,6 @@
 //! Every change that this crate makes to a file system, so that tests can watch or fail each one.
 
+use std::fmt;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::FileExt;
@@ -28,6 +29,12 @@ pub type Interceptor = Arc<dyn Fn(Change, &Path) -> io::Result<()> + Send + Sync
 
 #[derive(Clone, Default)]
 pub(crate) struct Disk(pub(crate) Option<Interceptor>);
+
+impl fmt::Debug for Disk {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Disk")
+    }
+}
 
 impl Disk {
     fn apply<T>(

@@ -20,7 +20,7 @@ use crate::{shard, workers};
 const MAX_FILES: u64 = 32;
 
 /// How files are written.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct Settings {
     pub(crate) disk: Disk,
     pub(crate) threads: usize,
@@ -28,7 +28,7 @@ pub(crate) struct Settings {
 }
 
 /// What a rank has written, as it reports it to the one that commits.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Receipt {
     tables: Vec<(TableEntry, Option<RangeInclusive<u64>>)>,
     tensor_files: Vec<FileSum>,
@@ -37,6 +37,7 @@ pub(crate) struct Receipt {
 }
 
 /// The checkpoint that [`Writer::write`](crate::Writer::write) is about to commit.
+#[derive(Debug)]
 pub struct Draft {
     pub(crate) settings: Settings,
     pub(crate) folder: PathBuf,
@@ -90,12 +91,15 @@ impl Draft {
     }
 
     /// Stores a value in the manifest. Of several ranks that use one name, the lowest counts.
+    ///
+    /// Values are JSON, in which a NaN or an infinity becomes `null`.
     pub fn metadata(&mut self, name: &str, value: &impl Serialize) -> Result<()> {
         self.receipt.metadata.set(name, value)
     }
 }
 
 /// A table within a [`Draft`]. It needs at least [`Section::Rows`].
+#[derive(Debug)]
 pub struct TableDraft<'a> {
     draft: &'a mut Draft,
     index: usize,

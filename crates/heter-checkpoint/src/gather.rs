@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::mesh::Mesh;
 use crate::state_dict::StateDict;
 use crate::team::Team;
-use crate::tensor::TensorInfo;
+use crate::tensor::{ElementType, TensorInfo};
 use crate::tensor_file::{self, PlanWriter};
 
 /// What a [`StateDict`] holds.
@@ -51,6 +51,7 @@ impl From<u64> for ByteSize {
 
 /// The options of [`save`].
 #[derive(Clone, Debug)]
+#[must_use]
 pub struct SaveOptions {
     gather_to: Option<Vec<usize>>,
     state_type: Option<StateType>,
@@ -181,11 +182,7 @@ fn schedule(
     team: &Team,
     round_bytes: u64,
 ) -> Result<(Vec<TensorInfo>, Vec<Rounds>)> {
-    let own = state_dict
-        .tensors
-        .iter()
-        .map(|(name, tensor)| (TensorInfo::of(name, tensor), crc32fast::hash(tensor.bytes())));
-    let listed = team.share("list the state", Ok(own.collect::<Vec<_>>()))?;
+    let listed = list(state_dict, team)?;
     let (mut union, mut rounds, mut holders) =
         (Vec::new(), vec![Rounds::new(); listed.len()], BTreeMap::new());
     for (rank, tensors) in listed.iter().enumerate() {
@@ -213,6 +210,21 @@ fn schedule(
         }
     }
     Ok((union, rounds))
+}
+
+/// The tensors of each rank, with the checksums of their values.
+fn list(state_dict: &StateDict, team: &Team) -> Result<Vec<Vec<(TensorInfo, u32)>>> {
+    let own = state_dict.tensors.iter().map(|(name, tensor)| {
+        let (element, shape) = (tensor.element_type().to_string(), tensor.shape().to_vec());
+        (name.clone(), element, shape, crc32fast::hash(tensor.bytes()))
+    });
+    let entry = |(name, element, shape, sum): (String, String, Vec<usize>, u32)| {
+        let unknown = || Error::Invalid(format!("tensor '{name}' has the unknown type {element}"));
+        let element = ElementType::named(&element).ok_or_else(unknown)?;
+        Ok((TensorInfo::new(name, element, &shape), sum))
+    };
+    let listed = team.share("list the state", Ok(own.collect::<Vec<_>>()))?;
+    listed.into_iter().map(|tensors| tensors.into_iter().map(entry).collect()).collect()
 }
 
 /// A file under a scratch name, which goes unless it is committed.

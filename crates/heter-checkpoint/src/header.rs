@@ -94,7 +94,7 @@ pub(crate) fn decode(header: &[u8], file: &OpenFile) -> Result<(Vec<Placed>, Not
     let mut placed = Vec::new();
     for (name, entry) in metadata.tensors() {
         let dtype = entry.dtype.to_string();
-        let known = ElementType::ALL.into_iter().find(|element| element.to_string() == dtype);
+        let known = ElementType::named(&dtype);
         let Some(element) = known.filter(|element| element.bytes_of(&entry.shape).is_some()) else {
             return Err(malformed(format!(
                 "tensor '{name}': {dtype} {:?} is not supported",

@@ -6,6 +6,7 @@ use crate::error::{Error, Result};
 
 /// Ranks arranged as data × pipeline × tensor: rank `(d * pipeline + stage) * tensor + m`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
 pub struct Mesh {
     data: usize,
     pipeline: usize,

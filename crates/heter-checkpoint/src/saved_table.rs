@@ -46,11 +46,6 @@ impl<'a> SavedTable<'a> {
         files.fold(0, |sum, file| sum.saturating_add(file.rows))
     }
 
-    /// The names under which metadata was stored with it.
-    pub fn metadata_names(&self) -> impl Iterator<Item = &'a str> + use<'a> {
-        self.entry.metadata.0.keys().map(String::as_str)
-    }
-
     /// The value that was stored with it under `name`, if any.
     pub fn metadata<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
         self.entry.metadata.get(name, &self.checkpoint.chain[0].manifest_path())
@@ -85,7 +80,7 @@ impl<'a> SavedTable<'a> {
     }
 
     /// Hands `take` all rows on the calling thread, in an order that is the same each time.
-    pub fn read_in_order<E: From<Error> + Send>(
+    pub(crate) fn read_in_order<E: From<Error> + Send>(
         &self,
         take: impl FnMut(&Records) -> Result<(), E> + Send,
     ) -> Result<(), E> {

@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 
 use crate::error::{Error, Result};
 
+#[derive(Debug)]
 pub(crate) struct Team(pub(crate) Group);
 
 impl Team {

@@ -2,27 +2,37 @@
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
-
 use crate::error::{Error, Result};
 
 /// The type of a tensor's elements.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-#[allow(missing_docs, reason = "named as in safetensors")]
 pub enum ElementType {
+    /// One byte, 0 or 1.
     Bool,
+    /// `u8`.
     U8,
+    /// `i8`.
     I8,
+    /// `u16`.
     U16,
+    /// `i16`.
     I16,
+    /// IEEE 754 half precision.
     F16,
+    /// The upper half of an `f32`. Paddle's files store it as, and give it back as, `U16`.
     BF16,
+    /// `u32`.
     U32,
+    /// `i32`.
     I32,
+    /// `f32`.
     F32,
+    /// `u64`.
     U64,
+    /// `i64`.
     I64,
+    /// `f64`.
     F64,
 }
 
@@ -31,6 +41,11 @@ impl ElementType {
         use ElementType::*;
         [Bool, U8, I8, U16, I16, F16, BF16, U32, I32, F32, U64, I64, F64]
     };
+
+    /// The type that safetensors calls `name`.
+    pub(crate) fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|element| element.to_string() == name)
+    }
 
     /// The size of one element.
     pub fn bytes(self) -> usize {
@@ -162,7 +177,7 @@ impl fmt::Debug for Tensor {
 }
 
 /// A tensor's name, type and shape, without its values.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct TensorInfo {
     /// The name.

@@ -31,6 +31,7 @@ pub struct Saved {
 }
 
 /// The one writer of a checkpoint folder.
+#[derive(Debug)]
 pub struct Writer {
     folder: PathBuf,
     keep: usize,

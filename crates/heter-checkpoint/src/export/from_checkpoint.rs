@@ -23,7 +23,8 @@ const MAX_RANKS: usize = 512;
 const CTR_HEAD: [&str; 3] = ["ctr.show", "ctr.click", "scalar.weights"];
 
 /// The options of [`Checkpoint::export`].
-#[derive(Clone)]
+#[derive(Clone, Debug)]
+#[must_use]
 pub struct ExportOptions {
     format: Format,
     ranks: usize,

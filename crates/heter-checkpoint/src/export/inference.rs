@@ -37,6 +37,7 @@ pub trait DistModel {
 
 /// One rank's piece of a parameter.
 #[derive(Clone, Debug)]
+#[must_use]
 pub struct Parameter {
     name: String,
     tensor: Tensor,
@@ -98,6 +99,7 @@ impl DistModel for Pieces {
 
 /// The options of [`save_for_auto_inference`].
 #[derive(Clone, Debug, Default)]
+#[must_use]
 pub struct InferenceOptions {
     cvt2cpu: bool,
     format: Format,

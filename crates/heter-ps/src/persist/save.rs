@@ -52,7 +52,8 @@ impl Save {
         self
     }
 
-    /// Adds a value, such as the position in the data.
+    /// Adds a value, such as the position in the data. It is stored as JSON, in which a NaN or an
+    /// infinity becomes `null`.
     ///
     /// # Errors
     /// If JSON cannot hold it.
