@@ -6,41 +6,114 @@ use std::path::{Path, PathBuf};
 /// A failure to write or read a checkpoint, an export or one of Paddle's files.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
-#[allow(missing_docs, reason = "each message explains its fields")]
 pub enum Error {
     /// The operating system refused.
     #[error("{}: cannot {action}: {cause}", path.display())]
-    Io { path: PathBuf, action: &'static str, cause: io::Error },
+    #[non_exhaustive]
+    Io {
+        /// The file or folder.
+        path: PathBuf,
+        /// What was being done, as a verb.
+        action: &'static str,
+        /// The system's error.
+        cause: io::Error,
+    },
     /// Nothing was ever committed there.
     #[error("{}: no checkpoint here", path.display())]
-    NoCheckpoint { path: PathBuf },
+    #[non_exhaustive]
+    NoCheckpoint {
+        /// Where one was looked for.
+        path: PathBuf,
+    },
     /// No export has that prefix.
     #[error("{}: no export here (expected files named PREFIX_dist0.safetensors or PREFIX_dist0.pdparams)", path.display())]
-    NoExport { path: PathBuf },
+    #[non_exhaustive]
+    NoExport {
+        /// Where one was looked for.
+        path: PathBuf,
+    },
     /// Another writer holds the folder.
     #[error("{}: another writer is using this folder; stop it or save elsewhere", path.display())]
-    Locked { path: PathBuf },
+    #[non_exhaustive]
+    Locked {
+        /// The folder.
+        path: PathBuf,
+    },
     /// A file is not the one that was written: cut short, changed, or put in another's place.
     #[error("{}: damaged: {reason}", path.display())]
-    Damaged { path: PathBuf, reason: String },
+    #[non_exhaustive]
+    Damaged {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong with it.
+        reason: String,
+    },
     /// A file breaks the rules of its format.
     #[error("{}: {reason}", path.display())]
-    Malformed { path: PathBuf, reason: String },
+    #[non_exhaustive]
+    Malformed {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong with it.
+        reason: String,
+    },
     /// A line of a text table breaks the rules of its layout.
     #[error("{}:{line}: {reason}", path.display())]
-    Line { path: PathBuf, line: u64, reason: String },
+    #[non_exhaustive]
+    Line {
+        /// The file.
+        path: PathBuf,
+        /// The line, counted from 1.
+        line: u64,
+        /// What is wrong with it.
+        reason: String,
+    },
     /// A later release wrote the file.
     #[error("{}: format version {found} is newer than version {supported}, the last that this release reads; upgrade heter-ps", path.display())]
-    NewerVersion { path: PathBuf, found: u64, supported: u64 },
+    #[non_exhaustive]
+    NewerVersion {
+        /// The manifest.
+        path: PathBuf,
+        /// Its version.
+        found: u64,
+        /// The newest version that this release reads.
+        supported: u64,
+    },
     /// A delta's base is gone.
     #[error("{}: this delta builds on {}, which is missing", path.display(), base.display())]
-    MissingBase { path: PathBuf, base: PathBuf },
+    #[non_exhaustive]
+    MissingBase {
+        /// The delta's folder.
+        path: PathBuf,
+        /// Where its base should be.
+        base: PathBuf,
+    },
     /// A delta's base has been replaced by a checkpoint of another run.
     #[error("{}: this delta builds on checkpoint {expected}, but {} is {found}, from another run", path.display(), base.display())]
-    ForeignBase { path: PathBuf, base: PathBuf, expected: String, found: String },
+    #[non_exhaustive]
+    ForeignBase {
+        /// The delta's folder.
+        path: PathBuf,
+        /// Where its base should be.
+        base: PathBuf,
+        /// The id that the delta names.
+        expected: String,
+        /// The id of the checkpoint that is there.
+        found: String,
+    },
     /// There is no table or tensor of that name.
     #[error("{}: no {kind} is named '{name}' (there are: {})", path.display(), known.join(", "))]
-    Unknown { path: PathBuf, kind: &'static str, name: String, known: Vec<String> },
+    #[non_exhaustive]
+    Unknown {
+        /// The checkpoint or export.
+        path: PathBuf,
+        /// `table` or `tensor`.
+        kind: &'static str,
+        /// The name that was asked for.
+        name: String,
+        /// The names that there are.
+        known: Vec<String>,
+    },
     /// The arguments contradict each other.
     #[error("{0}")]
     Invalid(String),
