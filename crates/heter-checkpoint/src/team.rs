@@ -37,9 +37,7 @@ impl Team {
 
     /// This rank's value, if all have one.
     pub(crate) fn agree<T>(&self, operation: &str, outcome: Result<T>) -> Result<T> {
-        let agreed = self.0.agree(operation, outcome.as_ref());
-        let failure = agreed.err();
-        outcome.and_then(|value| failure.map_or(Ok(value), |failure| Err(failure.into())))
+        heter_comm::internal::agree(&self.0, operation, outcome)
     }
 
     /// Has the leader `act`, and gives every rank the outcome.

@@ -203,6 +203,16 @@ impl Group {
     }
 }
 
+/// As [`Group::agree`], but a member that failed gets its own error back, with its type.
+pub fn agree<T, E: Display + From<Error>>(
+    group: &Group,
+    operation: &str,
+    outcome: Result<T, E>,
+) -> Result<T, E> {
+    let agreed = group.agree(operation, outcome.as_ref()).map(drop);
+    outcome.and_then(|value| Ok(agreed.map(|()| value)?))
+}
+
 /// Fills the messages, in order, with consecutive runs of `values`.
 fn deal<T: Element>(mut values: &[T], counts: &[usize]) -> impl FnMut(usize, &mut Message) {
     move |to, message| {

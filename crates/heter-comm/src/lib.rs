@@ -35,9 +35,10 @@ pub use nccl::Nccl;
 pub use threads::{run_threads, threads};
 pub use topology::{Rank, Topology};
 
-/// What the tests of the other heter-ps crates need. It may change in any release.
+/// Serves the sibling crates and their tests only, and may change in any release.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::collectives::agree;
     pub use crate::device::Vectors;
     pub use crate::relaunch::{launcher, test_as_ranks};
 }

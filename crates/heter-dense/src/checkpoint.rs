@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use heter_checkpoint::{DistModel, Mesh, OPTIMIZER_PREFIX, Parameter, Staging, StateDict, Tensor};
+use heter_comm::internal::agree;
 
 use crate::layout::{ROW, Slot};
 use crate::{Dense, Error, Unit};
@@ -65,9 +66,7 @@ impl Dense {
             Ok((weights, pieces.into_iter().map(own).collect::<Result<Vec<_>, Error>>()?))
         };
         let units = (0..self.units.len()).map(read).collect::<Result<Vec<_>, Error>>();
-        let agreed = self.group.agree("the dense load", units.as_ref().map(drop));
-        let units = units?;
-        agreed?;
+        let units = agree(&self.group, "the dense load", units)?;
         self.gathered = None;
         for (stored, (weights, state)) in self.units.iter_mut().zip(units) {
             stored.set_weights(&self.plan, &weights);

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use heter_checkpoint::{DistModel, Mesh, Parameter, Staging};
 use heter_comm::DeviceGroup;
-use heter_comm::internal::Vectors;
+use heter_comm::internal::{Vectors, agree};
 use heter_device::{DeviceBuffer, Stream};
 use heter_optim::internal::DeviceRule;
 use unit::DeviceUnit;
@@ -69,11 +69,7 @@ impl Dense {
         stream: impl Into<Arc<Stream>>,
         options: &DeviceOptions,
     ) -> Result<DeviceDense, Error> {
-        let dense = DeviceDense::new(self, stream.into(), options);
-        let agreed = self.group.agree("the dense upload", dense.as_ref().map(drop));
-        let dense = dense?;
-        agreed?;
-        Ok(dense)
+        agree(&self.group, "the dense upload", DeviceDense::new(self, stream.into(), options))
     }
 
     /// The same configuration, with the vectors that `contents` gives each unit.
