@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use heter_checkpoint::OPTIMIZER_PREFIX;
 use heter_comm::Group;
 use heter_optim::Optimizer;
 
@@ -56,7 +57,8 @@ impl Builder {
     /// Builds it; a collective.
     ///
     /// # Errors
-    /// If a name repeats, values do not fill their shape, or the ranks' configurations differ.
+    /// If a name repeats or starts with `optimizer.`, values are not finite or do not fill their
+    /// shape, or the ranks' configurations differ.
     pub fn build(self) -> Result<Dense, Error> {
         self.group.check_same(OPERATION, &self.describe())?;
         self.validate()?;
@@ -64,6 +66,10 @@ impl Builder {
         let plan = strategy.plan(&group);
         let units = units.into_iter().map(|(parameters, values)| {
             let values = group.broadcast(OPERATION, 0, &values)?;
+            let is_bad = |slot: &&Slot| !values[slot.range.clone()].iter().all(|x| x.is_finite());
+            if let Some(Slot { name, .. }) = parameters.iter().find(is_bad) {
+                return Err(Error::Invalid(format!("'{name}' has a non-finite value")));
+            }
             let mut unit = Stored::new(Layout::new(parameters, &plan.shards), &plan, &optimizer);
             unit.set_weights(&plan, &values);
             Ok(unit)
@@ -93,6 +99,11 @@ impl Builder {
             let len = range.len();
             if !names.insert(name) {
                 return Err(Error::Invalid(format!("two parameters are called '{name}'")));
+            }
+            if name.starts_with(OPTIMIZER_PREFIX) {
+                return Err(Error::Invalid(format!(
+                    "a parameter cannot be called '{name}': an export takes it for optimizer state"
+                )));
             }
             if shape.iter().try_fold(1usize, |all, &axis| all.checked_mul(axis)) != Some(len) {
                 let reason = format!("'{name}' has {len} values, which do not fill {shape:?}");

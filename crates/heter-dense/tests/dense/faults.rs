@@ -58,6 +58,8 @@ fn bad_configurations_are_errors() {
         (base().parameter("a.bias", &[1], &[0.0]), "two parameters"),
         (base().parameter("c", &[2, 2], &[0.0]), "do not fill"),
         (base().parameter("c", &[usize::MAX, 2], &[0.0]), "do not fill"),
+        (base().parameter("c", &[2], &[0.0, f32::NAN]), "'c' has a non-finite value"),
+        (base().parameter("optimizer.gate", &[1], &[0.0]), "takes it for optimizer state"),
     ];
     for (builder, expected) in cases {
         assert!(builder.build().unwrap_err().to_string().contains(expected));
