@@ -64,17 +64,12 @@ impl Dense {
         Builder::new(optimizer.into())
     }
 
-    /// What is split among the ranks.
-    pub fn strategy(&self) -> Strategy {
-        self.strategy
-    }
-
     /// The rule and its hyperparameters.
     pub fn optimizer(&self) -> &Optimizer {
         &self.optimizer
     }
 
-    /// Changes a hyperparameter. Every rank must make the same change.
+    /// Changes a hyperparameter; a collective, in which every rank makes the same change.
     pub fn set_hyperparameter(&mut self, name: &str, value: f32) -> Result<(), Error> {
         self.group.check_same("a dense hyperparameter", &format!("{name} = {value}"))?;
         Ok(self.optimizer.set(name, value)?)

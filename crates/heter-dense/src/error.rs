@@ -18,7 +18,7 @@ pub enum Error {
     /// The optimizer or a hyperparameter is wrong.
     #[error(transparent)]
     Optimizer(#[from] heter_optim::Error),
-    /// A tensor has the wrong type.
+    /// Tensors could not be made, saved or read.
     #[error(transparent)]
     Checkpoint(#[from] heter_checkpoint::Error),
     /// A GPU is missing, out of memory or has failed.
