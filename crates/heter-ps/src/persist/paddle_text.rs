@@ -11,7 +11,7 @@ use heter_table::{Records, owner_hash};
 
 use super::load::check_limit;
 use crate::HeterPs;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, TableError};
 use crate::server::on;
 
 const BLOCK_ROWS: usize = 4096;
@@ -63,7 +63,8 @@ impl HeterPs {
     /// `path`, which Paddle expects to be named after the table's id, as in `model/000`.
     ///
     /// # Errors
-    /// Unless the tables are as [`import_paddle`](Self::import_paddle) needs them.
+    /// Unless the tables are as [`import_paddle`](Self::import_paddle) needs them, and no key is in
+    /// two of them. The folder is then not made.
     pub fn export_paddle(
         &self,
         tables: &[&str],
@@ -77,14 +78,24 @@ impl HeterPs {
         let tables: Vec<_> = numbers.into_iter().map(|number| self.tables[number].read()).collect();
         let mut writer = text_format(tables.iter().map(|table| &**table), options.layout)?
             .create(path, options.shards)?;
+        let mut seen = HashSet::new();
         for table in &tables {
-            let blame = |cause| Error::table(table.name(), cause);
-            if let Some(selection) = options.selection {
-                write_text(table, &table.select(selection).map_err(blame)?, &mut writer)?;
-            } else {
-                (0..table.parts()).try_for_each(|part| {
-                    write_text(table, &table.keys_of(part).map_err(blame)?, &mut writer)
-                })?;
+            let mut write = |keys: Result<Vec<u64>, TableError>| {
+                let keys = keys.map_err(|cause| Error::table(table.name(), cause))?;
+                if tables.len() > 1
+                    && let Some(key) = keys.iter().find(|&&key| !seen.insert(key))
+                {
+                    let reason = format!(
+                        "a text table has one row for a key, but {key} is in '{}' and in another",
+                        table.name()
+                    );
+                    return Err(Error::option("tables", reason));
+                }
+                write_text(table, &keys, &mut writer)
+            };
+            match options.selection {
+                Some(selection) => write(table.select(selection))?,
+                None => (0..table.parts()).try_for_each(|part| write(table.keys_of(part)))?,
             }
         }
         Ok(writer.finish()?)

@@ -89,6 +89,13 @@ fn mixed_widths_go_to_a_table_each() {
     ps.export_paddle(&["4", "2"], &out, &TextExport::new(Layout::Dymf).shards(3)).unwrap();
     let [out, path] = [&out, &path].map(|path| rows(path, Layout::Dymf, Rule::Adagrad));
     assert_eq!(out, path);
+
+    let key = ps.keys("4").unwrap()[0];
+    ps.pull_sparse("2", &[key], &mut [0.0; 5]).unwrap();
+    let out = dir.path().join("001");
+    let exported = ps.export_paddle(&["4", "2"], &out, &TextExport::new(Layout::Dymf).shards(3));
+    assert_fails(exported, &format!("{key} is in '2' and in another"));
+    assert!(!out.exists());
 }
 
 #[test]
