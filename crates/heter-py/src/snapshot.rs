@@ -42,7 +42,7 @@ pub(crate) fn to_arrays<'py>(
 ) -> PyResult<Bound<'py, PyDict>> {
     let arrays = PyDict::new(py);
     let signed = |values: &[u64]| PyArray1::<i64>::from_slice(py, bytemuck::cast_slice(values));
-    let [tick, step, day] = snapshot.clock;
+    let [tick, step, day] = [snapshot.tick, snapshot.step, snapshot.day.into()];
     arrays.set_item(CLOCK, signed(&[tick, step, day, snapshot.seed]))?;
     arrays.set_item(SHARE, signed(&share))?;
     for (prefix, records) in [("", &snapshot.rows), (ADMISSION, &snapshot.admission)] {
@@ -67,7 +67,9 @@ impl<'py> Arrays<'py> {
         snapshot.admission = self.records(ADMISSION, &snapshot.admission)?;
         let clock = self.bits::<u64>(CLOCK, "int64", &[4])?;
         let clock = clock.as_slice()?;
-        snapshot.clock.copy_from_slice(&clock[..3]);
+        (snapshot.tick, snapshot.step) = (clock[0], clock[1]);
+        snapshot.day = u32::try_from(clock[2])
+            .map_err(|_| PyValueError::new_err(format!("day {} is out of range", clock[2])))?;
         snapshot.seed = clock[3];
         let saved = self.bits::<u64>(SHARE, "int64", &[2])?;
         match saved.as_slice()? {

@@ -17,8 +17,12 @@ pub struct Snapshot {
     pub rows: Records,
     /// The `count` and `tick` of the keys that wait for admission, by rising key.
     pub admission: Records,
-    /// The table's tick, step and day.
-    pub clock: [u64; 3],
+    /// The calls that have used rows: pulls, pushes, assignments and passes.
+    pub tick: u64,
+    /// The pushes that were applied.
+    pub step: u64,
+    /// The days that [`HeterPs::advance_days`] has let pass.
+    pub day: u32,
     /// The seed of new rows' first values.
     pub seed: u64,
 }
@@ -26,7 +30,14 @@ pub struct Snapshot {
 impl Snapshot {
     /// A snapshot of `rows` with nothing else; the other fields can then be set.
     pub fn new(rows: Records) -> Self {
-        Self { rows, admission: Records::new(admission_fields()), clock: [0; 3], seed: 0 }
+        Self {
+            rows,
+            admission: Records::new(admission_fields()),
+            tick: 0,
+            step: 0,
+            day: 0,
+            seed: 0,
+        }
     }
 }
 
@@ -40,7 +51,9 @@ impl HeterPs {
             Ok(Snapshot {
                 rows,
                 admission: table.admission_counts(),
-                clock: [tick, step, day.into()],
+                tick,
+                step,
+                day,
                 seed: table.seed(),
             })
         })
@@ -57,8 +70,8 @@ impl HeterPs {
     }
 
     fn restored(&self, name: &str, snapshot: &Snapshot) -> Result<Table> {
-        let Snapshot { rows, admission, clock: [tick, step, day], seed } = snapshot;
-        let mut table = self.successor(name, *seed)?;
+        let Snapshot { ref rows, ref admission, tick, step, day, seed } = *snapshot;
+        let mut table = self.successor(name, seed)?;
         check_fields(&table, rows.fields())?;
         check_limit(&table, rows.len() as u64)?;
         let (held, mut keys) = (self.share().held, rows.keys().iter().chain(admission.keys()));
@@ -68,9 +81,7 @@ impl HeterPs {
             );
             return Err(Error::mismatch(name, reason));
         }
-        let day = u32::try_from(*day)
-            .map_err(|_| Error::mismatch(name, format!("day {day} is out of range")))?;
-        table.set_clock(Clock { tick: *tick, step: *step, day });
+        table.set_clock(Clock { tick, step, day });
         let narrowed = without_unused(rows, &table.layout().fields);
         on(&mut table, |table| table.restore(narrowed.as_ref().unwrap_or(rows)))?;
         on(&mut table, |table| table.restore_admission_counts(admission))?;

@@ -150,7 +150,8 @@ impl Pair {
         let seen = waiting.words("count").unwrap().iter().copied().zip(waiting.wide("tick"));
         let waiting = waiting.keys().iter().copied().zip(seen);
         assert!(waiting.eq(map.waiting.clone()), "the admission counts differ: {setup:?}");
-        assert_eq!(found.clock, [map.clock.tick, map.clock.step, map.clock.day.into()]);
+        let clock = (map.clock.tick, map.clock.step, map.clock.day);
+        assert_eq!((found.tick, found.step, found.day), clock);
         assert_eq!(self.ps.take_evicted(T).unwrap(), std::mem::take(&mut map.evicted));
         let counters = self.ps.counters(T).unwrap();
         let counted = (counters.inserts, counters.hits, counters.pushes);

@@ -23,7 +23,7 @@ fn count(ps: &HeterPs) {
 /// The steps that the checkpoint in `dir` has seen, on which all its values must agree.
 fn saved_count(dir: &TempDir) -> u64 {
     let state = state(&builder(&Resource::cpu(1), &[]).load(dir).unwrap());
-    let [_, steps, _] = state[0].clock;
+    let steps = state[0].step;
     for table in state {
         assert_eq!(table.rows.floats(field::WEIGHTS).unwrap(), [steps as f32; 1600]);
     }

@@ -79,7 +79,7 @@ fn check(dir: &Path) {
     }
     let users = ps.snapshot("users").unwrap();
     assert_eq!(
-        (users.clock, Vec::from_iter(users.rows.wide(field::TICK))),
+        ([users.tick, users.step, users.day.into()], Vec::from_iter(users.rows.wide(field::TICK))),
         ([4, 2, 4], vec![1, 3, 1])
     );
     assert_eq!(
