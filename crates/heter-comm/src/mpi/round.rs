@@ -20,6 +20,9 @@ pub(super) const MAX_BYTES: usize = i32::MAX as usize * size_of::<u64>();
 const EAGER: Duration = Duration::from_millis(2);
 const NAP: Duration = Duration::from_micros(100);
 
+/// A transfer moves only while it is polled, so each of its words adds this to the eager time.
+const EAGER_PER_WORD: Duration = Duration::from_nanos(16);
+
 type Transfer<'a, 's> = (Rank, Request<'a, [u64], &'s LocalScope<'a>>);
 
 pub(super) fn run(
@@ -56,12 +59,16 @@ fn poll<'a, 's>(
         let words: &[u64] = cast_slice(outgoing[at].as_bytes());
         transfers.push((rank, process(rank).immediate_send_with_tag(scope, words, TAG)));
     }
+    let (mut eager, sent_words) =
+        (EAGER, |at: usize| outgoing[at].as_bytes().len() / size_of::<u64>());
     loop {
         let mut unheard = None;
         for (at, rank) in call.peers() {
             let Some(slot) = slots[at].take() else { continue };
             if let Some((message, status)) = process(rank).immediate_matched_probe_with_tag(TAG) {
                 let words = status.count(u64::equivalent_datatype()) as usize;
+                let transfer = EAGER_PER_WORD * words.max(sent_words(at)) as u32;
+                eager = (eager.max(start.elapsed()) + transfer).min(call.timeout());
                 let words: &mut [u64] = cast_slice_mut(slot.resize(words * size_of::<u64>()));
                 transfers.push((rank, message.immediate_matched_receive_into(scope, words)));
             } else {
@@ -77,7 +84,7 @@ fn poll<'a, 's>(
             return Ok(());
         };
         let waited = start.elapsed();
-        if waited < EAGER {
+        if waited < eager {
             std::thread::yield_now();
         } else {
             notice::check(call, late, waited >= call.timeout())?;
