@@ -1,11 +1,13 @@
 //! Rows that are set, read and removed outright, and their life cycle.
 
+use heter_store::internal::Assignment;
 use heter_store::{Selection, Table, field};
 use heter_table::internal::check_values;
 use heter_table::{Dtype, Field, Records};
 
 use crate::HeterPs;
 use crate::error::{Error, Result, TableError};
+use crate::server::on;
 
 /// How [`HeterPs::build_ps`] moves its rows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,9 +40,11 @@ impl HeterPs {
     /// Sets what a pull gives for each key, creating its row whatever the admission count. Of a
     /// repeated key the last value stays. The optimizer's state is kept.
     ///
+    /// A CTR row gets its vector if the values hold one that is not all zeros, and else loses it.
+    ///
     /// # Errors
-    /// If `values` does not fit the keys or is not finite, the new rows do not fit the table, or a
-    /// pass is open.
+    /// If `values` does not fit the keys or is not finite, the new rows do not fit the table or the
+    /// GPUs, or a pass is open. Nothing has then changed.
     pub fn assign(&self, table: &str, keys: &[u64], values: &[f32]) -> Result {
         self.build_ps(table, keys, values, Staging { chunk_size: usize::MAX, stream_num: 1 })
     }
@@ -48,7 +52,8 @@ impl HeterPs {
     /// As [`Self::assign`], for many rows: they go to their owners a chunk at a time.
     ///
     /// # Errors
-    /// As [`Self::assign`]. Only if memory runs out may earlier chunks have been stored.
+    /// As [`Self::assign`]. Only if memory runs out for one of several chunks are the earlier ones
+    /// stored. A table with a limit has then also evicted for all the new rows, and created them.
     pub fn build_ps(&self, table: &str, keys: &[u64], values: &[f32], staging: Staging) -> Result {
         let Staging { chunk_size, stream_num } = staging;
         let mut options = [("chunk_size", chunk_size), ("stream_num", stream_num)].into_iter();
@@ -57,7 +62,8 @@ impl HeterPs {
             _ => Ok(()),
         });
         let store = |keys: &[u64], values: &[f32]| {
-            self.write(table, |table| table.assign_staged(keys, values, chunk_size, stream_num))
+            let plan = |table: &mut Table| table.plan_assign(keys, values, chunk_size, stream_num);
+            self.assign_own("assign", table, plan)
         };
         match &self.ranks {
             Some(ranks) => {
@@ -90,7 +96,9 @@ impl HeterPs {
 
     /// Sets whichever [fields](crate::field) `records` has. In all else it is as [`Self::assign`].
     pub fn write_rows(&self, table: &str, records: &Records) -> Result {
-        let write = |records: &Records| self.write(table, |table| table.write_rows(records));
+        let write = |records: &Records| {
+            self.assign_own("write_rows", table, |table| table.plan_write_rows(records))
+        };
         let Some(ranks) = &self.ranks else { return write(records) };
         let checked = self.read(table, |table| table.check_rows(records));
         ranks.deliver("write_rows", table, checked.map(|()| records), write)
@@ -122,6 +130,18 @@ impl HeterPs {
     /// Sets the delta score of the CTR rows of `keys` to zero.
     pub fn reset_delta_scores(&self, table: &str, keys: &[u64]) -> Result {
         self.write(table, |table| table.reset_delta_scores(keys))
+    }
+
+    /// Stores the rows that this rank holds of an assignment, once every rank has room for its own.
+    fn assign_own<'a>(
+        &self,
+        operation: &str,
+        table: &str,
+        plan: impl FnOnce(&mut Table) -> Result<Assignment<'a>, TableError>,
+    ) -> Result {
+        let mut table = self.tables[self.names.number(table)?].write();
+        let assignment = self.agree(operation, on(&mut table, plan))?;
+        on(&mut table, |table| table.commit_assign(assignment))
     }
 }
 

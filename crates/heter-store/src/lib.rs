@@ -37,6 +37,6 @@ pub mod internal {
     pub use crate::sharded::Sharded;
     pub use crate::store::{Backend, Clock, Store, Unknown, Update, Victim, Weights};
     pub use crate::store::{keep_lowest, score_rank};
-    pub use crate::table::{CheckedPush, Placement, StagedPass};
+    pub use crate::table::{Assignment, CheckedPush, Placement, StagedPass};
     pub use crate::table::{Failure, Step, lookup_on_gpus, pull_on_gpus, push_on_gpus};
 }

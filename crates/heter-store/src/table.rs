@@ -7,12 +7,14 @@ macro_rules! span {
     };
 }
 
+mod assign;
 mod device;
 mod maintenance;
 mod overlap;
 mod pass;
 mod room;
 mod rows;
+mod saving;
 mod staging;
 mod step;
 mod summary;
@@ -22,6 +24,7 @@ use std::sync::Arc;
 
 use heter_table::internal::Workers;
 
+pub use self::assign::Assignment;
 pub use self::device::{Failure, Step, lookup_on_gpus, pull_on_gpus, push_on_gpus};
 pub use self::pass::StagedPass;
 use self::pass::Tier;

@@ -11,7 +11,7 @@ use super::shard::{Kind, Shard};
 use super::staging::Staged;
 use super::team::Team;
 use crate::Eviction;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::layout::field;
 use crate::sharded::{pick, pick_records, positions_by_owner};
 use crate::store::{Clock, Memory, Store, Unknown, Update, Victim, Weights, keep_lowest};
@@ -52,6 +52,28 @@ impl GpuStore {
     pub(crate) fn team(&self) -> MutexGuard<'_, Team> {
         self.team.lock()
     }
+
+    /// Copies `records` to their owners and makes all the room that writing them takes. If it gives
+    /// no copies the GPUs are full, but [`Store::write`] needs no room for these records.
+    pub(crate) fn reserve_write(&mut self, records: &Records) -> Result<Option<Vec<Staged>>> {
+        let team = self.team.get_mut();
+        let staged = team.staging(false).and_then(|mut staging| {
+            team.stage(&mut staging, records)?;
+            team.plan_staged(&staging).map(|()| staging)
+        });
+        match staged {
+            Err(error) if error.is_out_of_memory() && self.fits_spare(records)? => Ok(None),
+            staged => staged.map(Some),
+        }
+    }
+
+    /// Whether `records` can go through the spare buffers. Those that create neither rows nor
+    /// vectors need no other room, so they cannot fail halfway.
+    fn fits_spare(&self, records: &Records) -> Result<bool> {
+        Ok(Staged::spare_records(records.fields()) > 0
+            && records.words(field::HAS_VECTOR).is_none()
+            && self.missing(records.keys())?.is_empty())
+    }
 }
 
 impl Team {
@@ -73,15 +95,25 @@ impl Team {
 
     /// Writes the records that were staged. No shard does unless all have room.
     pub(crate) fn write_staged(&mut self, staging: &[Staged], now: Clock) -> Result {
-        let owners = self.shards.iter_mut().zip(staging);
-        let mut owners: Vec<_> = owners.filter(|(_, staged)| staged.len() > 0).collect();
-        owners.iter_mut().try_for_each(|(shard, staged)| shard.plan_write(staged))?;
-        owners.iter_mut().try_for_each(|(shard, staged)| shard.write(staged, now))
+        self.plan_staged(staging)?;
+        self.write_planned(staging, now)
     }
 
-    fn write(&mut self, staging: &mut [Staged], records: &Records, now: Clock) -> Result {
-        self.stage(staging, records)?;
-        self.write_staged(staging, now)
+    fn plan_staged(&mut self, staging: &[Staged]) -> Result {
+        self.owners(staging).try_for_each(|(shard, staged)| shard.plan_write(staged))
+    }
+
+    /// Follows [`Self::plan_staged`], with no other call between.
+    fn write_planned(&mut self, staging: &[Staged], now: Clock) -> Result {
+        self.owners(staging).try_for_each(|(shard, staged)| shard.write(staged, now))
+    }
+
+    /// The shards for which anything is staged.
+    fn owners<'a>(
+        &mut self,
+        staging: &'a [Staged],
+    ) -> impl Iterator<Item = (&mut Shard, &'a Staged)> {
+        self.shards.iter_mut().zip(staging).filter(|(_, staged)| staged.len() > 0)
     }
 
     /// The positions of `keys` that each shard owns.
@@ -225,23 +257,16 @@ impl Store for GpuStore {
     }
 
     fn write(&mut self, records: &Records, now: Clock) -> Result {
-        let team = self.team.get_mut();
-        let written =
-            team.staging(false).and_then(|mut staging| team.write(&mut staging, records, now));
-        let chunk = Staged::spare_records(records.fields());
-        // `shrink` is what frees the rows of a full GPU, and it overwrites counts. Records that
-        // create neither rows nor vectors need no more room, so they cannot fail halfway.
-        let retries = written.as_ref().is_err_and(Error::is_out_of_memory)
-            && chunk > 0
-            && records.words(field::HAS_VECTOR).is_none()
-            && self.missing(records.keys())?.is_empty();
-        if !retries {
-            return written;
+        if let Some(staging) = self.reserve_write(records)? {
+            return self.team.get_mut().write_planned(&staging, now);
         }
+        // `shrink` is what frees the rows of a full GPU, and it overwrites counts.
+        let (team, chunk) = (self.team.get_mut(), Staged::spare_records(records.fields()));
         (0..records.len()).step_by(chunk).try_for_each(|first| {
             let mut some = Records::new(records.fields().clone());
             some.extend_from(records, first..records.len().min(first + chunk));
-            self.team.get_mut().write(&mut self.spare, &some, now)
+            team.stage(&mut self.spare, &some)?;
+            team.write_staged(&self.spare, now)
         })
     }
 

@@ -18,11 +18,6 @@ pub(super) struct InFlight {
 }
 
 impl Table {
-    /// Whether the rows are kept on GPUs.
-    pub(super) fn lives_on_gpus(&self) -> bool {
-        GpuStore::of(&*self.home).is_some()
-    }
-
     /// Starts to copy one chunk of an assignment, and stores the oldest if all `streams` are busy.
     pub(super) fn write_overlapped(
         &mut self,
@@ -42,12 +37,15 @@ impl Table {
     pub(super) fn drain(&mut self, in_flight: &mut InFlight, left: usize) -> Result {
         let InFlight { chunks, spare } = in_flight;
         chunks.drain(..chunks.len().saturating_sub(left)).try_for_each(|(keys, staging)| {
-            self.store_chunk(&keys, |table| {
-                table.home_team()?.write_staged(&staging, table.clock)
-            })?;
+            self.write_staged(&keys, &staging)?;
             spare.push(staging);
             Ok(())
         })
+    }
+
+    /// Stores the chunk of `keys`, which has been copied to `staging`.
+    pub(super) fn write_staged(&mut self, keys: &[u64], staging: &[Staged]) -> Result {
+        self.store_chunk(keys, |table| table.home_team()?.write_staged(staging, table.clock))
     }
 
     fn home_team(&self) -> Result<MutexGuard<'_, Team>> {

@@ -16,24 +16,29 @@ const HEAD: [&str; CTR_HEAD] = [field::SHOW, field::CLICK, field::SCALAR_WEIGHTS
 pub(super) struct Stage<'a> {
     pub(super) table: &'a str,
     pub(super) layout: &'a Layout,
-    /// The rows in a buffer, and the number of buffers. Neither is zero.
-    pub(super) chunk_rows: usize,
-    pub(super) buffers: usize,
 }
 
 impl Stage<'_> {
-    /// Hands `store` each chunk of `keys` with its `values`, in order.
+    /// All `keys` with their `values`, as one chunk.
+    pub(super) fn whole(&self, keys: &[u64], values: &[f32]) -> Records {
+        let mut buffer = self.buffer();
+        self.fill(&mut buffer, keys, values);
+        buffer
+    }
+
+    /// Hands `store` each chunk of `keys` with its `values`, in order. Neither the rows in a chunk
+    /// nor the number of `buffers` is zero.
     pub(super) fn run(
         &self,
         keys: &[u64],
         values: &[f32],
+        chunk_rows: usize,
+        buffers: usize,
         mut store: impl FnMut(&Records) -> Result,
     ) -> Result {
-        let chunk_values = self.chunk_rows.saturating_mul(self.layout.width());
-        let mut chunks = keys.chunks(self.chunk_rows).zip(values.chunks(chunk_values));
-        let names = [&HEAD[..], &[field::WEIGHTS, field::HAS_VECTOR]].concat();
-        let mut buffer = self.layout.records(&names, &[]);
-        let buffers = self.buffers.min(chunks.len());
+        let chunk_values = chunk_rows.saturating_mul(self.layout.width());
+        let mut chunks = keys.chunks(chunk_rows).zip(values.chunks(chunk_values));
+        let (mut buffer, buffers) = (self.buffer(), buffers.min(chunks.len()));
         thread::scope(|scope| {
             let ((recycle, empty), (deliver, full)) = (channel(), channel());
             let ahead = chunks.clone().zip(empty);
@@ -54,6 +59,10 @@ impl Stage<'_> {
                 store(&buffer)
             })
         })
+    }
+
+    fn buffer(&self) -> Records {
+        self.layout.records(&[&HEAD[..], &[field::WEIGHTS, field::HAS_VECTOR]].concat(), &[])
     }
 
     fn fill(&self, buffer: &mut Records, keys: &[u64], values: &[f32]) {

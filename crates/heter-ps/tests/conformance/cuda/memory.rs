@@ -1,6 +1,7 @@
 //! Where the bytes of a table on GPUs lie, and what happens when there is no room for more.
 
-use heter_ps::{Adam, Ctr, Error, Eviction, HeterPs, Limit, Resource, TableConfig};
+use heter_ps::comm::{Topology, run_threads};
+use heter_ps::{Adam, Ctr, Error, Eviction, HeterPs, Limit, Placement, Resource, TableConfig};
 
 use super::{assert_same_rows, builder, server, stream, upload};
 use crate::data::{Draw, T, assert_refused, begin_pass, pull, push, range};
@@ -89,6 +90,7 @@ fn check_every_failure(
         failures += 1;
         assert_eq!((ps.len(T).unwrap(), ps.counters(T).unwrap().evictions), (4, 0));
         assert_same_rows(&ps, &before);
+        assert_eq!(ps.snapshot(T).unwrap().clock, before.snapshot(T).unwrap().clock);
     }
 }
 
@@ -114,7 +116,31 @@ fn a_push_without_room_changes_nothing() {
 #[test]
 fn an_assignment_without_room_changes_nothing() {
     let keys = many_new_keys(1);
-    check_every_failure(&[0], adam(1), |ps| ps.assign(T, &keys, &vec![1.0; keys.len()]));
+    let assign = |ps: &HeterPs| ps.assign(T, &keys, &vec![1.0; keys.len() * ps.width(T)?]);
+    // The first limit makes two rows go, and the second none.
+    let limited = |rows| adam(1).limit(Limit::rows(rows), Eviction::Lru);
+    for table in [adam(1), limited(keys.len()), limited(2 * keys.len()).ctr(Ctr::default())] {
+        check_every_failure(&[0], table, assign);
+    }
+}
+
+#[test]
+fn an_assignment_without_room_on_one_rank_changes_no_rank() {
+    let keys = range(0..4 * PAGE);
+    for placement in [Placement::Sharded, Placement::Replicated] {
+        run_threads(Topology::new(2, 1).unwrap(), |group| {
+            // The second rank has room for one page of rows, and not for two.
+            let bytes = [usize::MAX, PAGE * 16 * 4 * 6][group.position()];
+            let ps = builder(Resource::cuda([0]).memory_limit(bytes), adam(16));
+            let ps = ps.group(group.clone()).placement(placement).build().unwrap();
+            push(&ps, &keys[..8], &[1.0; 8 * 16]);
+            let before = ps.snapshot(T).unwrap();
+            let refused = ps.assign(T, &keys, &vec![1.0; keys.len() * 16]);
+            assert_refused(refused, &["out of memory"]);
+            assert!(ps.snapshot(T).unwrap() == before);
+            push(&ps, &keys[..8], &[1.0; 8 * 16]);
+        });
+    }
 }
 
 #[test]
