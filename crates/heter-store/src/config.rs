@@ -8,24 +8,25 @@ use crate::Ctr;
 
 /// The most that a table holds, over all its shards and ranks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Limit(pub(crate) Size);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Limit {
-    /// A number of rows.
+pub(crate) enum Size {
     Rows(usize),
-    /// As many whole rows as fit in these bytes, each with its key, state and usage.
     Bytes(usize),
 }
 
 impl Limit {
     /// A number of rows.
     pub fn rows(rows: usize) -> Self {
-        Self::Rows(rows)
+        Self(Size::Rows(rows))
     }
 
     /// As many whole rows as fit in `bytes`, each with its key, state and usage.
     pub fn bytes(bytes: usize) -> Self {
-        Self::Bytes(bytes)
+        Self(Size::Bytes(bytes))
     }
 }
 

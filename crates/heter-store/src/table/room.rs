@@ -5,7 +5,7 @@ use std::time::Instant;
 use heter_table::internal::Part;
 
 use super::Table;
-use crate::config::Options;
+use crate::config::{Options, Size};
 use crate::error::{Error, Result};
 use crate::store::{Clock, Unknown};
 use crate::{Eviction, Layout, Limit};
@@ -23,10 +23,10 @@ pub(super) struct Bound {
 
 impl Bound {
     pub(super) fn new(options: &Options, layout: &Layout) -> Result<Option<Self>> {
-        let Some((limit, eviction)) = options.limit else { return Ok(None) };
+        let Some((Limit(limit), eviction)) = options.limit else { return Ok(None) };
         let rows = match limit {
-            Limit::Rows(rows) => rows,
-            Limit::Bytes(bytes) => bytes / layout.row_bytes(),
+            Size::Rows(rows) => rows,
+            Size::Bytes(bytes) => bytes / layout.row_bytes(),
         };
         if rows == 0 {
             let reason =
