@@ -72,7 +72,8 @@ impl HeterPs {
         self.read(table, |table| Ok(table.len()))
     }
 
-    /// The table's options, with its current hyperparameters.
+    /// The table's options as they are now, with its current hyperparameters. A builder that is
+    /// given them makes an empty table of the same kind.
     pub fn config(&self, table: &str) -> Result<TableConfig> {
         self.read(table, |table| Ok(table.config().clone()))
     }

@@ -57,9 +57,12 @@ pub enum Expiry {
 }
 
 /// A table's name, shape, optimizer and life cycle.
+///
+/// A method that has an option's name sets it, so one that reads it begins with `get_` or `is_`.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct TableConfig {
+    // The fields are for sibling crates, as `internal` is, and may change in any release.
     /// The name.
     #[doc(hidden)]
     pub name: String,
@@ -186,5 +189,37 @@ impl TableConfig {
     pub fn frozen(mut self, frozen: bool) -> Self {
         self.options.frozen = frozen;
         self
+    }
+}
+
+impl TableConfig {
+    /// The table's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Floats in a row's vector.
+    pub fn dim(&self) -> usize {
+        self.dim
+    }
+
+    /// The rule that a push applies, with its hyperparameters.
+    pub fn get_optimizer(&self) -> &Optimizer {
+        &self.optimizer
+    }
+
+    /// The rule of a CTR row's scalar weight, if it has one of its own.
+    pub fn get_scalar_optimizer(&self) -> Option<&Optimizer> {
+        self.scalar_optimizer.as_ref()
+    }
+
+    /// The settings of the rows, if they are CTR rows.
+    pub fn get_ctr(&self) -> Option<Ctr> {
+        self.options.ctr
+    }
+
+    /// Whether pulls create no rows, and pushes change none.
+    pub fn is_frozen(&self) -> bool {
+        self.options.frozen
     }
 }

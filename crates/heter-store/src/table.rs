@@ -111,6 +111,11 @@ impl Table {
         &self.config.name
     }
 
+    /// The options as they are now, with the current hyperparameters.
+    pub fn config(&self) -> &TableConfig {
+        &self.config
+    }
+
     /// Floats that a pull gives and a push takes for each key: the dim, plus 3 for CTR rows.
     pub fn width(&self) -> usize {
         self.layout.width()
@@ -222,11 +227,6 @@ impl Table {
 /// What the other heter-ps crates need.
 #[doc(hidden)]
 impl Table {
-    /// The options, with the current hyperparameters.
-    pub fn config(&self) -> &TableConfig {
-        &self.config
-    }
-
     /// The shape of the rows.
     pub fn layout(&self) -> &Layout {
         &self.layout

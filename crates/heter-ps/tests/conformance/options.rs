@@ -47,6 +47,21 @@ fn a_frozen_table_answers_and_does_not_change() {
 }
 
 #[test]
+fn config_gives_the_options_as_they_are_now() {
+    let plain = server(1, tally(3)).config(T).unwrap();
+    assert_eq!((plain.name(), plain.dim(), plain.get_ctr()), (T, 3, None));
+    assert!(plain.get_scalar_optimizer().is_none() && !plain.is_frozen());
+
+    let ps = server(1, tally(3).ctr(Ctr::default()).scalar_optimizer(Sgd::new(0.5)));
+    ps.set_hyperparameter(T, "lr", 0.25).unwrap();
+    ps.set_frozen(T, true).unwrap();
+    let config = ps.config(T).unwrap();
+    let rules = [config.get_optimizer(), config.get_scalar_optimizer().unwrap()];
+    assert_eq!(rules.map(|rule| rule.hyperparameter("lr").unwrap()), [0.25, 0.5]);
+    assert!(config.is_frozen() && config.get_ctr() == Some(Ctr::default()));
+}
+
+#[test]
 fn capacity_lays_the_index_out_ahead_and_may_be_wrong() {
     let index_bytes = |rows| {
         let ps = builder(2).capacity(rows).table(tally(1)).build().unwrap();
