@@ -8,7 +8,7 @@ use heter_device::Device;
 use heter_store::internal::{Backend, Gpus, Host};
 use heter_table::internal::Workers;
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, TableError};
 
 /// More shards than this in one process are a mistake.
 const MAX_SHARDS: usize = 4096;
@@ -101,8 +101,14 @@ impl Resource {
                     ids.iter().map(|&id| Device::open(id)).collect::<Result<Vec<_>, _>>()?;
                 let limit = self.memory_limit.unwrap_or(usize::MAX);
                 devices.iter().for_each(|device| device.set_memory_limit(limit));
-                let gpus = Gpus::new(&devices, self.state_on_host);
-                Ok(Arc::new(gpus.map_err(|error| Error::option("resource", error))?))
+                match Gpus::new(&devices, self.state_on_host) {
+                    Ok(gpus) => Ok(Arc::new(gpus)),
+                    Err(TableError::Table(heter_table::Error::Device(cause))) => Err(cause.into()),
+                    Err(TableError::Option { option, reason, .. }) => {
+                        Err(Error::Option { option, reason })
+                    }
+                    Err(other) => Err(Error::option("resource", other)),
+                }
             }
         }
     }
