@@ -75,3 +75,8 @@ pub enum Error {
     #[error(transparent)]
     Storage(#[from] heter_table::Error),
 }
+
+pub(crate) fn check_length(what: &str, found: usize, expected: usize) -> Result<(), Error> {
+    let wrong = || Error::Length { what: what.to_owned(), found, expected };
+    (found == expected).then_some(()).ok_or_else(wrong)
+}

@@ -25,6 +25,5 @@ pub use spec::{Initial, Spec};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::cuda::{DeviceRule, DeviceState, DeviceStep, cuda_source};
-    pub use crate::spec::Layout;
     pub use crate::state::{State, Updater};
 }

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use heter_table::{Dtype, Field};
 
 use crate::cpu::Kernel;
-use crate::program::{Program, Step};
+use crate::error::check_length;
+use crate::program::Program;
 use crate::spec::Layout;
 use crate::view::RowParts;
 use crate::{Error, Rule, Spec, rules, trace};
@@ -111,16 +112,12 @@ impl Optimizer {
         state: &mut [impl AsMut<[f32]>],
     ) -> Result<(), Error> {
         self.validate()?;
-        let check = |what: &str, found: usize, expected: usize| {
-            let wrong = || Error::Length { what: what.to_owned(), found, expected };
-            (found == expected).then_some(()).ok_or_else(wrong)
-        };
         let Spec { per_element, per_row, values, .. } = &self.spec;
-        check("gradients", grads.len(), weights.len())?;
-        check("the list of state pieces", state.len(), per_element.len() + per_row.len())?;
+        check_length("gradients", grads.len(), weights.len())?;
+        check_length("the list of state pieces", state.len(), per_element.len() + per_row.len())?;
         let mut state: Vec<&mut [f32]> = state.iter_mut().map(AsMut::as_mut).collect();
         for (piece, field) in state.iter().zip(self.state_fields("", weights.len())) {
-            check(&field.name, piece.len(), field.width)?;
+            check_length(&field.name, piece.len(), field.width)?;
         }
         if weights.is_empty() {
             return Ok(());
@@ -177,13 +174,6 @@ impl Optimizer {
         optimizer
     }
 
-    /// Whether the rule never looks across a row, so that any split of the row gives the same bits.
-    #[doc(hidden)]
-    pub fn is_elementwise(&self) -> bool {
-        let local = |step: &Step| !matches!(step, Step::Sum { .. });
-        self.program().is_ok_and(|program| !program.reads_dim && program.steps.iter().all(local))
-    }
-
     /// The state of a row of `dim` elements: per-element pieces, then per-row pieces.
     #[doc(hidden)]
     pub fn state_fields(&self, prefix: &str, dim: usize) -> Vec<Field> {
@@ -194,8 +184,7 @@ impl Optimizer {
     }
 
     /// The state that a row created now starts with.
-    #[doc(hidden)]
-    pub fn layout(&self) -> Layout {
+    pub(crate) fn layout(&self) -> Layout {
         self.spec.layout()
     }
 

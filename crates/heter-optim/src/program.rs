@@ -57,7 +57,6 @@ pub(crate) struct Program {
     pub(crate) steps: Vec<Step>,
     /// The per-row state after the update.
     pub(crate) row_state: Vec<Operand>,
-    pub(crate) reads_dim: bool,
 }
 
 #[cfg(test)]

@@ -49,11 +49,11 @@ impl From<&str> for Initial {
 
 /// The first value of each piece of state, in the order of the spec.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Layout {
+pub(crate) struct Layout {
     /// Pieces that have a value for each element.
-    pub per_element: Vec<f32>,
+    pub(crate) per_element: Vec<f32>,
     /// Pieces that have one value for the row.
-    pub per_row: Vec<f32>,
+    pub(crate) per_row: Vec<f32>,
 }
 
 impl Spec {

@@ -16,8 +16,8 @@ pub(crate) fn trace(rule: &impl Rule, spec: &Spec) -> Result<Program, String> {
     let mut tracer = Tracer { tape: &tape, spec, row_state };
     rule.update(&mut tracer);
     let row_state = tracer.row_state;
-    let Tape { steps, reads_dim, fault, .. } = tape.into_inner();
-    fault.map_or(Ok(Program { steps, row_state, reads_dim }), Err)
+    let Tape { steps, fault, .. } = tape.into_inner();
+    fault.map_or(Ok(Program { steps, row_state }), Err)
 }
 
 /// Which loop over the elements an expression belongs to; `None` for the whole row.
@@ -31,7 +31,6 @@ struct Tape {
     body: Vec<Let>,
     loops: usize,
     values: usize,
-    reads_dim: bool,
     fault: Option<String>,
 }
 
@@ -188,7 +187,6 @@ impl<'a> RowView for Tracer<'a> {
     }
 
     fn dim(&self) -> Expr<'a> {
-        self.tape.borrow_mut().reads_dim = true;
         self.expr(Operand::Dim, None)
     }
 

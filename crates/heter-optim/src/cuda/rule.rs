@@ -6,6 +6,7 @@ use heter_table::internal::cuda::args::{Kernel as _, UpdateRows};
 use heter_table::internal::cuda::{check_size, launch, load};
 
 use super::cuda_source;
+use crate::error::check_length;
 use crate::{Error, Optimizer};
 
 /// The kernel of one rule on one device. Hyperparameters are its arguments, so it serves any values.
@@ -48,15 +49,13 @@ impl DeviceRule {
     ) -> Result<(), Error> {
         let (rows, fields) = (weights.len() / dim.max(1), optimizer.state_fields("", dim));
         check_size(rows)?;
-        let check = |what: &str, found: usize, expected: usize| {
-            let wrong = || Error::Length { what: what.to_owned(), found, expected };
-            (found == expected).then_some(()).ok_or_else(wrong)
-        };
-        check("weights", weights.len(), rows * dim)?;
-        check("gradients", grads.len(), weights.len())?;
-        check("the list of state pieces", state.len(), fields.len())?;
+        check_length("weights", weights.len(), rows * dim)?;
+        check_length("gradients", grads.len(), weights.len())?;
+        check_length("the list of state pieces", state.len(), fields.len())?;
         let pieces = state.iter().zip(&fields);
-        pieces.clone().try_for_each(|(piece, of)| check(&of.name, piece.len(), rows * of.width))?;
+        pieces
+            .clone()
+            .try_for_each(|(piece, of)| check_length(&of.name, piece.len(), rows * of.width))?;
 
         let packed =
             |slice: &DeviceSlice<f32>, width| Rows::packed(Ptr::<f32>::new(slice.address()), width);

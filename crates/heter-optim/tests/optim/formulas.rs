@@ -75,18 +75,6 @@ fn only_paddles_adagrads_divide_by_show() {
 }
 
 #[test]
-fn a_rule_is_elementwise_exactly_if_splitting_the_row_changes_nothing() {
-    for optimizer in every_rule() {
-        let part = |range: std::ops::Range<usize>| {
-            let grads: Vec<_> = (1..4).map(|step| wave(21, step)[range.clone()].to_vec()).collect();
-            train(&optimizer, &wave(21, 0)[range], &grads).0
-        };
-        let same = bits(&part(0..21)) == bits(&[part(0..2), part(2..21)].concat());
-        assert_eq!(same, optimizer.is_elementwise(), "{optimizer:?}");
-    }
-}
-
-#[test]
 fn a_sum_has_eight_lanes_and_one_tree() {
     struct Total;
 
