@@ -1,3 +1,4 @@
+// Generated from a traced rule by `cargo xtask ptx`. Do not edit.
 struct Rule {
   static constexpr int HYPERS = 6;
   static constexpr int ELEMENT_STATES = 2;
