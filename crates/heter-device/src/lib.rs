@@ -20,5 +20,11 @@ pub use module::{Arg, Grid, Kernel, Module};
 pub use nvrtc::Nvrtc;
 pub use pinned::PinnedBuffer;
 pub use stream::Stream;
+use tally::Tally;
+
+/// What the other heter-ps crates need. It may change in any release.
 #[doc(hidden)]
-pub use tally::Tally;
+pub mod internal {
+    pub use crate::module::launch_packed;
+    pub use crate::tally::Tally;
+}

@@ -128,20 +128,25 @@ impl Stream {
             packed.get_mut(start..end).ok_or_else(too_large)?.copy_from_slice(bytes);
         }
         // SAFETY: the caller vouches for the kernel and its arguments.
-        unsafe { self.launch_packed(kernel, grid, &packed[..end]) }
+        unsafe { launch_packed(self, kernel, grid, &packed[..end]) }
     }
+}
 
-    /// Queues `kernel` with its arguments already laid out as in a C struct, without padding at the end.
-    ///
-    /// # Safety
-    /// As for [`launch`](Self::launch).
-    pub unsafe fn launch_packed(&self, kernel: &Kernel, grid: Grid, args: &[u8]) -> Result<()> {
-        self.owns("the kernel", &kernel.module.0.device)?;
-        if grid.blocks.contains(&0) {
-            return Ok(());
-        }
-        crate::Tally::count(|tally| &mut tally.launches);
-        // SAFETY: the caller vouches for the kernel and its arguments.
-        unsafe { self.device().context.launch(self.handle, kernel.handle, grid, args) }
+/// Queues `kernel` with its arguments already laid out as in a C struct, without padding at the end.
+///
+/// # Safety
+/// As for [`Stream::launch`].
+pub unsafe fn launch_packed(
+    stream: &Stream,
+    kernel: &Kernel,
+    grid: Grid,
+    args: &[u8],
+) -> Result<()> {
+    stream.owns("the kernel", &kernel.module.0.device)?;
+    if grid.blocks.contains(&0) {
+        return Ok(());
     }
+    crate::Tally::count(|tally| &mut tally.launches);
+    // SAFETY: the caller vouches for the kernel and its arguments.
+    unsafe { stream.device().context.launch(stream.handle, kernel.handle, grid, args) }
 }

@@ -20,7 +20,9 @@ const SCALE: &str = "
 #[test]
 fn a_device_past_the_last_is_named() -> Result<()> {
     let count = Device::count()?;
-    assert_eq!(Device::open(count).unwrap_err(), Error::NoSuchDevice { ordinal: count, count });
+    let error = Device::open(count).unwrap_err();
+    let Error::NoSuchDevice { ordinal, count: seen, .. } = error else { panic!("{error}") };
+    assert_eq!((ordinal, seen), (count, count));
     Ok(())
 }
 
@@ -87,7 +89,10 @@ fn running_out_of_memory_leaves_the_device_usable() -> Result<()> {
     device.set_memory_limit(100);
     let buffer = device.zeros::<u8>(60)?;
     let refused = device.alloc::<u8>(41).unwrap_err();
-    assert_eq!(refused, Error::OutOfMemory { ordinal: 0, bytes: 41, free: 40 });
+    assert!(
+        matches!(refused, Error::OutOfMemory { ordinal: 0, bytes: 41, free: 40, .. }),
+        "{refused}"
+    );
     assert_eq!(device.stream()?.to_vec(&buffer)?, [0; 60]);
     drop(buffer);
     assert_eq!(device.allocated_bytes(), 0);
@@ -113,9 +118,12 @@ fn a_kernel_gets_its_arguments() -> Result<()> {
 fn bad_ptx_and_unknown_kernels_are_named() -> Result<()> {
     let device = Device::open(0)?;
     let error = device.load(&SCALE.replace("mul.rn", "frobnicate")).unwrap_err();
-    assert!(matches!(&error, Error::InvalidPtx { log } if log.contains("frobnicate")), "{error}");
+    assert!(
+        matches!(&error, Error::InvalidPtx { log, .. } if log.contains("frobnicate")),
+        "{error}"
+    );
     let error = device.load(SCALE)?.kernel("other").unwrap_err();
-    assert_eq!(error, Error::NoSuchKernel { name: "other".into() });
+    assert!(matches!(&error, Error::NoSuchKernel { name, .. } if name == "other"), "{error}");
     Ok(())
 }
 

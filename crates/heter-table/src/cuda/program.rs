@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use heter_device::internal::launch_packed;
 use heter_device::{Device, Grid, Kernel, Module, Result, Stream};
 use heter_kernels::internal::{PARAM_BYTES, THREADS, jobs_per_launch};
 use parking_lot::Mutex;
@@ -69,6 +70,6 @@ pub(super) fn launch_jobs(
         // SAFETY: the kernel's parameter is written from the declaration that laid these bytes out.
         // It reaches memory through device buffers and pinned ones, whose owners wait for the
         // stream before they free or read them.
-        unsafe { stream.launch_packed(kernel, grid, &params[..launch_bytes]) }
+        unsafe { launch_packed(stream, kernel, grid, &params[..launch_bytes]) }
     })
 }

@@ -1,6 +1,6 @@
 //! What a steady step may cost in launches, waits and allocations.
 
-use heter_ps::device::Tally;
+use heter_ps::device::internal::Tally;
 use heter_ps::{Adam, Ctr, DevicePull, DevicePush, HeterPs, Pull, Push, Resource, Staging};
 use heter_ps::{Builder, TableConfig};
 
