@@ -55,6 +55,20 @@ impl Builder {
 
     /// Makes the server one rank of a job, whose tables are spread over all ranks of `group`.
     /// [`HeterPs`] says which calls the ranks must then make together.
+    ///
+    /// ```
+    /// use heter_ps::comm::{Topology, run_threads};
+    /// use heter_ps::{Error, HeterPs, TableConfig};
+    ///
+    /// // Three ranks on threads. Under MPI the group comes from `Mpi::world`.
+    /// let rows = run_threads(Topology::new(1, 3)?, |group| {
+    ///     let ps = HeterPs::builder().group(group).table(TableConfig::new("ads", 1)).build()?;
+    ///     ps.push_sparse("ads", &[7], &[1.0])?; // one update per key, on the sum over all ranks
+    ///     ps.global_len("ads")
+    /// });
+    /// assert_eq!(rows.into_iter().collect::<Result<Vec<_>, Error>>()?, [1, 1, 1]);
+    /// # Ok::<(), Error>(())
+    /// ```
     pub fn group(self, group: Group) -> Self {
         Self { group: Some(group), ..self }
     }

@@ -42,6 +42,8 @@ pub use server::HeterPs;
 mod manual {
     #[doc = include_str!("../../../docs/checkpoints.md")]
     mod checkpoints {}
+    #[doc = include_str!("../../../docs/cluster.md")]
+    mod cluster {}
     #[doc = include_str!("../../../README.md")]
     mod readme {}
     #[cfg(feature = "cuda")]
