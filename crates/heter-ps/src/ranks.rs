@@ -9,6 +9,7 @@ mod settings;
 
 use std::sync::Arc;
 
+use heter_comm::internal::agree;
 use heter_comm::{Group, Reduce};
 use heter_store::internal::Peers;
 use parking_lot::Mutex;
@@ -16,7 +17,6 @@ use parking_lot::Mutex;
 use self::hop::Hop;
 use crate::HeterPs;
 use crate::error::{Error, Result, TableError};
-use crate::verdict::agree;
 
 /// How the rows of every table are spread over the ranks of a job.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -88,8 +88,26 @@ impl Peers for Holders {
     }
 
     fn all_gather(&self, own: &[u64]) -> Result<Vec<u64>, TableError> {
-        let all = self.0.all_gather("eviction", own);
-        all.map(|all| all.concat()).map_err(|error| TableError::Peers(Box::new(error)))
+        self.confer(Ok(own)).map_err(|error| TableError::Peers(Box::new(error)))
+    }
+
+    fn fail(&self, cause: &TableError) {
+        // The caller has the better error, and a group that broke here says so in the next round.
+        _ = self.confer(Err(cause));
+    }
+}
+
+impl Holders {
+    /// Every rank's words, or the first rank's error.
+    fn confer(&self, own: Result<&[u64], &TableError>) -> Result<Vec<u64>, heter_comm::Error> {
+        const OPERATION: &str = "eviction";
+        // A rank that has failed sends nothing, and any other a word before its own.
+        let words = own.map(|own| [&[0], own].concat()).unwrap_or_default();
+        let all = self.0.all_gather(OPERATION, &words)?;
+        if all.iter().any(Vec::is_empty) {
+            self.0.agree(OPERATION, own)?;
+        }
+        Ok(all.iter().flat_map(|words| words.iter().skip(1)).copied().collect())
     }
 }
 

@@ -1,6 +1,6 @@
 //! The other processes that hold parts of a table, as far as its limit needs them.
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::store::{Victim, keep_lowest};
 
 /// All the parts of one table. Each part makes the same calls in the same order.
@@ -10,6 +10,10 @@ pub trait Peers: Send + Sync {
 
     /// Every part's `own` words, one part after another.
     fn all_gather(&self, own: &[u64]) -> Result<Vec<u64>>;
+
+    /// Takes the place of the next [`Self::all_gather`], and makes it fail on the other parts, so
+    /// that all stay in step.
+    fn fail(&self, cause: &Error);
 }
 
 /// A table that is all in this process.
@@ -23,6 +27,8 @@ impl Peers for Alone {
     fn all_gather(&self, own: &[u64]) -> Result<Vec<u64>> {
         Ok(own.to_vec())
     }
+
+    fn fail(&self, _: &Error) {}
 }
 
 impl dyn Peers {

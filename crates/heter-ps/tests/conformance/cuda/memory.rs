@@ -125,6 +125,22 @@ fn an_assignment_without_room_changes_nothing() {
 }
 
 #[test]
+fn a_pull_without_room_on_one_rank_evicts_on_none_and_the_job_goes_on() {
+    let keys = range(0..4 * PAGE + 8);
+    run_threads(Topology::new(2, 1).unwrap(), |group| {
+        let bytes = [usize::MAX, PAGE * 16 * 4 * 6][group.position()];
+        let table = adam(16).limit(Limit::rows(4 * PAGE), Eviction::Lru);
+        let ps = builder(Resource::cuda([0]).memory_limit(bytes), table);
+        let ps = ps.group(group.clone()).build().unwrap();
+        push(&ps, &keys[..8], &[1.0; 8 * 16]);
+        let refused = ps.pull_sparse(T, &keys[8..], &mut vec![0.0; 4 * PAGE * 16]);
+        assert_refused(refused, &["out of memory"]);
+        assert_eq!((ps.global_len(T).unwrap(), ps.counters(T).unwrap().evictions), (8, 0));
+        push(&ps, &keys[..8], &[1.0; 8 * 16]);
+    });
+}
+
+#[test]
 fn an_assignment_without_room_on_one_rank_changes_no_rank() {
     let keys = range(0..4 * PAGE);
     for placement in [Placement::Sharded, Placement::Replicated] {
