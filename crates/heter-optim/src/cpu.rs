@@ -1,7 +1,6 @@
 //! Runs a rule over a batch of rows on the CPU: vector dispatch, fixed widths and prefetch.
 
-use heter_table::Row;
-use heter_table::internal::Shared;
+use heter_table::internal::{Row, Shared};
 
 use crate::Rule;
 use crate::view::{ANY_DIM, RowOfColumns, RowParts, Slices, View};

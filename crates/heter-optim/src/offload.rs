@@ -6,8 +6,7 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use heter_table::Row;
-use heter_table::internal::Column;
+use heter_table::internal::{Column, Row};
 
 use crate::Error;
 

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use heter_table::internal::{Column, Shared, Workers};
-use heter_table::{Field, Records, Row};
+use heter_table::internal::{Column, Row, Shared, Workers};
+use heter_table::{Field, Records};
 use smallvec::SmallVec;
 
 use crate::cpu::Columns;

@@ -3,12 +3,12 @@
 use std::num::NonZero;
 
 use heter_comm::Group;
+use heter_comm::internal::agree;
 use heter_store::{Table, TableConfig, internal};
 use heter_table::internal::Workers;
 use parking_lot::RwLock;
 
 use crate::error::{Error, Result};
-use crate::verdict::agree;
 use crate::{HeterPs, Placement, Resource};
 
 /// Puts a [`HeterPs`] together.

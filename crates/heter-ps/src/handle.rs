@@ -5,6 +5,7 @@ mod device;
 use std::sync::Arc;
 use std::time::Duration;
 
+use heter_comm::internal::agree;
 use heter_comm::{Group, Message, Topology};
 use heter_store::Pushed;
 use heter_store::internal::{Loan, Update};
@@ -13,7 +14,7 @@ use heter_table::{Bags, Pooling};
 use parking_lot::Mutex;
 
 use crate::error::{Error, Result};
-use crate::verdict::{Outcome, Verdict, agree};
+use crate::verdict::{Outcome, Verdict};
 use crate::{HeterPs, Pull, Push};
 
 /// The seat of one device's thread at a server. See [`HeterPs::handles`].

@@ -1,16 +1,9 @@
 //! How several callers, ranks or handles, come to report one outcome.
 
-use heter_comm::{Group, Message, Rank, Sections};
+use heter_comm::{Message, Rank, Sections};
 
 use crate::error::{Error, Result, TableError};
 use crate::names::Names;
-
-/// This caller's value, if every member of `group` has one. A caller that failed gets its own
-/// error, and the others one that names it.
-pub(crate) fn agree<T>(group: &Group, operation: &str, outcome: Result<T>) -> Result<T> {
-    let agreed = group.agree(operation, outcome.as_ref()).map(drop);
-    outcome.and_then(|value| Ok(agreed.map(|()| value)?))
-}
 
 /// What a caller knows of a step. Of several verdicts the least holds, in whatever order they meet.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

@@ -4,8 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use heter_checkpoint::internal::TablePart;
-use heter_table::Row;
-use heter_table::internal::{Source, prefetch};
+use heter_table::internal::{Row, Source, prefetch};
 use memmap2::Mmap;
 
 use crate::Error;

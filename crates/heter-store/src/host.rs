@@ -8,8 +8,8 @@ mod victims;
 
 use std::path::Path;
 
-use heter_table::internal::{Batch, Probes, RowMap, Spread, Workers, gather_each, lookup};
-use heter_table::{Records, Row};
+use heter_table::Records;
+use heter_table::internal::{Batch, Probes, Row, RowMap, Spread, Workers, gather_each, lookup};
 
 use self::ctr::CtrRows;
 use self::usage::Usage;
@@ -76,6 +76,11 @@ impl Shard {
         self.usage.as_mut().map_or(Ok(()), |usage| usage.reserve(rows))
     }
 
+    /// Makes room for this many `keys` to get the vectors of their CTR rows.
+    fn reserve_vectors(&mut self, keys: usize) -> Result {
+        self.ctr.as_mut().map_or(Ok(()), |ctr| ctr.reserve_vectors(keys))
+    }
+
     /// Creates the unknown keys of the planned batch. What `given` is about to set is left out.
     fn create_planned(&mut self, now: Clock, given: Option<&Records>) -> Result {
         if self.map.missing().is_empty() {
@@ -127,7 +132,8 @@ impl Store for Shard {
 
     fn reserve(&mut self, keys: &[u64]) -> Result {
         self.map.plan(keys);
-        self.reserve_planned()
+        self.reserve_planned()?;
+        self.reserve_vectors(keys.len())
     }
 
     fn touch(&mut self, keys: &[u64], unknown: Unknown, now: Clock) -> Result {
@@ -170,7 +176,7 @@ impl Store for Shard {
         self.spread.plan(update.batch);
         self.map.check(self.spread.gradients(update.grads, self.width))?;
         self.reserve_planned()?;
-        self.ctr.as_mut().map_or(Ok(()), |ctr| ctr.reserve_vectors(update.batch.keys.len()))
+        self.reserve_vectors(update.batch.keys.len())
     }
 
     fn commit(&mut self, update: Update, unknown: Unknown, now: Clock) -> Result {
@@ -236,7 +242,7 @@ impl Store for Shard {
 
     fn write(&mut self, records: &Records, now: Clock) -> Result {
         self.map.plan(records.keys());
-        self.ctr.as_mut().map_or(Ok(()), |ctr| ctr.reserve_vectors(records.len()))?;
+        self.reserve_vectors(records.len())?;
         self.create_planned(now, Some(records))?;
         let (workers, rows) = (&self.workers, self.map.rows());
         self.usage.iter_mut().for_each(|usage| usage.write(rows, records));

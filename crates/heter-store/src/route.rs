@@ -1,7 +1,6 @@
 //! The way of a batch to the owners of its keys, and back. Only distinct keys travel.
 
-use heter_table::Row;
-use heter_table::internal::{Batch, Floats, Gradients, Packed, Part, Source, Workers};
+use heter_table::internal::{Batch, Floats, Gradients, Packed, Part, Row, Source, Workers};
 use heter_table::internal::{gather_each, owner_within, prefetch, write_sums};
 
 /// A batch's distinct keys by owner, and a buffer with one row for each, owner after owner.

@@ -272,13 +272,6 @@ impl Store for Sharded {
     }
 
     fn probes(&self) -> Result<Probes> {
-        self.shards.iter().try_fold(Probes::default(), |all, shard| {
-            let Probes { slots, total, longest } = shard.probes()?;
-            Ok(Probes {
-                slots: all.slots + slots,
-                total: all.total + total,
-                longest: all.longest.max(longest),
-            })
-        })
+        self.shards.iter().map(|shard| shard.probes()).sum()
     }
 }

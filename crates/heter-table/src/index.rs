@@ -43,6 +43,16 @@ pub struct Probes {
     pub longest: usize,
 }
 
+impl std::iter::Sum for Probes {
+    fn sum<I: Iterator<Item = Self>>(indexes: I) -> Self {
+        indexes.fold(Self::default(), |a, b| Self {
+            slots: a.slots + b.slots,
+            total: a.total + b.total,
+            longest: a.longest.max(b.longest),
+        })
+    }
+}
+
 impl Index {
     pub(crate) fn new() -> Result<Self, Error> {
         let segments = vec![Segment::new(MIN_BUCKETS, 0)?];

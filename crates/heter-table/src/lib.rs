@@ -28,7 +28,7 @@ pub use error::Error;
 pub use hash::{owned_hashes, owner_hash, owner_of};
 pub use init::Init;
 pub use records::{Dtype, Field, Records};
-pub use row::Row;
+use row::Row;
 use row_map::RowMap;
 pub use table::{Table, TableBuilder};
 
@@ -54,7 +54,7 @@ pub mod internal {
     pub use crate::prefetch::{prefetch, rows_ahead};
     pub use crate::read::lookup;
     pub use crate::reduce::{BLOCK_ROWS, Block, Sums, write_sums};
-    pub use crate::row::RowNumbers;
+    pub use crate::row::{Row, RowNumbers};
     pub use crate::row_map::RowMap;
     pub use crate::width::MAX_WIDTH;
     pub use crate::workers::{Workers, task_rows};

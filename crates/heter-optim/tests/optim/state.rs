@@ -2,8 +2,8 @@
 
 use heter_optim::internal::State;
 use heter_optim::{Adagrad, Adam, Error, Optimizer};
-use heter_table::internal::Column;
-use heter_table::{Records, Row};
+use heter_table::Records;
+use heter_table::internal::{Column, Row};
 
 use crate::{bits, every_rule, wave};
 

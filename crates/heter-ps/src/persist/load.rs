@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use heter_checkpoint::{Checkpoint, CheckpointId, SavedTable};
 use heter_comm::Group;
+use heter_comm::internal::agree;
 use heter_store::Table;
 use heter_table::{Field, Records};
 use parking_lot::Mutex;
@@ -12,7 +13,6 @@ use super::Base;
 use super::settings::Settings;
 use crate::error::{Error, Result};
 use crate::server::on;
-use crate::verdict::agree;
 use crate::{Builder, HeterPs};
 
 /// The options of a load.

@@ -3,11 +3,11 @@
 use std::borrow::Borrow;
 
 use heter_comm::Message;
+use heter_comm::internal::agree;
 use heter_table::{Records, owner_of};
 
 use super::Ranks;
 use crate::error::Result;
-use crate::verdict::agree;
 
 impl Ranks {
     /// Sends each of `records` to its holders, and calls `store` on what arrives here, in the order

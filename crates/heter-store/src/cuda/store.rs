@@ -307,10 +307,7 @@ impl Store for GpuStore {
     }
 
     fn probes(&self) -> Result<Probes> {
-        self.team().shards.iter_mut().try_fold(Probes::default(), |all, shard| {
-            let Probes { slots, total, longest } = shard.columns.index.probes(&mut shard.queue)?;
-            let (slots, total) = (all.slots + slots, all.total + total);
-            Ok(Probes { slots, total, longest: all.longest.max(longest) })
-        })
+        let shards = &mut self.team().shards;
+        shards.iter_mut().map(|shard| Ok(shard.columns.index.probes(&mut shard.queue)?)).sum()
     }
 }

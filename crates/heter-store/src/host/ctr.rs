@@ -1,7 +1,7 @@
 //! The counts of CTR rows, and their vectors, which have row numbers of their own.
 
-use heter_table::internal::{BLOCK_ROWS, Column, Part, RowNumbers, Source, Sums, Workers};
-use heter_table::{MAX_GRADIENT, Records, Row};
+use heter_table::internal::{BLOCK_ROWS, Column, Part, Row, RowNumbers, Source, Sums, Workers};
+use heter_table::{MAX_GRADIENT, Records};
 use parking_lot::Mutex;
 
 use super::packed::{self, Member, member};

@@ -1,7 +1,7 @@
 //! When and how often each row was used: what eviction, expiry and deltas go by.
 
-use heter_table::internal::{Column, Part, Workers, rows_ahead, task_rows};
-use heter_table::{Records, Row};
+use heter_table::Records;
+use heter_table::internal::{Column, Part, Row, Workers, rows_ahead, task_rows};
 
 use super::packed::{self, Member, member};
 use crate::error::Result;

@@ -4,8 +4,8 @@ use std::cell::Cell;
 
 use heter_optim::Optimizer;
 use heter_optim::internal::{State, Updater};
-use heter_table::internal::{BLOCK_ROWS, Column, Initializer, Workers};
-use heter_table::{Init, Records, Row};
+use heter_table::internal::{BLOCK_ROWS, Column, Initializer, Row, Workers};
+use heter_table::{Init, Records};
 
 use crate::Layout;
 use crate::error::Result;

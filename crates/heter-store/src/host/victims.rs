@@ -4,8 +4,7 @@
 //! row. Instead a sample gives a cutoff, one pass in the order of rows marks those that reach it,
 //! and the scan of the index reads only the marks.
 
-use heter_table::Row;
-use heter_table::internal::RowMap;
+use heter_table::internal::{Row, RowMap};
 use parking_lot::Mutex;
 
 use crate::store::{Victim, keep_lowest};

@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use heter_table::internal::{Batch, Packed, Workers, check_size, gather};
-use heter_table::{Bags, Row};
+use heter_table::Bags;
+use heter_table::internal::{Batch, Packed, Row, Workers, check_size, gather};
 
 use super::Table;
 use super::room::{Entry, Room};
