@@ -74,7 +74,8 @@ impl FileFlags {
 
 impl DataFlags {
     /// Opens the training data, and tells the user what was decided about it. Unless `read_once`,
-    /// a pipe is copied to disk as it is read. A `saved` schema takes the place of detection.
+    /// a pipe is copied to disk as it is read. A `saved` schema takes the place of detection,
+    /// which on another day's first lines may find other kinds of column, and so other keys.
     pub(crate) fn open(
         &self,
         files: &[PathBuf],

@@ -104,32 +104,6 @@ impl Schema {
         features + usize::from(self.format.names_slots())
     }
 
-    /// How `other` reads data differently, a sentence each. None if both give the same examples.
-    pub fn differences(&self, other: &Schema) -> Vec<String> {
-        if !self.format.is_like(other.format) {
-            return vec![format!("the format was {}, and is now {}", self.format, other.format)];
-        }
-        let mut found = Vec::new();
-        if self.positive_at != other.positive_at {
-            let [was, now] = [self, other]
-                .map(|schema| schema.positive_at.map_or("unset".into(), |at| at.to_string()));
-            found.push(format!("--positive-at was {was}, and is now {now}"));
-        }
-        let kind_in = |schema: &Schema, column: &Column| {
-            let same = schema.columns.iter().find(|c| c.key_name == column.key_name);
-            same.map(|c| c.kind).filter(|kind| !matches!(kind, Kind::Ignored | Kind::Blank))
-        };
-        let added = other.columns.iter().filter(|column| kind_in(self, column).is_none());
-        for column in self.columns.iter().filter(|c| kind_in(self, c).is_some()).chain(added) {
-            let kinds = [self, other].map(|schema| kind_in(schema, column));
-            if kinds[0] != kinds[1] {
-                let [was, now] = kinds.map(|kind| kind.map_or("unused", Kind::describe));
-                found.push(format!("column {} was {was}, and is now {now}", column.name));
-            }
-        }
-        found
-    }
-
     /// The index of the label among the columns.
     pub(crate) fn label(&self) -> Option<usize> {
         self.columns.iter().position(|column| column.kind == Kind::Label)

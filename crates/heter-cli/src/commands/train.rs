@@ -104,11 +104,11 @@ impl Args {
             return Err(usage("standard input reaches only one rank; name a file, or 'split' it"));
         }
         let origin = saving.origin()?;
-        let settings =
-            self.settings.resolve(origin.as_ref().map(|origin| &origin.card.settings))?;
+        let card = origin.as_ref().map(|origin| &origin.card);
+        let settings = self.settings.resolve(card.map(|card| &card.settings))?;
         let read_once = settings.epochs == 1 && self.holdout.is_none();
         let files = self.parts().map_or_else(|| self.files.clone(), |folder| vec![folder]);
-        let data = self.data.open(&files, origin.as_ref().and_then(Origin::schema), read_once)?;
+        let data = self.data.open(&files, card.map(|card| &card.schema), read_once)?;
         let test = self.test.as_deref().map(|path| self.data.open_test(path, data.schema()));
         let test = test.transpose()?;
         Ok((origin, settings, data, test))

@@ -42,8 +42,7 @@ impl Learner {
         if let Some(Origin { checkpoint, bookmark: saved, parts: saved_parts, .. }) = origin {
             ps.load_with(&checkpoint, &Load::new().keep_hyperparameters(true))?;
             dense.restore(&checkpoint.tensors()?)?;
-            (bookmark, parts) =
-                (saved.unwrap_or(Bookmark { inherited: true, ..bookmark }), saved_parts);
+            (bookmark, parts) = (saved.unwrap_or(bookmark), saved_parts);
             let path = checkpoint.path().display();
             match saved {
                 Some(Bookmark { steps, .. }) => note(format_args!("resuming {path}, step {steps}")),

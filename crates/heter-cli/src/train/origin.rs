@@ -3,7 +3,6 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use heter_data::Schema;
 use heter_ps::checkpoint::{Checkpoint, Export};
 use serde::{Deserialize, Serialize};
 
@@ -20,8 +19,6 @@ pub(crate) struct Bookmark {
     pub(crate) steps: u64,
     /// The examples before the holdout, if there is one.
     pub(crate) cut: Option<u64>,
-    /// Whether the run began with a saved model, whose columns it then keeps.
-    pub(crate) inherited: bool,
 }
 
 impl Bookmark {
@@ -69,18 +66,11 @@ impl Origin {
         Ok(Self { checkpoint, card, bookmark: None, parts: Vec::new() })
     }
 
-    /// The schema to read the data by, where it is not the data's own. Another day's first lines
-    /// may suggest other kinds of column, and so other keys for the same values.
-    pub(crate) fn schema(&self) -> Option<&Schema> {
-        self.bookmark.is_none_or(|bookmark| bookmark.inherited).then_some(&self.card.schema)
-    }
-
     /// Refuses `settings` and a `split` that cannot continue from here, and names every difference.
     ///
     /// The examples themselves are compared when the feed starts.
     pub(crate) fn check(&self, settings: &Settings, split: &Split) -> Result<()> {
         let mut found = self.card.settings.shape_differences(settings);
-        found.extend(self.card.schema.differences(&split.schema));
         let Some(Bookmark { position, cut, .. }) = self.bookmark else {
             return self.refuse("start", &found, "leave these flags out to keep the saved values");
         };

@@ -115,6 +115,10 @@ fn a_model_remembers_its_data_flags() {
     scratch.stdout(&format!("train rated.csv {flags} --out model"));
     assert!(scratch.stdout("predict model asked.csv") == scratch.stdout("predict model rated.csv"));
 
+    let unbroken = scratch.json(&format!("train rated.csv {flags} --test rated.csv --epochs 2"));
+    let resumed = "train rated.csv --test rated.csv --epochs 2 --out model --resume";
+    assert_eq!(scratch.json(resumed), unbroken);
+
     let more = "train rated.csv --init model --holdout 0.2";
     assert_eq!(scratch.json(more), scratch.json(&format!("{more} {flags}")));
     scratch.fails(&format!("{more} --positive-at 3"), 1, &["--positive-at 3 contradicts"]);

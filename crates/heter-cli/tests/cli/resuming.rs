@@ -164,7 +164,7 @@ fn resuming_with_other_settings_or_data_says_which_differ() {
         ("longer.csv", &["data differs", "600", "601"]),
         ("shorter.csv --epochs 3", &["data differs", "600", "599"]),
         ("other.csv --epochs 3", &["data differs", "not the same", "--init"]),
-        ("renamed.csv", &["column weather", "column sky"]),
+        ("renamed.csv", &["no column 'weather'", "the columns are click, user, item, sky, page"]),
     ] {
         scratch.fails(&format!("train {line} --out model --resume"), 1, phrases);
     }

@@ -122,20 +122,6 @@ fn text_columns_are_read_without_a_label_too() {
 }
 
 #[test]
-fn differences_between_schemas_are_spelled_out() {
-    let schema = |options| try_read(RATINGS, &options).unwrap().1;
-    let other = Options::new().label("rating").positive_at(3.0).numeric(["movieId"]);
-    assert_eq!(
-        schema(ratings()).differences(&schema(other)),
-        [
-            "--positive-at was 4, and is now 3",
-            "column movieId was category (id), and is now bucketed number",
-            "column timestamp was unused, and is now category (id)",
-        ]
-    );
-}
-
-#[test]
 fn a_schema_of_another_version_is_refused() {
     let json = serde_json::to_string(&try_read(RATINGS, &ratings()).unwrap().1).unwrap();
     let newer = serde_json::from_str(&json.replace("\"version\":1", "\"version\":2")).unwrap();

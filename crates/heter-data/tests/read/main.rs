@@ -11,9 +11,11 @@ mod properties;
 mod tokens;
 mod variations;
 
+use std::collections::BTreeMap;
 use std::io::Write;
 
 use heter_data::{Batch, Dataset, Error, Options, Schema};
+use serde_json::Value;
 use tempfile::TempDir;
 
 /// A dataset of one file named `data`, which lives as long as the folder.
@@ -52,6 +54,15 @@ fn read(content: impl AsRef<[u8]>) -> Batch {
 fn read_by(schema: &Schema, content: impl AsRef<[u8]>) -> Result<Batch, Error> {
     let (data, _folder) = open(content, Some(schema), &Options::new().labels(false))?;
     all(&data)
+}
+
+/// What decides a schema's examples: the threshold, and the kind of each column that is used.
+fn meaning(schema: &Schema) -> (Value, BTreeMap<String, Value>) {
+    let saved = serde_json::to_value(schema).unwrap();
+    let columns = saved["columns"].as_array().unwrap().iter();
+    let used = columns.filter(|column| column["kind"] != "ignored" && column["kind"] != "blank");
+    let kinds = used.map(|column| (column["key_name"].to_string(), column["kind"].clone()));
+    (saved["positive_at"].clone(), kinds.collect())
 }
 
 /// Everything but the labels.

@@ -2,7 +2,7 @@
 
 use heter_data::{Format, Options};
 
-use crate::{assert_says, features, read, read_by, try_read};
+use crate::{assert_says, features, meaning, read, read_by, try_read};
 
 pub(crate) fn fixture(name: &str) -> Vec<u8> {
     std::fs::read(format!("{}/tests/fixtures/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
@@ -16,7 +16,7 @@ fn every_codec_gives_the_examples_of_the_csv() {
         let content = fixture(&format!("clicks-{codec}.parquet"));
         let (batch, detected) = try_read(&content, &Options::new()).unwrap();
         assert!(batch == clean, "{codec}");
-        assert_eq!((detected.format(), schema.differences(&detected)), (Format::Parquet, vec![]));
+        assert_eq!((detected.format(), meaning(&detected)), (Format::Parquet, meaning(&schema)));
         assert!(features(&read_by(&schema, content).unwrap()) == features(&clean));
     }
 }

@@ -2,7 +2,7 @@
 
 use heter_data::Options;
 
-use crate::{features, gzip, open, read, read_by, try_read, utf16, zstd};
+use crate::{features, gzip, meaning, open, read, read_by, try_read, utf16, zstd};
 
 const CLEAN: &str = "label,user id,city,price
 1,3,Zürich,2.5
@@ -26,7 +26,7 @@ fn check(variant: &[u8]) {
     assert_eq!(clean.labels(), [1.0, 0.0, 0.0, 1.0, 0.0]);
     let (batch, detected) = try_read(variant, &Options::new()).unwrap();
     assert_eq!(batch, clean);
-    assert_eq!(schema.differences(&detected), [""; 0]);
+    assert_eq!((detected.format(), meaning(&detected)), (schema.format(), meaning(&schema)));
     assert_eq!(features(&read_by(&schema, variant).unwrap()), features(&clean));
 }
 
