@@ -15,7 +15,8 @@ use heter_data::{Batch, Dataset, Reader};
 use heter_table::internal::prefetch;
 use serde::{Deserialize, Serialize};
 
-use crate::output::{count, note};
+use crate::input::Skipped;
+use crate::output::count;
 use crate::random::Random;
 
 /// A window closes at this many examples, or at this many features (64 MB) if that comes first.
@@ -64,21 +65,6 @@ impl Seen {
         }
         self.examples += batch.len() as u64;
         self.all = window.last;
-    }
-}
-
-/// The bad lines that were passed over.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Skipped {
-    pub(crate) lines: u64,
-    first: String,
-}
-
-impl Skipped {
-    pub(crate) fn report(&self) {
-        if let Self { lines: lines @ 1.., first } = self {
-            note(format_args!("bad lines skipped: {lines}; the first is {first}"));
-        }
     }
 }
 
@@ -159,8 +145,7 @@ impl Windows {
             self.left -= read as u64;
             window.last = read < READ_EXAMPLES;
         }
-        let first = self.reader.first_skipped().map(ToString::to_string).unwrap_or_default();
-        window.skipped = Skipped { lines: self.reader.skipped_lines(), first };
+        window.skipped = Skipped::by(&self.reader);
         self.count += 1;
         self.seen.add(window);
         Ok(())

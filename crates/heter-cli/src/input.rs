@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
-use heter_data::{Dataset, DecimalMark, Error, Format, Options, Schema};
+use heter_data::{Dataset, DecimalMark, Error, Format, Options, Reader, Schema};
+use serde::{Deserialize, Serialize};
 
 use crate::commands::usage;
 use crate::output::note;
@@ -132,6 +133,33 @@ fn claim_standard_input(files: &[PathBuf]) -> Result<()> {
 
 fn warn(data: &Dataset) {
     data.warnings().iter().for_each(|warning| note(format_args!("warning: {warning}")));
+}
+
+/// The bad lines that `--skip-bad-lines` has passed over.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Skipped {
+    pub(crate) lines: u64,
+    first: String,
+}
+
+impl Skipped {
+    pub(crate) fn by(reader: &Reader) -> Self {
+        let first = reader.first_skipped().map(ToString::to_string).unwrap_or_default();
+        Self { lines: reader.skipped_lines(), first }
+    }
+
+    pub(crate) fn add(&mut self, bad_line: &Error) {
+        if self.lines == 0 {
+            self.first = bad_line.to_string();
+        }
+        self.lines += 1;
+    }
+
+    pub(crate) fn report(&self) {
+        if let Self { lines: lines @ 1.., first } = self {
+            note(format_args!("bad lines skipped: {lines}; the first is {first}"));
+        }
+    }
 }
 
 /// What to add to `error`, if a flag would get past it.

@@ -13,6 +13,8 @@ pub enum TextLine {
     Header(Vec<u8>),
     /// One example.
     Example(Vec<u8>),
+    /// What is wrong with a line that [`Options::skip_bad_lines`] passes over.
+    Skipped(Error),
 }
 
 /// The header and the examples of some inputs, whatever their compression and encoding.
@@ -43,7 +45,9 @@ impl TextLines {
         loop {
             match self.current.as_mut().map(Source::next_text) {
                 Some(Ok(Some(text))) => return Ok(Some(TextLine::Example(text))),
-                Some(Err(Error::BadLine { .. })) if self.options.skip_bad_lines => continue,
+                Some(Err(bad @ Error::BadLine { .. })) if self.options.skip_bad_lines => {
+                    return Ok(Some(TextLine::Skipped(bad)));
+                }
                 Some(Err(error)) => return Err(error),
                 Some(Ok(None)) | None => {}
             }

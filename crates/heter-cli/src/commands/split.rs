@@ -6,12 +6,11 @@ use std::io::{BufWriter, IntoInnerError, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use heter_data::internal::TextLine::{Example, Header};
-use heter_data::internal::TextLines;
+use heter_data::internal::{TextLine, TextLines};
 use serde::Serialize;
 
 use super::up_to;
-use crate::input::FileFlags;
+use crate::input::{FileFlags, Skipped};
 use crate::output::{Output, count};
 use crate::train::count_parts;
 
@@ -34,9 +33,10 @@ pub(super) struct Args {
 
 #[derive(Serialize)]
 struct Written {
-    folder: String,
+    path: String,
     parts: usize,
     examples: u64,
+    skipped_lines: u64,
 }
 
 pub(super) fn run(args: &Args) -> Result<()> {
@@ -54,17 +54,22 @@ pub(super) fn run(args: &Args) -> Result<()> {
         (0..args.parts).map(|at| File::create(part(staging.path(), at)).map(BufWriter::new));
     let mut files = files.collect::<Result<Vec<_>, _>>().with_context(unwritable)?;
 
-    let mut examples = 0;
+    let (mut examples, mut skipped) = (0, Skipped::default());
     for line in TextLines::open(&args.files, &args.file.options())? {
         match line? {
-            Header(text) => files.iter_mut().try_for_each(|file| file.write_all(&text)),
-            Example(text) => {
+            TextLine::Header(text) => files.iter_mut().try_for_each(|file| file.write_all(&text)),
+            TextLine::Skipped(error) => {
+                skipped.add(&error);
+                continue;
+            }
+            TextLine::Example(text) => {
                 examples += 1;
                 files[((examples - 1) % args.parts as u64) as usize].write_all(&text)
             }
         }
         .with_context(unwritable)?;
     }
+    skipped.report();
     ensure!(examples > 0, "there is no example to split");
     for file in files {
         let file = file.into_inner().map_err(IntoInnerError::into_error);
@@ -74,7 +79,12 @@ pub(super) fn run(args: &Args) -> Result<()> {
     for at in (0..args.parts).rev() {
         fs::rename(part(staging.path(), at), part(to, at)).with_context(unwritable)?;
     }
-    args.output.print(&Written { folder, parts: args.parts, examples })
+    args.output.print(&Written {
+        path: folder,
+        parts: args.parts,
+        examples,
+        skipped_lines: skipped.lines,
+    })
 }
 
 impl fmt::Display for Written {
@@ -84,7 +94,7 @@ impl fmt::Display for Written {
             "dealt {} examples to {} parts in {}",
             count(self.examples),
             self.parts,
-            self.folder
+            self.path
         )
     }
 }

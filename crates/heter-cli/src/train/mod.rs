@@ -29,7 +29,7 @@ use self::source::{Schedule, Source};
 pub(crate) use self::split::{Examples, Split, count_parts};
 use crate::card::Card;
 use crate::cluster::{Ranks, Stopped};
-use crate::feed::Skipped;
+use crate::input::Skipped;
 use crate::metrics::Metrics;
 use crate::network::LINEAR;
 use crate::output::note;

@@ -11,7 +11,8 @@ use heter_data::Batch;
 
 use super::split::Examples;
 use crate::cluster::Ranks;
-use crate::feed::{Feed, Position, Route, Skipped, Span};
+use crate::feed::{Feed, Position, Route, Span};
+use crate::input::Skipped;
 
 /// One step.
 #[derive(Clone, Default)]

@@ -14,15 +14,6 @@ fn auc(scratch: &Scratch, line: &str) -> f64 {
     scratch.json(line)["auc"].as_f64().unwrap()
 }
 
-/// The standard error of a command that must succeed.
-#[track_caller]
-fn notes(scratch: &Scratch, line: &str) -> String {
-    let output = scratch.command(line).output().unwrap();
-    let notes = String::from_utf8(output.stderr).unwrap();
-    assert!(output.status.success(), "{line}: {notes}");
-    notes
-}
-
 fn fixture(name: &str) -> Vec<u8> {
     std::fs::read(format!("{}/../heter-data/tests/fixtures/{name}", env!("CARGO_MANIFEST_DIR")))
         .unwrap()
@@ -76,7 +67,7 @@ fn every_format_is_detected_and_learnt_from() {
     let scratch = Scratch::with_clicks(0);
     for (format, spell) in FORMATS {
         scratch.write("log", log(spell, true));
-        let said = notes(&scratch, "train log");
+        let said = scratch.notes("train log");
         assert!(said.starts_with(&format!("format: {format}\nlabel: ")), "{said}");
         let detected = auc(&scratch, &format!("train log {TRAIN}"));
         assert!(detected > 0.95, "{format}: {detected}");
@@ -165,7 +156,8 @@ fn ratings_train_by_names_or_by_numbers() {
         assert!(result["auc"].as_f64().unwrap() > 0.95 && result["keys"] == 60, "{result}");
     }
     assert_eq!(
-        notes(&scratch, "train named.csv --label rating --positive-at 4")
+        scratch
+            .notes("train named.csv --label rating --positive-at 4")
             .split("epoch")
             .next()
             .unwrap(),
@@ -205,7 +197,7 @@ fn a_bad_line_stops_the_run_or_is_counted_once() {
         let mut clean = scratch.json(&line.replace("torn", "clicks"));
         clean["skipped_lines"] = skipped.into();
         assert_eq!(scratch.json(&line), clean, "{flags}");
-        assert!(notes(&scratch, &line).contains("bad lines skipped: 2; the first is torn.csv:10"));
+        assert!(scratch.notes(&line).contains("bad lines skipped: 2; the first is torn.csv:10"));
     }
 }
 

@@ -1,6 +1,7 @@
 //! `split`, `--job-dir` and `doctor` in one process.
 
 use heter_data::{Batch, Dataset, Options};
+use serde_json::json;
 
 use crate::scratch::{Scratch, clicks};
 
@@ -49,6 +50,18 @@ fn a_split_that_fails_leaves_no_part() {
     assert_eq!(std::fs::read_dir(scratch.path("data")).unwrap().count(), 0);
     assert_eq!(scratch.json("split clicks.csv clicks.csv --parts 2 --to data")["examples"], 20);
     scratch.fails("split clicks.csv --parts 1 --to data", 1, &["already holds parts"]);
+}
+
+#[test]
+fn a_split_tells_of_the_lines_that_it_skips() {
+    let scratch = Scratch::with_clicks(0);
+    scratch.write("torn.csv", clicks(0..9) + "1,2,3,\"sun,4\n0,2,3,rain,4\n");
+    scratch.fails("split torn.csv --parts 2 --to a", 1, &["torn.csv:11", "--skip-bad-lines"]);
+    let split = "split torn.csv --parts 2 --skip-bad-lines --to";
+    let expected = json!({"path": "a", "parts": 2, "examples": 10, "skipped_lines": 1});
+    assert_eq!(scratch.json(&format!("{split} a")), expected);
+    let notes = scratch.notes(&format!("{split} b"));
+    assert!(notes.contains("bad lines skipped: 1; the first is torn.csv:11"), "{notes}");
 }
 
 #[test]

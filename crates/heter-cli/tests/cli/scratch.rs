@@ -41,6 +41,15 @@ impl Scratch {
         String::from_utf8(stdout).unwrap()
     }
 
+    /// The standard error of a command that must succeed.
+    #[track_caller]
+    pub(crate) fn notes(&self, line: &str) -> String {
+        let output = self.command(line).output().unwrap();
+        let notes = String::from_utf8(output.stderr).unwrap();
+        assert!(output.status.success(), "{line}: {notes}");
+        notes
+    }
+
     /// The result of a command under `--json`, without the one field that depends on the clock.
     #[track_caller]
     pub(crate) fn json(&self, line: &str) -> Value {
