@@ -33,8 +33,16 @@ pub(crate) struct Diagnosis {
     remedy: &'static str,
     /// What the other ranks saw of it.
     echoes: Vec<String>,
-    /// What a new attempt would resume from.
+    #[serde(flatten)]
+    pub(crate) saved: Saved,
+}
+
+/// What a new attempt would resume from, or why that cannot be read.
+#[derive(Debug, Default, Serialize)]
+pub(crate) struct Saved {
     pub(crate) checkpoint: Option<String>,
+    pub(crate) checkpoint_step: Option<u64>,
+    pub(crate) checkpoint_error: Option<String>,
 }
 
 /// What one rank left of the latest attempt.
@@ -75,7 +83,7 @@ impl Diagnosis {
             step: records.iter().map(|record| record.status.step).max().unwrap_or(0),
             echoes: others.into_iter().filter(|_| rank.is_some()).filter_map(echo).collect(),
             remedy: cause.remedy(),
-            checkpoint: None,
+            saved: Saved::default(),
             cause,
             rank,
             evidence,
@@ -273,7 +281,11 @@ impl fmt::Display for Diagnosis {
             writeln!(f, "{:12}and {more} more", "")?;
         }
         writeln!(f, "last step   {}", self.step)?;
-        writeln!(f, "checkpoint  {}", self.checkpoint.as_deref().unwrap_or("none"))?;
+        let Saved { checkpoint, checkpoint_step, checkpoint_error } = &self.saved;
+        match checkpoint.as_ref().zip(*checkpoint_step) {
+            Some((path, step)) => writeln!(f, "checkpoint  {path}, of step {step}")?,
+            None => writeln!(f, "checkpoint  {}", checkpoint_error.as_deref().unwrap_or("none"))?,
+        }
         if self.remedy.is_empty() { Ok(()) } else { writeln!(f, "remedy      {}", self.remedy) }
     }
 }

@@ -17,7 +17,7 @@ use heter_ps::Placement;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub(crate) use self::diagnosis::Diagnosis;
+pub(crate) use self::diagnosis::{Diagnosis, Saved};
 use self::journal::Journal;
 use self::status::End;
 use crate::commands::{up_to, usage};

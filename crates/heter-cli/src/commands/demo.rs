@@ -31,8 +31,8 @@ pub(super) struct Args {
 pub(super) fn run(args: &Args) -> Result<()> {
     if let Some(path) = &args.write {
         write(path)?;
-        let file = path.display().to_string();
-        return args.output.print(&Written { file, examples: EXAMPLES });
+        let path = path.display().to_string();
+        return args.output.print(&Written { path, examples: EXAMPLES });
     }
     let file = tempfile::NamedTempFile::new().context("cannot create a temporary file")?;
     write(file.path())?;
@@ -56,13 +56,13 @@ fn write(path: &Path) -> Result<()> {
 
 #[derive(Serialize)]
 struct Written {
-    file: String,
+    path: String,
     examples: u64,
 }
 
 impl fmt::Display for Written {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "wrote {} examples to {}", count(self.examples), self.file)
+        write!(f, "wrote {} examples to {}", count(self.examples), self.path)
     }
 }
 

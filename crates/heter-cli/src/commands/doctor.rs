@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use heter_ps::checkpoint::Checkpoint;
 use serde::Serialize;
 
-use crate::cluster::{Diagnosis, logs_of, output_of};
+use crate::cluster::{Diagnosis, Saved, logs_of, output_of};
 use crate::output::Output;
 use crate::train::Bookmark;
 
@@ -23,20 +23,26 @@ pub(super) fn run(args: &Args) -> Result<()> {
     let Some(job) = &args.job else {
         let machine = Machine { cuda: cuda(), nccl: nccl(), mpi: mpi() };
         args.output.print(&machine)?;
-        let is_broken = machine.parts().iter().any(|(_, part)| matches!(part, Part::Broken(_)));
+        let is_broken = machine.parts().iter().any(|(_, part)| part.state == State::Broken);
         ensure!(!is_broken, "this build needs something that this machine lacks");
         return Ok(());
     };
     let out = if logs_of(job).is_dir() { job.clone() } else { output_of(job) };
     let mut diagnosis = Diagnosis::read(&logs_of(&out))?;
-    diagnosis.checkpoint = newest(&out).unwrap_or_else(|error| Some(format!("{error:#}")));
+    let unreadable =
+        |error| Saved { checkpoint_error: Some(format!("{error:#}")), ..Saved::default() };
+    diagnosis.saved = newest(&out).unwrap_or_else(unreadable);
     args.output.print(&diagnosis)
 }
 
-fn newest(out: &Path) -> Result<Option<String>> {
-    let Some(checkpoint) = Checkpoint::find(out)? else { return Ok(None) };
+fn newest(out: &Path) -> Result<Saved> {
+    let Some(checkpoint) = Checkpoint::find(out)? else { return Ok(Saved::default()) };
     let bookmark: Bookmark = checkpoint.metadata(Bookmark::NAME)?.unwrap_or_default();
-    Ok(Some(format!("{}, of step {}", checkpoint.path().display(), bookmark.steps)))
+    Ok(Saved {
+        checkpoint: Some(checkpoint.path().display().to_string()),
+        checkpoint_step: Some(bookmark.steps),
+        checkpoint_error: None,
+    })
 }
 
 #[derive(Serialize)]
@@ -47,21 +53,29 @@ struct Machine {
 }
 
 #[derive(Serialize)]
-#[serde(tag = "state", content = "detail", rename_all = "snake_case")]
-enum Part {
+struct Part {
+    state: State,
+    /// What was found, or what is wrong.
+    detail: Option<String>,
+}
+
+#[derive(PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum State {
     NotBuilt,
-    Works(String),
-    Broken(String),
+    Works,
+    Broken,
 }
 
 impl Part {
     /// The outcome of a check that this build has.
     fn of(check: Option<Result<String>>) -> Self {
-        match check {
-            None => Self::NotBuilt,
-            Some(Ok(found)) => Self::Works(found),
-            Some(Err(error)) => Self::Broken(format!("{error:#}")),
-        }
+        let (state, detail) = match check {
+            None => (State::NotBuilt, None),
+            Some(Ok(found)) => (State::Works, Some(found)),
+            Some(Err(error)) => (State::Broken, Some(format!("{error:#}"))),
+        };
+        Self { state, detail }
     }
 }
 
@@ -122,10 +136,10 @@ impl Machine {
 
 impl fmt::Display for Machine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.parts().iter().try_for_each(|(name, part)| match part {
-            Part::NotBuilt => writeln!(f, "{name:5} not in this build; it needs --features {name}"),
-            Part::Works(found) => writeln!(f, "{name:5} {found}"),
-            Part::Broken(why) => writeln!(f, "{name:5} BROKEN: {why}"),
+        self.parts().iter().try_for_each(|(name, Part { state, detail })| match detail {
+            None => writeln!(f, "{name:5} not in this build; it needs --features {name}"),
+            Some(why) if *state == State::Broken => writeln!(f, "{name:5} BROKEN: {why}"),
+            Some(found) => writeln!(f, "{name:5} {found}"),
         })
     }
 }

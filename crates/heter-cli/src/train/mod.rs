@@ -72,7 +72,7 @@ impl Job {
         let mut saver = self.ranks.agree("locking the folder", saver)?;
         let (mut learner, stop) = (Learner::new(self, origin)?, Arc::default());
         let mut trained = self.train(&mut learner, saver.as_mut(), &stop)?;
-        let ranks = (self.ranks.size() > 1).then(|| self.costs(&learner, &trained)).transpose()?;
+        let ranks = self.costs(&learner, &trained)?;
 
         let (mut metrics, skipped) = (Metrics::new(), &mut trained.skipped);
         if let Some(examples) = &self.split.test {

@@ -20,10 +20,10 @@ pub(crate) struct Report {
     pub(crate) logloss: Option<f64>,
     pub(crate) examples_per_s: f64,
     #[serde(flatten)]
-    pub(crate) ranks: Option<RankReport>,
+    pub(crate) ranks: RankReport,
 }
 
-/// What a job of several ranks cost each.
+/// What the job cost each of its ranks.
 #[derive(Serialize)]
 pub(crate) struct RankReport {
     pub(super) ranks: usize,
@@ -40,7 +40,7 @@ impl fmt::Display for Report {
         writeln!(f, "train examples  {}", count(self.train_examples))?;
         writeln!(f, "keys            {}", count(self.keys))?;
         writeln!(f, "examples/s      {}", count(self.examples_per_s as u64))?;
-        if let Some(job) = &self.ranks {
+        if let job @ RankReport { ranks: 2.., .. } = &self.ranks {
             let [inner, inter] = [job.inner_bytes_per_step, job.inter_bytes_per_step].map(count);
             writeln!(f, "ranks           {}", job.ranks)?;
             writeln!(f, "dense bytes     {} on a rank", count(job.dense_bytes_per_rank))?;

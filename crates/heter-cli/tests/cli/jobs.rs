@@ -73,7 +73,9 @@ fn a_job_resumes_each_part_where_it_stopped() {
     scratch.fails(train, 1, &["data/1:70002"]);
     let doctor = scratch.json("doctor job");
     assert_eq!((&doctor["cause"], &doctor["rank"]), (&"error".into(), &0.into()));
-    assert!(doctor["checkpoint"].as_str().unwrap().ends_with("of step 6"), "{doctor}");
+    let newest = "job/output/checkpoint-00000006";
+    assert_eq!((&doctor["checkpoint"], &doctor["checkpoint_step"]), (&newest.into(), &6.into()));
+    assert!(scratch.stdout("doctor job").contains(&format!("{newest}, of step 6\n")));
 
     scratch.write("job/data/1", clicks(1..70_000));
     scratch.fails(train, 1, &["part 1", "the data differs"]);
@@ -88,6 +90,11 @@ fn a_job_resumes_each_part_where_it_stopped() {
     scratch.stdout(train);
     let predict = |model| scratch.stdout(&format!("predict {model} clicks.csv"));
     assert!(predict("resumed") == predict("job/output"));
+
+    let saved = scratch.json("doctor job")["checkpoint"].as_str().unwrap().to_owned();
+    scratch.write(&format!("{saved}/manifest.json"), "{");
+    let doctor = scratch.json("doctor job");
+    assert!(doctor["checkpoint"].is_null() && doctor["checkpoint_error"].is_string(), "{doctor}");
 }
 
 #[test]
@@ -110,7 +117,7 @@ fn a_job_folder_that_is_not_whole_is_refused() {
 #[test]
 fn a_build_without_mpi_says_so_and_refuses_to_be_one_of_several_ranks() {
     let scratch = Scratch::with_clicks(30);
-    assert_eq!(scratch.json("doctor")["mpi"]["state"], "not_built");
+    assert_eq!(scratch.json("doctor")["mpi"], json!({"state": "not_built", "detail": null}));
     let mut command = scratch.command("train clicks.csv");
     let output = command.envs([("PMI_RANK", "1"), ("PMI_SIZE", "3")]).output().unwrap();
     assert_eq!(output.status.code(), Some(1));

@@ -31,8 +31,7 @@ fn assert_diagnosis(scratch: &Scratch, cause: &str, rank: Option<u64>) -> Value 
     assert!(text.contains(doctor["remedy"].as_str().unwrap()), "{text}");
     scratch.stdout("verify job/output");
     let epochs = doctor["step"].as_u64().unwrap() / STEPS + 2;
-    let saved = doctor["checkpoint"].as_str().unwrap().rsplit(' ').next().unwrap();
-    let epochs = epochs.max(saved.parse::<u64>().unwrap() / STEPS + 2);
+    let epochs = epochs.max(doctor["checkpoint_step"].as_u64().unwrap() / STEPS + 2);
     scratch.stdout(&format!("{TRAIN} --epochs {epochs}"));
     doctor
 }

@@ -84,7 +84,7 @@ fn a_checkpoint_of_three_ranks_resumes_on_two_and_predicts_in_one_process() {
         let doctor = scratch.json("doctor job");
         assert_eq!((&doctor["cause"], &doctor["rank"]), (&"signal".into(), &Value::Null));
         let steps = doctor["step"].as_u64().unwrap();
-        assert!(doctor["checkpoint"].as_str().unwrap().ends_with(&format!("of step {steps}")));
+        assert_eq!(doctor["checkpoint_step"], steps);
 
         let train = format!("{train} --epochs {}", steps / 27 + 2);
         std::fs::rename(scratch.path("job/output"), scratch.path("stopped")).unwrap();
