@@ -8,12 +8,16 @@ from typing import is_typeddict
 import heter_ps
 import heter_ps.torch
 
+#: The special methods that programs reach through syntax.
+PROTOCOLS = ("__contains__", "__getitem__", "__iter__", "__len__")
+
 
 def parameters(path: str, function: Callable[..., object]) -> Iterator[str]:
     """One line for each parameter, so that adding a keyword removes no line."""
     yield f"{path}()"
     for at, parameter in enumerate(inspect.signature(function).parameters.values()):
-        place = "keyword" if parameter.kind is parameter.KEYWORD_ONLY else at
+        named = parameter.kind in (parameter.KEYWORD_ONLY, parameter.VAR_KEYWORD)
+        place = "keyword" if named else at
         yield f"{path}() {place}: {parameter.replace(annotation=parameter.empty)}"
 
 
@@ -23,7 +27,7 @@ def members(path: str, kind: type) -> Iterator[str]:
     own = [base for base in kind.__mro__ if base.__module__.startswith("heter_ps")]
     for name in {name for base in own for name in vars(base)}:
         member = getattr(kind, name, None)
-        if name in ("__len__", "__contains__") or not name.startswith("_"):
+        if name in PROTOCOLS or not name.startswith("_"):
             routine = inspect.isroutine(member)
             yield from parameters(f"{path}.{name}", member) if routine else [f"{path}.{name}"]
 

@@ -3,20 +3,26 @@
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use super::Lines;
 use crate::{cargo, shell};
 
-/// One small run of each command that prints JSON. Each finds the files of those before it.
-const JSON_RUNS: [&str; 6] = [
-    "demo --json",
-    "demo --write clicks.tsv --json",
-    "train clicks.tsv --holdout 0.2 --out model --json",
-    "inspect model --json",
-    "verify model --json",
-    "bench --rows 1000 --dim 4 --json",
+/// A small run for each shape of JSON that a command prints. Each finds the files of those before it.
+const JSON_RUNS: &[&str] = &[
+    "demo",
+    "demo --write clicks.csv",
+    "split clicks.csv --parts 2 --to job/data",
+    "train --job-dir job --holdout 0.2",
+    "doctor",
+    "doctor job",
+    "inspect job/output",
+    "verify job/output",
+    "export job/output --to served/model",
+    "inspect served",
+    "import served --to imported",
+    "bench --rows 1000 --dim 4",
 ];
 
 pub(super) fn lines() -> Result<Lines> {
@@ -35,7 +41,12 @@ pub(super) fn lines() -> Result<Lines> {
     }
     for line in JSON_RUNS {
         let name = line.split(' ').next().unwrap_or_default();
-        fields(&serde_json::from_str(&run(line)?)?, &format!("{name} JSON "), &mut lines);
+        let printed = serde_json::from_str(&run(&format!("{line} --json"))?)?;
+        fields(&printed, &format!("{name} JSON "), &mut lines);
+    }
+    for name in lines.iter().filter_map(|line| line.strip_suffix(" --json")) {
+        let is_run = JSON_RUNS.iter().any(|line| line.split(' ').next() == Some(name));
+        ensure!(is_run, "`{name}` takes --json, so it needs a line in JSON_RUNS");
     }
     Ok(lines)
 }
@@ -69,7 +80,8 @@ fn fields(value: &Value, path: &str, lines: &mut Lines) {
         Value::Object(all) => {
             all.iter().for_each(|(name, value)| fields(value, &format!("{path}.{name}"), lines));
         }
-        Value::Array(all) if !all.is_empty() => {
+        Value::Array(all) if all.is_empty() => _ = lines.insert(format!("{path}[]")),
+        Value::Array(all) => {
             all.iter().for_each(|value| fields(value, &format!("{path}[]"), lines));
         }
         _ => _ = lines.insert(path.into()),
