@@ -53,7 +53,7 @@ impl Dataset {
     fn new(paths: Vec<PathBuf>, schema: Option<&Schema>, options: &Options) -> Result<Self, Error> {
         options.check()?;
         let inputs = input::list(&paths)?;
-        let named = paths.first().ok_or_else(|| Error::Option("no input was named".into()))?;
+        let named = paths.first().ok_or_else(|| Error::option("no input was named"))?;
         let mut sources = first_sources(&inputs, options, schema)?;
         if sources.is_empty() {
             let (file, reason) = match &inputs[..] {

@@ -66,9 +66,13 @@ pub enum Error {
         /// What was found instead.
         reason: String,
     },
-    /// An option has a value that no file could satisfy.
-    #[error("{0}")]
-    Option(String),
+    /// An option or a saved schema has a value that no file could satisfy.
+    #[error("{problem}")]
+    #[non_exhaustive]
+    Option {
+        /// Which value, and what to do.
+        problem: String,
+    },
 }
 
 impl Error {
@@ -90,6 +94,10 @@ impl Error {
 
     pub(crate) fn columns(file: &Path, problem: impl Into<String>) -> Self {
         Self::Columns { file: file.into(), problem: problem.into() }
+    }
+
+    pub(crate) fn option(problem: impl Into<String>) -> Self {
+        Self::Option { problem: problem.into() }
     }
 
     pub(crate) fn empty(file: &Path, reason: impl Into<String>) -> Self {

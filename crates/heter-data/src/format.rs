@@ -93,7 +93,7 @@ impl FromStr for Format {
         }
         Self::ALL.iter().copied().find(|f| name.eq_ignore_ascii_case(f.name())).ok_or_else(|| {
             let names: Vec<_> = Self::ALL.iter().map(|f| f.name()).collect();
-            Error::Option(format!("unknown format '{name}'; the formats are {}", names.join(", ")))
+            Error::option(format!("unknown format '{name}'; the formats are {}", names.join(", ")))
         })
     }
 }

@@ -49,7 +49,7 @@ impl Input {
 /// The inputs that `paths` stand for, in order. `-` is standard input.
 pub(crate) fn list(paths: &[PathBuf]) -> Result<Vec<Input>, Error> {
     if paths.iter().filter(|path| path.as_os_str() == "-").count() > 1 {
-        return Err(Error::Option("standard input ('-') can be named only once".into()));
+        return Err(Error::option("standard input ('-') can be named only once"));
     }
     let mut inputs = Vec::new();
     for path in paths {

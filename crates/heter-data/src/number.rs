@@ -25,7 +25,7 @@ impl FromStr for DecimalMark {
         match name {
             "point" | "." => Ok(Self::Point),
             "comma" | "," => Ok(Self::Comma),
-            _ => Err(Error::Option(format!("the decimal mark is point or comma, not '{name}'"))),
+            _ => Err(Error::option(format!("the decimal mark is point or comma, not '{name}'"))),
         }
     }
 }

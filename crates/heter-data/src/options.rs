@@ -119,7 +119,7 @@ impl Options {
     pub(crate) fn check(&self) -> Result<(), Error> {
         match self.positive_at {
             Some(x) if !x.is_finite() => {
-                Err(Error::Option(format!("--positive-at must be a finite number, not {x}")))
+                Err(Error::option(format!("--positive-at must be a finite number, not {x}")))
             }
             _ => Ok(()),
         }

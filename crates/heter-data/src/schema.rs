@@ -120,13 +120,13 @@ impl Schema {
     /// Refuses a schema that was stored by other rules, or has been damaged since.
     pub(crate) fn check(&self) -> Result<(), Error> {
         if self.version != VERSION {
-            return Err(Error::Option(format!(
+            return Err(Error::option(format!(
                 "the saved data settings have version {}, and this build reads version {VERSION}",
                 self.version
             )));
         }
         if self.format == Format::Auto || self.label().is_none() || self.slots() == 0 {
-            return Err(Error::Option("the saved data settings are incomplete".into()));
+            return Err(Error::option("the saved data settings are incomplete"));
         }
         Ok(())
     }

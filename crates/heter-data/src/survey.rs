@@ -110,7 +110,7 @@ pub(crate) fn apply_options(
 /// Refuses options that ask for something other than what a saved schema holds.
 pub(crate) fn check_agreement(schema: &Schema, options: &Options) -> Result<(), Error> {
     let refuse = |asked: String, saved: String| {
-        Err(Error::Option(format!(
+        Err(Error::option(format!(
             "{asked} contradicts the saved data settings, in which {saved}; leave it out, or \
              train a new model"
         )))
@@ -120,7 +120,7 @@ pub(crate) fn check_agreement(schema: &Schema, options: &Options) -> Result<(), 
         return refuse(format!("--positive-at {at}"), format!("it is {saved}"));
     }
     for (flag, name, kind) in options.choices() {
-        let column = &schema.columns[find(&schema.columns, flag, name).map_err(Error::Option)?];
+        let column = &schema.columns[find(&schema.columns, flag, name).map_err(Error::option)?];
         let is_alike = matches!(
             (kind, column.kind),
             (Kind::Real, Kind::Count) | (Kind::Text, Kind::Id) | (Kind::Ignored, Kind::Blank)
