@@ -8,6 +8,8 @@ mod jobs;
 #[cfg(feature = "mpi")]
 mod mpi;
 mod predicting;
+#[cfg(unix)]
+mod readme;
 mod resuming;
 mod scratch;
 mod training;
