@@ -5,6 +5,7 @@ use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
 use crate::survey::{SAMPLE_BYTES, SAMPLE_ROWS};
+use crate::word::Word;
 use crate::{Error, MAX_LINE_BYTES, decode};
 
 const READ_BYTES: usize = 1 << 17;
@@ -132,7 +133,10 @@ impl Lines {
                 self.in_long_line = end.is_none();
                 continue;
             }
-            line.text.extend_from_slice(&unread[..end.unwrap_or(unread.len())]);
+            let piece = &unread[..end.unwrap_or(unread.len())];
+            // A row pads its line with a word.
+            line.text.reserve(piece.len() + Word::BYTES);
+            line.text.extend_from_slice(piece);
             if line.text.len() > MAX_LINE_BYTES {
                 (line.text, line.too_long) = (Vec::new(), true);
                 self.in_long_line = end.is_none();

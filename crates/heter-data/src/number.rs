@@ -121,6 +121,11 @@ fn parse_spelled(cell: &[u8], mark: Option<DecimalMark>) -> Number {
     if let Some(whole) = cell.strip_prefix(b"-").and_then(digits) {
         return Number::Whole(-i128::from(whole));
     }
+    // Most text in a click log is hexadecimal ids. No word for a number, or for none, has a digit.
+    let is_letter = |byte: &u8| byte.is_ascii_alphabetic() && !byte.eq_ignore_ascii_case(&b'e');
+    if cell.iter().any(is_letter) && cell.iter().any(u8::is_ascii_digit) {
+        return Number::Text;
+    }
     if mark != Some(DecimalMark::Comma)
         && let Some(number) = plain(cell)
     {
@@ -233,6 +238,8 @@ mod tests {
             ("12 34", None, Text),
             ("1.5 234", None, Text),
             ("(3)", None, Text),
+            ("68fd1e64", None, Text),
+            ("12E3", None, Whole(12_000)),
         ] {
             assert_eq!(parse(cell.as_bytes(), mark), expected, "{cell} under {mark:?}");
         }

@@ -12,6 +12,8 @@ pub(crate) struct Word {
 }
 
 impl Word {
+    pub(crate) const BYTES: usize = 8;
+
     /// The first `len` bytes of `text`, if they fit and `text` has eight bytes to load.
     #[inline]
     pub(crate) fn new(text: &[u8], len: usize) -> Option<Self> {

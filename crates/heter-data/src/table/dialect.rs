@@ -95,9 +95,10 @@ pub(super) fn decimal_mark(
     let (mut points, mut commas) = (0, 0);
     let mut doubts = Vec::new();
     let is_marked = |cell: &[u8]| memchr::memchr2(b'.', b',', cell).is_some();
-    for column in 0..table.width {
-        let cells = table.sample().map(|row| row.cell(column));
-        if !cells.clone().any(is_marked) || !Tally::of(cells, None).is_numeric() {
+    let mut marked = vec![false; table.width];
+    table.sample().flat_map(|row| row.cells_with(b'.', b',')).for_each(|at| marked[at] = true);
+    for column in (0..table.width).filter(|&column| marked[column]) {
+        if !Tally::of(table.sample().map(|row| row.cell(column)), None).is_numeric() {
             continue;
         }
         for row in table.sample().filter(|row| is_marked(row.cell(column))) {

@@ -171,14 +171,14 @@ fn has_spaced_numbers(sample: &[Line]) -> bool {
 }
 
 fn read_first(rows: &mut dyn Rows) -> Result<VecDeque<Result<Row, Error>>, Error> {
-    let (mut first, mut bytes) = (VecDeque::new(), 0);
+    let (mut first, mut bytes, mut cells) = (VecDeque::new(), 0, 0);
     // The surplus leaves a full sample after the lines above the data are gone.
     while first.len() < SAMPLE_ROWS + header::MAX_TOP_ROWS && bytes < SAMPLE_BYTES {
-        let mut row = Row::default();
+        let mut row = Row::with_room(cells);
         match rows.next(&mut row) {
             Ok(false) => break,
             Ok(true) => {
-                bytes += row.bytes();
+                (bytes, cells) = (bytes + row.bytes(), row.len());
                 first.push_back(Ok(row));
             }
             Err(bad @ Error::BadLine { .. }) => first.push_back(Err(bad)),

@@ -30,6 +30,10 @@ pub(super) enum Split {
 }
 
 impl Row {
+    pub(super) fn with_room(cells: usize) -> Self {
+        Self { ends: Vec::with_capacity(cells), ..Self::default() }
+    }
+
     pub(super) fn len(&self) -> usize {
         self.ends.len()
     }
@@ -60,6 +64,14 @@ impl Row {
 
     pub(super) fn cells(&self) -> impl Iterator<Item = &[u8]> + Clone {
         (0..self.len()).map(|index| self.cell(index))
+    }
+
+    /// The cell of each occurrence of either byte, without a visit to every cell.
+    pub(super) fn cells_with(&self, one: u8, other: u8) -> impl Iterator<Item = usize> {
+        let places = memchr::memchr2_iter(one, other, &self.line.text);
+        // A place that is found among the ends holds a delimiter.
+        let cells = places.filter_map(|at| self.ends.binary_search(&(at as u32)).err());
+        cells.take_while(|&cell| cell < self.len())
     }
 
     pub(super) fn filled(&self) -> usize {
@@ -97,7 +109,7 @@ impl Row {
             }
         }
         self.ends.push(text.len() as u32);
-        self.line.text.extend_from_slice(&[0; 8]);
+        self.line.text.extend_from_slice(&[0; Word::BYTES]);
     }
 
     /// Splits `text` by RFC 4180, allowing spaces around quotes. Quotes that do not enclose a whole
