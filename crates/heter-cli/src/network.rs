@@ -1,11 +1,11 @@
 //! A model joined to its tables: what to pull for a batch, and what to push back.
 
 use anyhow::{Result, ensure};
-use heter_data::Batch;
 use heter_dense::{Dense, Unit};
 use heter_ps::{Builder, HeterPs, Init, Pull, Push, TableConfig};
-use heter_table::internal::{Part, Workers, check_size};
+use heter_table::internal::Workers;
 
+use crate::feed::Batch;
 use crate::model::{Floats, Gradients, Inputs, Model};
 use crate::settings::Settings;
 
@@ -29,38 +29,18 @@ pub(crate) struct Network {
 /// The rows that a batch reads from each table.
 #[derive(Default)]
 struct Rows {
-    distinct: Part<u64>,
-    /// Each feature's row.
-    numbers: Vec<u32>,
     linear: Floats,
     vectors: Floats,
 }
 
 impl Rows {
-    /// Room in each table for a row per feature.
-    fn resize(&mut self, batch: &Batch, dim: usize) -> [&mut [f32]; 2] {
-        let rows = batch.keys().len();
-        self.numbers.clear();
-        self.numbers.extend((0..rows).map(|row| row as u32));
-        [self.linear.open(rows), self.vectors.open(rows * dim)]
-    }
-
-    /// The batch's distinct keys, and room in each table for their rows.
-    ///
-    /// Most keys of a click log repeat within a batch. Finding that out once for both tables also
-    /// keeps the rows and their gradients within a core's cache.
-    fn share(&mut self, batch: &Batch, dim: usize) -> Result<(&[u64], [&mut [f32]; 2])> {
-        check_size(batch.keys().len())?;
-        self.distinct.build(batch.keys(), |_| true);
-        self.numbers.clear();
-        self.numbers.extend(self.distinct.members().map(|(_, row)| row as u32));
-        let keys = self.distinct.ids();
-        Ok((keys, [self.linear.open(keys.len()), self.vectors.open(keys.len() * dim)]))
+    /// Room in each table for the rows of `batch`.
+    fn open(&mut self, batch: &Batch, dim: usize) -> [&mut [f32]; 2] {
+        [self.linear.open(batch.keys.len()), self.vectors.open(batch.keys.len() * dim)]
     }
 
     fn inputs<'a>(&'a self, batch: &'a Batch, dense: &'a [f32]) -> Inputs<'a> {
-        let (offsets, slots, values) = (batch.offsets(), batch.slots(), batch.values());
-        let Self { numbers: rows, linear, vectors, .. } = self;
+        let (Batch { offsets, slots, values, rows, .. }, Self { linear, vectors }) = (batch, self);
         Inputs { offsets, slots, values, rows, linear, vectors, dense }
     }
 }
@@ -105,8 +85,8 @@ impl Network {
         lookup: impl Fn(&str, &[u64], &mut [f32]) -> Result<()>,
         logits: &mut Vec<f32>,
     ) -> Result<()> {
-        for (table, out) in self.tables().iter().zip(self.rows.resize(batch, self.model.dim())) {
-            lookup(table, batch.keys(), out)?;
+        for (table, out) in self.tables().iter().zip(self.rows.open(batch, self.model.dim())) {
+            lookup(table, &batch.keys, out)?;
         }
         logits.clear();
         self.model.predict(self.rows.inputs(batch, dense), logits);
@@ -126,17 +106,16 @@ impl Network {
         batch: &Batch,
         step_examples: usize,
     ) -> Result<f64> {
-        let tables = self.tables();
-        let (keys, [linear, vectors]) = self.rows.share(batch, self.model.dim())?;
+        let (tables, keys) = (self.tables(), &batch.keys);
+        let [linear, vectors] = self.rows.open(batch, self.model.dim());
         let mut pulls = [Pull::new(LINEAR, keys, linear), Pull::new(VECTORS, keys, vectors)];
         ps.pull_many(&mut pulls[..tables.len()])?;
 
         let (inputs, grads) = (self.rows.inputs(batch, dense.gather(DENSE)?), &mut self.grads);
         let scale = (step_examples as f32).recip();
-        let loss = self.model.differentiate(inputs, batch.labels(), scale, grads);
+        let loss = self.model.differentiate(inputs, &batch.labels, scale, grads);
         ensure!(loss.is_finite(), "the loss is not finite: training diverged; lower --lr");
 
-        let keys = self.rows.distinct.ids();
         let pushes =
             [Push::new(LINEAR, keys, &grads.linear), Push::new(VECTORS, keys, &grads.vectors)];
         ps.push_many(&pushes[..tables.len()])?;

@@ -14,7 +14,7 @@ const MAX_THREADS: usize = 1024;
 #[derive(clap::Args, Clone, Default)]
 #[command(next_help_heading = "Hardware")]
 pub(crate) struct Placement {
-    /// Threads that compute; one more reads the data [default: one per core]
+    /// Threads that compute; two more read the data [default: one per core]
     #[arg(long, value_name = "N", value_parser = up_to(MAX_THREADS))]
     threads: Option<usize>,
     /// Shards of each table in host memory [default: 1]

@@ -5,13 +5,13 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use heter_data::{Batch, Schema};
+use heter_data::Schema;
 use heter_ps::checkpoint::{Checkpoint, Export, Tensor};
 use heter_ps::{HeterPs, Load};
 
 use crate::card::Card;
 use crate::commands::usage;
-use crate::feed::{Feed, Route, Span};
+use crate::feed::{Batch, Feed, Route, Share, Span};
 use crate::network::{DENSE, Network, SCORING_BATCH};
 use crate::placement::Placement;
 
@@ -69,22 +69,27 @@ impl Predictor {
         &self.schema
     }
 
-    /// Hands the logits of `span` to `take`, a batch at a time and in order.
+    /// Hands each example's logit to `take` in order, and `None` in the place of a bad line.
     pub(crate) fn score(
         &mut self,
         span: Span,
-        mut take: impl FnMut(&[f32]) -> Result<()>,
+        mut take: impl FnMut(Option<f32>) -> Result<()>,
     ) -> Result<()> {
         let lookup = |table: &str, keys: &[u64], out: &mut [f32]| match &self.tables {
             Tables::Loaded(ps) => Ok(ps.lookup(table, keys, out)?),
             Tables::Mapped(model) => Ok(model.table(table)?.lookup(keys, out)?),
         };
-        let mut feed = Feed::start(Route::once(span), Arc::default())?;
-        let (mut batch, mut logits) = (Batch::default(), Vec::new());
-        while feed.next(&mut batch, SCORING_BATCH)?.is_some() {
+        let mut feed = Feed::start(Route::once(span), Share::whole(SCORING_BATCH), Arc::default())?;
+        let (mut batch, mut logits, mut told) = (Batch::default(), Vec::new(), 0);
+        while feed.next(&mut batch)?.is_some() {
             self.network.score(&batch, &self.dense, lookup, &mut logits)?;
-            take(&logits)?;
+            for (&logit, &bad_lines) in logits.iter().zip(&batch.bad_lines) {
+                (told..bad_lines).try_for_each(|_| take(None))?;
+                told = bad_lines;
+                take(Some(logit))?;
+            }
         }
+        (told..feed.skipped().lines).try_for_each(|_| take(None))?;
         feed.skipped().report();
         Ok(())
     }

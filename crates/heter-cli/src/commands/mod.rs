@@ -29,7 +29,7 @@ enum Command {
     Demo(demo::Args),
     /// Train a model on click logs
     Train(Box<train::Args>),
-    /// Print a saved model's click probability for each example
+    /// Print a saved model's click probability for each example, and NaN for a skipped line
     Predict(predict::Args),
     /// Describe a checkpoint or an export
     Inspect(inspect::Args),

@@ -30,10 +30,9 @@ pub(super) fn run(args: &Args) -> Result<()> {
     let mut predictor = Predictor::open(&args.model, &args.placement)?;
     let data = args.file.open_unlabelled(&args.files, predictor.schema())?;
     let mut out = BufWriter::new(io::stdout().lock());
-    predictor.score(Span::whole(data), |logits| {
+    predictor.score(Span::whole(data), |logit| {
         // A float prints with the fewest digits that read back as the same bits.
-        let line = |&logit: &f32| writeln!(out, "{}", probability(logit));
-        logits.iter().try_for_each(line).context(UNWRITTEN)
+        writeln!(out, "{}", logit.map_or(f32::NAN, probability)).context(UNWRITTEN)
     })?;
     out.flush().context(UNWRITTEN)
 }

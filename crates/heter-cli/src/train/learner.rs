@@ -4,14 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result};
-use heter_data::Batch;
 use heter_dense::Dense;
 use heter_ps::{HeterPs, Load};
 
 use super::source::{Schedule, Source, Step};
 use super::{Bookmark, Examples, Job, Origin};
 use crate::cluster::{Ranks, Stopped};
-use crate::feed::Position;
+use crate::feed::{Batch, Position};
 use crate::input::Skipped;
 use crate::metrics::Metrics;
 use crate::network::{DENSE, Network, SCORING_BATCH};
@@ -108,7 +107,7 @@ impl Learner {
                 return source.skipped();
             }
             network.score(&batch, dense, lookup, &mut scores)?;
-            scores.extend(batch.labels());
+            scores.extend(&batch.labels);
             for scores in ranks.group.gather("the scores", &[0], &scores)? {
                 let (logits, labels) = scores.split_at(scores.len() / 2);
                 logits.iter().zip(labels).for_each(|(&logit, &label)| metrics.add(logit, label));

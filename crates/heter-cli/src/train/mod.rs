@@ -14,7 +14,6 @@ use std::sync::atomic::AtomicBool;
 
 use anyhow::Result;
 use heter_comm::Traffic;
-use heter_data::Batch;
 use heter_dense::Strategy;
 
 use self::learner::Learner;
@@ -29,6 +28,7 @@ use self::source::{Schedule, Source};
 pub(crate) use self::split::{Examples, Split, count_parts};
 use crate::card::Card;
 use crate::cluster::{Ranks, Stopped};
+use crate::feed::Batch;
 use crate::input::Skipped;
 use crate::metrics::Metrics;
 use crate::network::LINEAR;

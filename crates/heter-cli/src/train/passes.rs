@@ -3,10 +3,10 @@
 use std::collections::VecDeque;
 
 use anyhow::Result;
-use heter_data::Batch;
 use heter_ps::{HeterPs, Pass};
 
 use super::source::{Source, Step};
+use crate::feed::Batch;
 
 /// Stands between a source and the steps. For each batch of this pass that it hands out, it reads
 /// one of the next, whose keys the parameter server collects in the background.
@@ -70,7 +70,7 @@ impl<'a> Passes<'a> {
     fn read_ahead(&mut self, source: &mut Source, mut batch: Batch) -> Result<bool> {
         let Some(step) = source.next(&mut batch)? else { return Ok(false) };
         for table in self.tables {
-            self.upcoming_keys.add(table, batch.keys())?;
+            self.upcoming_keys.add(table, &batch.keys)?;
         }
         self.upcoming.push_back((batch, step));
         Ok(true)

@@ -7,11 +7,10 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use anyhow::Result;
-use heter_data::Batch;
 
 use super::split::Examples;
 use crate::cluster::Ranks;
-use crate::feed::{Feed, Position, Route, Span};
+use crate::feed::{Batch, Dedup, Feed, Position, Route, Share, Span};
 use crate::input::Skipped;
 
 /// One step.
@@ -37,7 +36,6 @@ pub(super) struct Schedule<'a> {
 
 pub(super) struct Source {
     ranks: Ranks,
-    batch: usize,
     epochs: u64,
     position: Position,
     feeds: Feeds,
@@ -45,7 +43,7 @@ pub(super) struct Source {
 
 enum Feeds {
     Shared(Box<Feed>),
-    Parts { count: usize, own: Vec<Part>, taken: Batch },
+    Parts { own: Vec<Part>, spare: Box<(Batch, Dedup)> },
 }
 
 struct Part {
@@ -63,20 +61,22 @@ impl Source {
         stop: &Arc<AtomicBool>,
     ) -> Result<Self> {
         let &Schedule { batch, shuffle, epochs, from, parts } = schedule;
-        let start = |span: &Span, shuffle, from, stop| {
-            Feed::start(Route { span: span.clone(), shuffle, from, epochs }, stop)
+        let start = |span: &Span, shuffle, from, share, stop| {
+            Feed::start(Route { span: span.clone(), shuffle, from, epochs }, share, stop)
         };
         let feeds = match examples {
             Examples::Shared(span) => {
                 let stop = if ranks.size() == 1 { stop.clone() } else { Arc::default() };
-                let feed = start(span, shuffle, from, stop);
-                feed.map(|feed| Feeds::Shared(feed.slice(ranks.rank(), ranks.size()).into()))
+                let share = Share { batch, rank: ranks.rank(), ranks: ranks.size() };
+                start(span, shuffle, from, share, stop).map(|feed| Feeds::Shared(feed.into()))
             }
             Examples::Parts { count, own } => {
                 let part = |&(number, ref span): &(usize, Span)| {
                     let position = parts.get(number).copied().unwrap_or_default();
                     let shuffle = shuffle.map(|seed| seed ^ (number as u64) << 32);
-                    let feed = start(span, shuffle, position, Arc::default());
+                    let examples = batch / count + usize::from(number < batch % count);
+                    let share = Share::whole(examples.max(1));
+                    let feed = start(span, shuffle, position, share, Arc::default());
                     Ok(Part {
                         number,
                         position,
@@ -84,33 +84,34 @@ impl Source {
                     })
                 };
                 let own = own.iter().map(part).collect::<Result<_>>();
-                own.map(|own| Feeds::Parts { count: *count, own, taken: Batch::default() })
+                own.map(|own| Feeds::Parts { own, spare: Box::default() })
             }
         };
         let feeds = ranks.agree("finding the place in the data", feeds)?;
-        Ok(Self { ranks: ranks.clone(), batch, epochs, position: from, feeds })
+        Ok(Self { ranks: ranks.clone(), epochs, position: from, feeds })
     }
 
     /// Replaces `batch` with this rank's share of the next step, if there is one. A collective.
     pub(super) fn next(&mut self, batch: &mut Batch) -> Result<Option<Step>> {
         let step = match &mut self.feeds {
             Feeds::Shared(feed) => {
-                let Some(position) = feed.next(batch, self.batch)? else { return Ok(None) };
+                let Some(position) = feed.next(batch)? else { return Ok(None) };
                 if self.ranks.size() > 1 && position.seen != self.position.seen {
                     self.ranks.group.check_same("the data", &format!("{:?}", position.seen))?;
                 }
                 Step { examples: feed.taken(), position, parts: Vec::new() }
             }
             Feeds::Parts { .. } if self.position.epoch >= self.epochs => return Ok(None),
-            Feeds::Parts { count, own, taken } => {
-                let epoch = self.position.epoch;
+            Feeds::Parts { own, spare } => {
+                let (epoch, (taken, dedup)) = (self.position.epoch, &mut **spare);
                 batch.clear();
                 // A part that has ended its epoch waits for the others.
                 for part in own.iter_mut().filter(|part| part.position.epoch == epoch) {
-                    let share =
-                        self.batch / *count + usize::from(part.number < self.batch % *count);
-                    part.position = part.feed.next(taken, share.max(1))?.unwrap_or(part.position);
-                    (0..taken.len()).for_each(|example| batch.push_from(taken, example));
+                    part.position = part.feed.next(taken)?.unwrap_or(part.position);
+                    batch.append(taken);
+                }
+                if own.len() > 1 {
+                    batch.join_rows(dedup)?;
                 }
                 let going = own.iter().filter(|part| part.position.epoch == epoch).count();
                 let seen: u64 = own.iter().map(|part| part.position.seen.examples).sum();

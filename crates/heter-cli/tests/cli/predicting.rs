@@ -46,6 +46,23 @@ fn an_export_predicts_like_its_checkpoint() {
 }
 
 #[test]
+fn a_skipped_line_keeps_its_place_as_nan() {
+    let scratch = Scratch::with_clicks(70_000);
+    scratch.stdout("train clicks.csv --model lr --epochs 1 --batch 9000 --out model");
+    let (log, printed) = (clicks(0..70_000), scratch.stdout("predict model clicks.csv"));
+    let (mut lines, mut expected) = (Vec::from_iter(log.lines()), Vec::from_iter(printed.lines()));
+    // At both ends, in a run, and where a batch and a window end.
+    for at in [70_000, 70_000, 65_536, 1024, 500, 500, 0] {
+        lines.insert(1 + at, "1,2");
+        expected.insert(at, "NaN");
+    }
+    scratch.write("torn.csv", lines.join("\n"));
+    let predict = "predict model torn.csv --skip-bad-lines";
+    assert!(scratch.stdout(predict).lines().eq(expected));
+    assert!(scratch.notes(predict).contains("bad lines skipped: 7; the first is torn.csv:2"));
+}
+
+#[test]
 fn what_cannot_predict_says_why() {
     let scratch = Scratch::with_clicks(300);
     scratch.stdout("train clicks.csv --out model");
