@@ -86,27 +86,26 @@ impl Lines {
     }
 
     /// The first lines that are not blank, for detection. They are still to be read afterwards.
-    pub(crate) fn sample(&mut self, skip_bad_lines: bool) -> Result<Vec<Line>, Error> {
+    pub(crate) fn sample(&mut self, skip_bad_lines: bool) -> Result<Vec<&Line>, Error> {
         let file = self.file.clone();
         while self.peek(0)?.is_some_and(Line::is_blank) {
             self.ahead.pop_front();
         }
-        let (mut sample, mut bytes, mut seen) = (Vec::new(), 0, 0);
-        while sample.len() < SAMPLE_ROWS && bytes < SAMPLE_BYTES {
+        let is_sampled = |line: &&Line| !line.is_blank() && !line.too_long;
+        let (mut sampled, mut bytes, mut seen) = (0, 0, 0);
+        while sampled < SAMPLE_ROWS && bytes < SAMPLE_BYTES {
             let Some(line) = self.peek(seen)? else { break };
             seen += 1;
             bytes += size_of::<Line>() + line.text.len();
             if !skip_bad_lines {
                 line.check_length(&file)?;
             }
-            if !line.is_blank() && !line.too_long {
-                sample.push(line.clone());
-            }
+            sampled += usize::from(is_sampled(&line));
         }
         let long = self.ahead.iter().find_map(|line| line.check_length(&file).err());
-        match long.filter(|_| sample.is_empty()) {
+        match long.filter(|_| sampled == 0) {
             Some(first) => Err(Error::empty(&file, format!("every line is bad, as in {first}"))),
-            None => Ok(sample),
+            None => Ok(self.ahead.iter().take(seen).filter(is_sampled).collect()),
         }
     }
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use crate::decode::{self, Content};
 use crate::input::Input;
 use crate::lines::Lines;
-use crate::table::{self, Table};
+use crate::table::{self, Layout, Table};
 use crate::text_lines::Form;
 use crate::tokens::{self, Tokens};
 use crate::{Batch, Error, Format, Options, Schema};
@@ -121,17 +121,24 @@ impl Parser {
         options: &Options,
         schema: Option<&Schema>,
     ) -> Result<Option<Self>, Error> {
+        let file = lines.file.clone();
         let sample = lines.sample(options.skip_bad_lines)?;
         if sample.is_empty() {
             return Ok(None);
         }
         let format = match options.format {
-            Format::Auto => tokens::detect(&lines.file, &sample, schema)?,
+            Format::Auto => tokens::detect(&file, &sample, schema)?,
             format => Some(format).filter(|format| !format.is_table()),
         };
         Ok(match format {
-            Some(format) => Tokens::new(format, lines, sample).map(Self::Tokens),
-            None => Table::from_text(lines, &sample, options, schema)?.map(Self::Table),
+            Some(format) => {
+                let sample = sample.into_iter().cloned().collect();
+                Tokens::new(format, lines, sample).map(Self::Tokens)
+            }
+            None => {
+                let layout = Layout::of(&file, &sample, schema)?;
+                Table::from_text(lines, layout, options, schema)?.map(Self::Table)
+            }
         })
     }
 }

@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use super::row::Row;
-use super::{Table, criteo};
-use crate::Error;
+use super::{Table, criteo, header};
 use crate::error::quote;
 use crate::lines::Line;
 use crate::number::{self, DecimalMark};
 use crate::survey::{Tally, mode};
+use crate::{Error, Schema};
 
 /// Hive's default delimiter.
 const CONTROL_A: u8 = 0x01;
@@ -49,9 +49,47 @@ impl Delimiter {
     }
 }
 
+/// What the first lines of a text show of its table.
+pub(crate) struct Layout {
+    /// How many comments are too far above the table to be its header, and the last one's line.
+    pub(super) preamble: usize,
+    pub(super) preamble_end: u64,
+    pub(super) delimiter: Delimiter,
+}
+
+impl Layout {
+    pub(crate) fn of(
+        file: &Path,
+        sample: &[&Line],
+        schema: Option<&Schema>,
+    ) -> Result<Self, Error> {
+        let (preamble, sample) = sample.split_at(header::preamble(sample));
+        let delimiter = match (delimiter(sample), schema) {
+            (Some(Delimiter::Spaces) | None, Some(schema))
+                if schema.slots() == 1 && !has_spaced_numbers(sample) =>
+            {
+                Delimiter::Byte(b'\t')
+            }
+            (Some(delimiter), _) => delimiter,
+            (None, _) => return Err(no_table(file, sample[0])),
+        };
+        let preamble_end = preamble.last().map_or(0, |line| line.number);
+        Ok(Self { preamble: preamble.len(), preamble_end, delimiter })
+    }
+}
+
+/// Whether spaces stand between columns, rather than inside the text of a model's only feature.
+fn has_spaced_numbers(sample: &[&Line]) -> bool {
+    let spaced = |line: &&Line| {
+        let words = line.text.split(|&byte| byte == b' ').filter(|word| !word.is_empty());
+        words.clone().count() > 1 && words.clone().all(|word| number::parse(word, None).is_number())
+    };
+    sample.iter().copied().filter(spaced).count() * 2 > sample.len()
+}
+
 /// The delimiter that splits the most lines into equally many cells. Between equals, the one that
 /// leaves more numbers whole: `1;2,5` is split at the semicolon, and `1,a;b,2` at the commas.
-pub(super) fn delimiter(sample: &[Line]) -> Option<Delimiter> {
+fn delimiter(sample: &[&Line]) -> Option<Delimiter> {
     use Delimiter::{Byte, Colons, Spaces};
     let sample = &sample[..sample.len().min(128)];
     let score = |delimiter: Delimiter| {
@@ -75,7 +113,7 @@ pub(super) fn delimiter(sample: &[Line]) -> Option<Delimiter> {
     best.or_else(spaces).map(|(_, delimiter)| delimiter)
 }
 
-pub(super) fn no_table(file: &Path, first: &Line) -> Error {
+fn no_table(file: &Path, first: &Line) -> Error {
     let problem = format!(
         "the format is not recognised, and no comma, tab, semicolon or bar separates columns in \
          {}; name the format with --format to learn what does not fit",

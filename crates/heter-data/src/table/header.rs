@@ -20,7 +20,7 @@ pub(super) struct Top {
 }
 
 /// How many of the comments that a text starts with are too far above its data to be the header.
-pub(super) fn preamble(sample: &[Line]) -> usize {
+pub(super) fn preamble(sample: &[&Line]) -> usize {
     const NEAR: usize = 4;
     let is_comment = |line: &Line| matches!(line.text[..], [b'#'] | [b'#', b' ' | b'#', ..]);
     sample.iter().position(|line| !is_comment(line)).map_or(0, |first| first.saturating_sub(NEAR))

@@ -15,15 +15,15 @@ use std::collections::VecDeque;
 use std::path::PathBuf;
 
 pub(crate) use bind::bind;
+pub(crate) use dialect::Layout;
 pub(crate) use infer::infer;
 
 use self::delimited::Delimited;
-use self::dialect::Delimiter;
 use self::row::Row;
 use crate::input::Input;
 use crate::lines::{Line, Lines};
 use crate::survey::{SAMPLE_BYTES, SAMPLE_ROWS};
-use crate::{DecimalMark, Error, Format, Options, Schema, number};
+use crate::{DecimalMark, Error, Format, Options, Schema};
 
 /// The rows of one file.
 trait Rows: Send {
@@ -56,25 +56,13 @@ impl Table {
     /// Finds the table in a text, or returns `None` if it has no rows.
     pub(crate) fn from_text(
         mut lines: Lines,
-        sample: &[Line],
+        Layout { preamble, preamble_end, delimiter }: Layout,
         options: &Options,
         schema: Option<&Schema>,
     ) -> Result<Option<Self>, Error> {
         let file = lines.file.clone();
-        let (preamble, sample) = sample.split_at(header::preamble(sample));
-        if let Some(last) = preamble.last() {
-            let mut line = Line::default();
-            while line.number < last.number && lines.next(&mut line)? {}
-        }
-        let delimiter = match (dialect::delimiter(sample), schema) {
-            (Some(Delimiter::Spaces) | None, Some(schema))
-                if schema.slots() == 1 && !has_spaced_numbers(sample) =>
-            {
-                Delimiter::Byte(b'\t')
-            }
-            (Some(delimiter), _) => delimiter,
-            (None, _) => return Err(dialect::no_table(&file, &sample[0])),
-        };
+        let mut line = Line::default();
+        while line.number < preamble_end && lines.next(&mut line)? {}
         let mut rest = Delimited::new(lines, delimiter);
         let mut first = read_first(&mut rest)?;
         let top = header::take(&mut first, options, schema);
@@ -87,7 +75,7 @@ impl Table {
             header: top.header,
             width: top.width,
             mark: options.decimal.or(schema.and_then(|schema| schema.decimal)),
-            title_lines: preamble.len() + top.title_lines,
+            title_lines: preamble + top.title_lines,
             first,
             rest: Box::new(rest),
         };
@@ -159,15 +147,6 @@ impl Table {
         }
         Ok(false)
     }
-}
-
-/// Whether spaces stand between columns, rather than inside the text of a model's only feature.
-fn has_spaced_numbers(sample: &[Line]) -> bool {
-    let spaced = |line: &&Line| {
-        let words = line.text.split(|&byte| byte == b' ').filter(|word| !word.is_empty());
-        words.clone().count() > 1 && words.clone().all(|word| number::parse(word, None).is_number())
-    };
-    sample.iter().filter(spaced).count() * 2 > sample.len()
 }
 
 fn read_first(rows: &mut dyn Rows) -> Result<VecDeque<Result<Row, Error>>, Error> {

@@ -16,11 +16,15 @@ use crate::{Error, Format, Schema, label};
 /// If they are pairs, and nothing shows which half names the slot.
 pub(crate) fn detect(
     file: &Path,
-    sample: &[Line],
+    sample: &[&Line],
     schema: Option<&Schema>,
 ) -> Result<Option<Format>, Error> {
-    let lines: Vec<_> =
-        sample.iter().filter(|line| tokens(&line.text).next().is_some()).take(256).collect();
+    let lines: Vec<_> = sample
+        .iter()
+        .copied()
+        .filter(|line| tokens(&line.text).next().is_some())
+        .take(256)
+        .collect();
     let most = |test: &dyn Fn(&[u8]) -> bool| {
         lines.iter().filter(|line| test(&line.text)).count() * 2 > lines.len()
     };
