@@ -3,10 +3,10 @@
 use anyhow::{Result, ensure};
 use heter_dense::{Dense, Unit};
 use heter_ps::{Builder, HeterPs, Init, Pull, Push, TableConfig};
-use heter_table::internal::Workers;
+use heter_table::internal::{Floats, Workers};
 
 use crate::feed::Batch;
-use crate::model::{Floats, Gradients, Inputs, Model};
+use crate::model::{Gradients, Inputs, Model};
 use crate::settings::Settings;
 
 /// The table of each feature's weight.

@@ -30,6 +30,7 @@ pub(super) struct Args {
     /// How keys are drawn
     #[arg(long, default_value = "zipf")]
     dist: Dist,
+    /// The rule that a push applies
     #[arg(long, value_name = "NAME", default_value = "rowwise-adagrad")]
     #[arg(value_parser = optimizer_names())]
     optimizer: String,
@@ -135,7 +136,8 @@ fn rate(batches: &[Vec<u64>], mut call: impl FnMut(&[u64]) -> Result<()>) -> Res
 impl fmt::Display for Rates {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { rows, dim, dist, optimizer, threads, .. } = self;
-        writeln!(f, "{} rows, dim {dim}, {dist:?}, {optimizer}, threads: {threads}", count(*rows))?;
+        let dist = format!("{dist:?}").to_lowercase();
+        writeln!(f, "{} rows, dim {dim}, {dist}, {optimizer}, threads: {threads}", count(*rows))?;
         for (call, rate) in [
             ("insert", self.insert_keys_per_s),
             ("lookup", self.lookup_keys_per_s),

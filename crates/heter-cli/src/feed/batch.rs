@@ -72,7 +72,7 @@ impl Batch {
         self.bad_lines.extend_from_slice(&other.bad_lines);
     }
 
-    /// Joins the rows that have one key. They keep the order in which they first occur.
+    /// Joins the rows that have one key.
     pub(crate) fn join_rows(&mut self, dedup: &mut Dedup) -> Result<()> {
         check_size(self.keys.len())?;
         dedup.build(&self.keys, |_| true);

@@ -1,18 +1,17 @@
 //! LR, FM and DeepFM as functions of a batch's rows and one flat vector of dense parameters.
 
 mod block;
-mod floats;
 mod matrix;
 mod mlp;
 #[cfg(test)]
 mod tests;
 mod vectors;
 
-use heter_table::internal::Workers;
+use heter_table::internal::{Floats, Workers};
 use serde::{Deserialize, Serialize};
 
 use self::block::Block;
-pub(crate) use self::floats::Floats;
+
 use self::mlp::Mlp;
 use crate::random::Random;
 
