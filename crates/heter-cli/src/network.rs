@@ -17,6 +17,9 @@ const VECTORS: &str = "vectors";
 /// The dense parameters are small enough to be one unit.
 pub(crate) const DENSE: Unit = Unit(0);
 
+/// An index for this many keys takes 2 MiB, and spares the first steps its growth.
+const FIRST_ROWS: usize = 100_000;
+
 /// Examples that are scored at once.
 pub(crate) const SCORING_BATCH: usize = 1024;
 
@@ -62,7 +65,7 @@ impl Network {
         let tables = self.tables().iter().zip(rows).map(|(&name, (dim, init))| {
             TableConfig::new(name, dim).optimizer(optimizer.clone()).init(init)
         });
-        Ok(tables.fold(builder.seed(settings.seed), Builder::table))
+        Ok(tables.fold(builder.seed(settings.seed).capacity(FIRST_ROWS), Builder::table))
     }
 
     /// The dense parameters at their first values.
