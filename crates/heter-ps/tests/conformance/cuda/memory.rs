@@ -90,7 +90,8 @@ fn check_every_failure(
         failures += 1;
         assert_eq!((ps.len(T).unwrap(), ps.counters(T).unwrap().evictions), (4, 0));
         assert_same_rows(&ps, &before);
-        assert_eq!(ps.snapshot(T).unwrap().clock, before.snapshot(T).unwrap().clock);
+        let [now, then] = [&ps, &before].map(|ps| ps.snapshot(T).unwrap());
+        assert_eq!((now.tick, now.step, now.day), (then.tick, then.step, then.day));
     }
 }
 
