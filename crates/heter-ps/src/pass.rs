@@ -10,7 +10,7 @@ use heter_table::{Dtype, Field, Records};
 use crate::HeterPs;
 use crate::error::{Error, Result};
 use crate::names::Names;
-use crate::server::on;
+use crate::server::{on, on_all};
 
 /// The most keys in one message to the collector, and the messages that may wait for it.
 const MESSAGE_KEYS: usize = 1 << 16;
@@ -119,11 +119,11 @@ impl HeterPs {
         let mut tables = self.write_all();
         let mut staged = Vec::new();
         for (table, PassKeys { keys, counts }) in tables.iter_mut().zip(&all) {
-            staged.push(self.agree("begin_pass", on(table, |t| t.stage_pass(keys, counts)))?);
+            staged.push(self.agree("begin_pass", on_all(table, |t| t.stage_pass(keys, counts)))?);
         }
         let mut passes = tables.iter_mut().zip(&all).zip(staged);
         passes.try_for_each(|((table, own), staged)| {
-            self.agree("begin_pass", on(table, |table| table.begin_pass(&own.keys, staged)))
+            self.agree("begin_pass", on_all(table, |table| table.begin_pass(&own.keys, staged)))
         })
     }
 

@@ -91,9 +91,9 @@ impl Peers for Holders {
         self.confer(Ok(own)).map_err(|error| TableError::Peers(Box::new(error)))
     }
 
-    fn fail(&self, cause: &TableError) {
-        // The caller has the better error, and a group that broke here says so in the next round.
-        _ = self.confer(Err(cause));
+    fn close(&self, failure: Option<&TableError>) {
+        // The round that follows tells every rank of a failure, and of a group that broke here.
+        _ = self.confer(failure.map_or(Ok(&[]), Err));
     }
 }
 

@@ -7,7 +7,7 @@ use heter_table::{Dtype, Field, Records};
 
 use crate::HeterPs;
 use crate::error::{Error, Result, TableError};
-use crate::server::on;
+use crate::server::on_all;
 
 /// How [`HeterPs::build_ps`] moves its rows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -140,8 +140,8 @@ impl HeterPs {
         plan: impl FnOnce(&mut Table) -> Result<Assignment<'a>, TableError>,
     ) -> Result {
         let mut table = self.tables[self.names.number(table)?].write();
-        let assignment = self.agree(operation, on(&mut table, plan))?;
-        on(&mut table, |table| table.commit_assign(assignment))
+        let assignment = self.agree(operation, on_all(&mut table, plan))?;
+        on_all(&mut table, |table| table.commit_assign(assignment))
     }
 }
 

@@ -153,3 +153,11 @@ pub(crate) fn on<T>(
 ) -> Result<T> {
     call(table).map_err(|cause| Error::table(table.name(), cause))
 }
+
+/// As [`on`], for a call that every rank makes and in which a table with a limit confers.
+pub(crate) fn on_all<T>(
+    table: &mut Table,
+    call: impl FnOnce(&mut Table) -> Result<T, TableError>,
+) -> Result<T> {
+    on(table, |table| table.with_peers(call))
+}

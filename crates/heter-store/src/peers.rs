@@ -11,9 +11,9 @@ pub trait Peers: Send + Sync {
     /// Every part's `own` words, one part after another.
     fn all_gather(&self, own: &[u64]) -> Result<Vec<u64>>;
 
-    /// Takes the place of the next [`Self::all_gather`], and makes it fail on the other parts, so
-    /// that all stay in step.
-    fn fail(&self, cause: &Error);
+    /// Ends a call that may have gathered. After a `failure` of this part it takes the place of the
+    /// others' next [`Self::all_gather`] or `close`, and that gather fails with [`Error::Peers`].
+    fn close(&self, failure: Option<&Error>);
 }
 
 /// A table that is all in this process.
@@ -28,7 +28,7 @@ impl Peers for Alone {
         Ok(own.to_vec())
     }
 
-    fn fail(&self, _: &Error) {}
+    fn close(&self, _: Option<&Error>) {}
 }
 
 impl dyn Peers {

@@ -250,6 +250,16 @@ impl Table {
         self.peers = peers;
     }
 
+    /// Runs a `call` that all parts make. Wherever it fails on one, the others end theirs too, and do
+    /// not wait for that part to confer on the limit.
+    pub fn with_peers<T>(&mut self, call: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let result = call(self);
+        if self.bound.is_some() && !matches!(result, Err(Error::Peers(_))) {
+            self.peers.close(result.as_ref().err());
+        }
+        result
+    }
+
     /// The most rows that the whole table may hold.
     pub fn row_limit(&self) -> Option<usize> {
         self.bound.map(|bound| bound.rows)

@@ -13,7 +13,7 @@ use super::Ranks;
 use super::hop::{Cargo, Hop, Request};
 use super::settings::{conclude, fingerprint};
 use crate::error::{Error, Result, TableError};
-use crate::server::on;
+use crate::server::on_all;
 use crate::verdict::Outcome;
 use crate::{HeterPs, Pull};
 
@@ -44,7 +44,7 @@ impl Ranks {
         let workers = if in_turn { &Workers::default() } else { trip.workers };
         let pulled = trip.come_back(|requests| {
             workers.try_each(tables.iter_mut().zip(requests), |(table, mut requests)| {
-                on(table, |table| table.pull_together(&mut requests))
+                on_all(table, |table| table.pull_together(&mut requests))
             })
         });
         if pulled.is_err() {

@@ -9,7 +9,7 @@ use super::hop::{Cargo, Hop};
 use super::settings::{conclude, fingerprint};
 use crate::error::{Error, Result};
 use crate::merge::{Joined, mixed_slots};
-use crate::server::on;
+use crate::server::{on, on_all};
 use crate::verdict::{Outcome, Verdict};
 use crate::{HeterPs, Push};
 
@@ -47,7 +47,7 @@ impl Ranks {
         for (table, (update, checked)) in
             tables.iter_mut().zip(arrived(hops, &numbers).zip(&mut checked))
         {
-            planned = planned.and(on(table, |table| table.plan_push(update, checked)));
+            planned = planned.and(on_all(table, |table| table.plan_push(update, checked)));
         }
         if may_fail {
             outcome.note(std::mem::replace(&mut planned, Ok(())));

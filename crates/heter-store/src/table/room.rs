@@ -68,9 +68,7 @@ impl Table {
 
     /// Decides which of `keys` get rows, and refuses if they cannot fit.
     pub(super) fn plan_room(&self, keys: &[u64], entry: Entry) -> Result<Room> {
-        let peers = self.bound.map(|_| &self.peers);
-        let missing =
-            self.home.missing(keys).inspect_err(|e| peers.iter().for_each(|all| all.fail(e)))?;
+        let missing = self.home.missing(keys)?;
         let mut unknown = Part::default();
         unknown.build(&missing.iter().map(|&at| keys[at as usize]).collect::<Vec<_>>(), |_| true);
         let mut room = Room::default();
@@ -113,10 +111,9 @@ impl Table {
         if let Some(bound) = self.bound.filter(|_| room.victims > 0) {
             let (_span, started) = (span!("evict", self.name()), Instant::now());
             // Running out of memory after the eviction would lose rows for nothing.
-            let own = (self.home.reserve(&room.admitted))
-                .and_then(|()| self.home.touch(keys, Unknown::Skip, now))
-                .and_then(|()| self.home.lowest(bound.eviction, room.victims, now.tick))
-                .inspect_err(|error| self.peers.fail(error))?;
+            self.home.reserve(&room.admitted)?;
+            self.home.touch(keys, Unknown::Skip, now)?;
+            let own = self.home.lowest(bound.eviction, room.victims, now.tick)?;
             let victims = self.peers.lowest(&own, room.victims)?;
             self.evict(&victims)?;
             self.counters.evict_time += started.elapsed();
