@@ -77,13 +77,16 @@ struct Installation {
 impl Installation {
     /// The MPI on the path, or else MPICH under `target/mpi`, installed on first use.
     fn find() -> Result<Self> {
-        let version = stdout(Command::new("mpiexec").arg("--version"));
-        match version.ok().filter(|_| stdout(Command::new("mpicc").arg("-show")).is_ok()) {
-            Some(version) => {
-                Ok(Self { launcher: launcher("mpiexec".into(), &version), environment: Vec::new() })
-            }
-            None => Self::from_wheels(&shell::root().join("target/mpi")),
-        }
+        Self::on_path().or_else(|_| Self::from_wheels(&shell::root().join("target/mpi")))
+    }
+
+    /// Fails unless it starts a job on loopback, which Open MPI refuses beside another interface.
+    fn on_path() -> Result<Self> {
+        stdout(Command::new("mpicc").arg("-show"))?;
+        let launcher =
+            launcher("mpiexec".into(), &stdout(Command::new("mpiexec").arg("--version"))?);
+        stdout(Command::new(&launcher[0]).args(&launcher[1..]).args(["-n", "1", "true"]))?;
+        Ok(Self { launcher, environment: Vec::new() })
     }
 
     fn from_wheels(dir: &Path) -> Result<Self> {
