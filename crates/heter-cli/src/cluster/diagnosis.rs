@@ -189,13 +189,11 @@ fn accused(records: &[Record]) -> Option<Finding> {
         return Some(never_started(rank));
     };
     let latest = records.iter().map(|record| record.status.written).fold(0.0, f64::max);
-    let (cause, state) = if record.status.end.is_none() && !is_quiet(&record.status, latest) {
-        (Cause::Slow, "it was alive, but did not come".into())
-    } else {
-        (
-            Cause::Silent,
-            format!("it went silent {:.0} s before the end", latest - record.status.written),
-        )
+    let (cause, state) = match record.status.silent_since(latest) {
+        Some(since) => {
+            (Cause::Silent, format!("it went silent {:.0} s before the end", latest - since))
+        }
+        None => (Cause::Slow, "it was alive, but did not come".into()),
     };
     Some((cause, Some(rank), format!("{state}; {}", record.place())))
 }
@@ -209,7 +207,7 @@ fn without_witness(records: &[Record], now: f64) -> Finding {
         return (Cause::Finished, None, format!("all {ranks} ranks have finished"));
     }
     let is_alive =
-        |own: &Record| own.status.end.is_none() && !own.has_died() && !is_quiet(&own.status, now);
+        |own: &Record| own.status.end.is_none() && !own.has_died() && !own.status.is_quiet(now);
     let running = unfinished().any(is_alive);
     let missing = (0..ranks).find(|&rank| statuses.iter().all(|status| status.rank != rank));
     if let Some(rank) = missing {
@@ -220,7 +218,7 @@ fn without_witness(records: &[Record], now: f64) -> Finding {
     let mut unaware =
         unfinished().filter(|own| own.status.end.is_none() && own.line(cause::is_echo).is_none());
     let lone = unaware.next().filter(|_| !running && unaware.next().is_none() && records.len() > 1);
-    match unfinished().find(|own| is_quiet(&own.status, latest)).or(lone) {
+    match unfinished().find(|own| own.status.is_quiet(latest)).or(lone) {
         Some(record) if running => (Cause::Silent, Some(record.status.rank), record.place()),
         Some(record) => killed(record),
         None if running => {
@@ -234,11 +232,6 @@ fn never_started(rank: usize) -> Finding {
     (Cause::NeverStarted, Some(rank), "it has left no record of this attempt".into())
 }
 
-/// Whether a rank had stopped writing its status by the time `at`.
-fn is_quiet(status: &Status, at: f64) -> bool {
-    at - status.written > 1.0 + 2.0 * status.period
-}
-
 /// Those of `all` that belong to the attempt that started last. Others are left from earlier ones.
 pub(super) fn latest_attempt(mut all: Vec<Status>) -> Vec<Status> {
     let Some(last) = all.iter().max_by(|a, b| a.started.total_cmp(&b.started)).cloned() else {
@@ -250,7 +243,7 @@ pub(super) fn latest_attempt(mut all: Vec<Status>) -> Vec<Status> {
         (Some(_), None) => own.written >= last.started,
         // The ranks had not met, so only time can tell.
         (None, _) => {
-            !is_quiet(own, last.attempt.map_or(last.started, |first| first.min(last.started)))
+            !own.is_quiet(last.attempt.map_or(last.started, |first| first.min(last.started)))
         }
     });
     all
@@ -261,7 +254,7 @@ pub(super) fn latest_attempt(mut all: Vec<Status>) -> Vec<Status> {
 pub(super) fn laggard(all: &[Status], ranks: usize) -> Option<usize> {
     let latest = all.iter().map(|status| status.written).fold(0.0, f64::max);
     let going = || all.iter().filter(|status| !status.end.as_ref().is_some_and(End::is_echo));
-    let quiet = going().filter(|status| is_quiet(status, latest));
+    let quiet = going().filter(|status| status.is_quiet(latest));
     let busy = going().filter(|status| !status.waiting).min_by_key(|status| status.rounds);
     let late = quiet.min_by(|a, b| a.written.total_cmp(&b.written)).or(busy);
     let missing = (0..ranks).find(|&rank| all.iter().all(|status| status.rank != rank));

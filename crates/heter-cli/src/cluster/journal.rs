@@ -109,7 +109,8 @@ impl Journal {
         if let Some(progress) = self.group.get().map(Group::progress) {
             (status.operation, status.rounds) = (progress.operation, progress.rounds);
         }
-        (status.written, status.memory) = (status::now(), Memory::measure());
+        status.renew(status::now());
+        status.memory = Memory::measure();
         change(&mut status);
         // Training does not depend on the record, and the next write may succeed.
         _ = self.logs.as_deref().map(|logs| status.write(logs));

@@ -2,6 +2,7 @@
 
 use std::fs::OpenOptions;
 use std::io::{self, Write};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -11,6 +12,9 @@ use serde::{Deserialize, Serialize};
 /// The file keeps one size and is overwritten in place, so that it can tell of a full disk.
 const FILE_BYTES: usize = 4096;
 const MESSAGE_CHARS: usize = 500;
+
+/// Open MPI wakes a stopped rank before it ends it, and the rank then writes for up to this long.
+const WAKING_SECONDS: f64 = 3.0;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -24,6 +28,8 @@ pub(super) struct Status {
     pub(super) written: f64,
     /// The seconds between two writes.
     pub(super) period: f64,
+    /// The last span in which it missed its writes.
+    pub(super) pause: Option<Range<f64>>,
     /// When rank 0 started, once the ranks have met. It tells one attempt's files from another's.
     pub(super) attempt: Option<f64>,
     pub(super) step: u64,
@@ -107,6 +113,26 @@ pub(super) fn file_of(logs: &Path, rank: usize, extension: &str) -> PathBuf {
 }
 
 impl Status {
+    /// Whether the rank had stopped writing this by the time `at`.
+    pub(super) fn is_quiet(&self, at: f64) -> bool {
+        at - self.written > 1.0 + 2.0 * self.period
+    }
+
+    /// Notes a write at the time `at`.
+    pub(super) fn renew(&mut self, at: f64) {
+        if self.period > 0.0 && self.is_quiet(at) {
+            self.pause = Some(self.written..at);
+        }
+        self.written = at;
+    }
+
+    /// When the rank went silent, if it was so in a job that ended at `end`.
+    pub(super) fn silent_since(&self, end: f64) -> Option<f64> {
+        let woken = self.pause.as_ref().filter(|pause| self.written - pause.end < WAKING_SECONDS);
+        let gone = self.end.is_some() || self.is_quiet(end);
+        woken.map(|pause| pause.start).or(gone.then_some(self.written))
+    }
+
     pub(super) fn write(&self, logs: &Path) -> io::Result<()> {
         let mut text = serde_json::to_vec(self)?;
         text.resize(text.len().max(FILE_BYTES - 1), b' ');

@@ -82,6 +82,17 @@ fn a_rank_without_an_error_is_judged_by_its_record() {
 }
 
 #[test]
+fn a_stopped_rank_that_is_woken_only_to_be_ended_was_silent() {
+    for (cause, woken) in [(Cause::Silent, 99), (Cause::Slow, 90)] {
+        check(cause, Some(1), |records| {
+            others_give_up(records);
+            records[1].status.written = 80.0;
+            (woken..=100).for_each(|second| records[1].status.renew(second.into()));
+        });
+    }
+}
+
+#[test]
 fn no_rank_is_blamed_without_evidence() {
     check(Cause::Ended, None, |_| {});
     check(Cause::Ended, None, |all| all.iter_mut().for_each(|own| own.log = LAST_LINE.into()));
