@@ -24,8 +24,8 @@ const BLOCK_FLOATS: usize = 4096;
 /// Positions of the batch whose lone groups make one task.
 const TASK_POSITIONS: usize = 4096;
 
-/// The sums of some consecutive groups. A thread's first block has none, so that it can request
-/// the rows of the next.
+/// The sums of some consecutive groups. Each run of blocks starts with one that has none, so that
+/// its first rows can be requested.
 pub struct Block<'a, K> {
     /// The ids of the groups, and after them those that this thread takes next.
     pub ids: &'a [K],
