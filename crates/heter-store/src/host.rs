@@ -143,11 +143,7 @@ impl Store for Shard {
         Ok(())
     }
 
-    fn pull(&mut self, batch: Batch, unknown: Unknown, now: Clock, out: &mut [f32]) -> Result {
-        self.pull_together(batch.keys, &mut [(batch, out)], unknown, now)
-    }
-
-    fn pull_together(
+    fn pull(
         &mut self,
         keys: &[u64],
         pulls: &mut [(Batch, &mut [f32])],

@@ -122,11 +122,7 @@ impl Store for Sharded {
         self.with_own_keys(keys, |shard, keys| shard.touch(keys, unknown, now))
     }
 
-    fn pull(&mut self, batch: Batch, unknown: Unknown, now: Clock, out: &mut [f32]) -> Result {
-        self.pull_together(batch.keys, &mut [(batch, out)], unknown, now)
-    }
-
-    fn pull_together(
+    fn pull(
         &mut self,
         keys: &[u64],
         pulls: &mut [(Batch, &mut [f32])],
@@ -142,7 +138,7 @@ impl Store for Sharded {
         }
         let tasks = self.shards.iter_mut().zip(self.route.shares(self.width));
         workers.try_each(tasks, |(shard, (part, rows))| {
-            shard.pull(Batch::plain(part.ids()), unknown, now, rows)
+            shard.pull(part.ids(), &mut [(Batch::plain(part.ids()), rows)], unknown, now)
         })?;
         self.route.expand(&workers, self.width, pulls);
         Ok(())

@@ -135,20 +135,14 @@ pub trait Store: Any + Send + Sync {
     /// Sets the tick of the rows of `keys`.
     fn touch(&mut self, keys: &[u64], unknown: Unknown, now: Clock) -> Result;
 
-    /// Touches the keys of `batch`, and writes its rows to `out`.
-    fn pull(&mut self, batch: Batch, unknown: Unknown, now: Clock, out: &mut [f32]) -> Result;
-
-    /// As [`Self::pull`] for each of `pulls`, whose `keys` these are, one batch after another.
-    fn pull_together(
+    /// Touches `keys`, which are those of `pulls` one after another, and writes each pull's rows.
+    fn pull(
         &mut self,
         keys: &[u64],
         pulls: &mut [(Batch, &mut [f32])],
         unknown: Unknown,
         now: Clock,
-    ) -> Result {
-        let _ = keys;
-        pulls.iter_mut().try_for_each(|(batch, out)| self.pull(*batch, unknown, now, out))
-    }
+    ) -> Result;
 
     /// Writes the rows of `batch` to `out`, and changes nothing. Unknown keys read as zeros.
     fn lookup(&self, batch: Batch, out: &mut [f32]) -> Result;

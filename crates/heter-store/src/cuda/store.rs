@@ -187,15 +187,23 @@ impl Store for GpuStore {
         self.team().with_own_keys(keys, |shard, keys, _| shard.touch_keys(keys, unknown, now))
     }
 
-    fn pull(&mut self, batch: Batch, unknown: Unknown, now: Clock, out: &mut [f32]) -> Result {
+    fn pull(
+        &mut self,
+        _: &[u64],
+        pulls: &mut [(Batch, &mut [f32])],
+        unknown: Unknown,
+        now: Clock,
+    ) -> Result {
         let team = self.team.get_mut();
-        team.plan_from_host(Kind::Pull, Update::new(batch, &[]))?;
-        if unknown == Unknown::Create {
-            team.create(now, false)?;
-        }
-        team.touch(now);
-        team.run(&Team::DELIVER)?;
-        team.download(0, out)
+        pulls.iter_mut().try_for_each(|(batch, out)| {
+            team.plan_from_host(Kind::Pull, Update::new(*batch, &[]))?;
+            if unknown == Unknown::Create {
+                team.create(now, false)?;
+            }
+            team.touch(now);
+            team.run(&Team::DELIVER)?;
+            team.download(0, out)
+        })
     }
 
     fn lookup(&self, batch: Batch, out: &mut [f32]) -> Result {

@@ -123,7 +123,7 @@ impl Table {
         if frozen {
             pulls.iter_mut().try_for_each(|(batch, out)| store.lookup(*batch, out))?;
         } else {
-            store.pull_together(keys, pulls, unknown, now)?;
+            store.pull(keys, pulls, unknown, now)?;
         }
         self.counters.pulled_bytes +=
             pulls.iter().map(|(_, out)| size_of_val(*out) as u64).sum::<u64>();
