@@ -11,7 +11,6 @@ use heter_table::internal::{Floats, Workers};
 use serde::{Deserialize, Serialize};
 
 use self::block::Block;
-
 use self::mlp::Mlp;
 use crate::random::Random;
 

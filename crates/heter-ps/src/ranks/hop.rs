@@ -34,8 +34,13 @@ pub(super) struct Lane {
     route: Route,
     pub(super) inbox: Inbox,
     spread: Spread,
-    /// Where the table's rows start among those of each owner's reply.
-    replies: Vec<usize>,
+}
+
+impl Lane {
+    /// The floats in the rows of `width` that this rank asked of `owner`.
+    fn floats(&self, owner: usize, width: usize) -> usize {
+        self.route.parts()[owner].ids().len() * width
+    }
 }
 
 pub(super) struct Hop {
@@ -53,8 +58,8 @@ impl Hop {
     /// A hop to members that split each of `ranges` ranges of the owner hash among them.
     pub(super) fn split(group: Group, ranges: usize, tables: usize) -> Self {
         let lane = |_| {
-            let (inbox, spread, replies) = Default::default();
-            Lane { route: Route::within(ranges), inbox, spread, replies }
+            let (inbox, spread) = Default::default();
+            Lane { route: Route::within(ranges), inbox, spread }
         };
         let messages = vec![Message::default(); group.size()];
         let lanes = (0..tables).map(lane).collect();
@@ -207,21 +212,16 @@ impl Hop {
         requests
     }
 
-    /// Sends the rows back, and takes note of where those lie that this rank asked for.
+    /// Sends the rows back, and checks that those have come that this rank asked for.
     pub(super) fn reply(&mut self, outcome: &mut Outcome, cargo: &[Cargo]) -> Result {
         let owners = self.owners();
-        cargo.iter().for_each(|cargo| self.lanes[cargo.number].replies.clear());
         self.round(outcome, 0, |lanes, position, sections| {
             if !owners.contains(&position) {
                 return Some(());
             }
-            let mut end = 0;
-            for cargo in cargo {
-                let Lane { route, replies, .. } = &mut lanes[cargo.number];
-                replies.push(end);
-                end += route.parts()[position - owners.start].ids().len() * cargo.width;
-            }
-            (sections.read::<f32>()?.len() == end).then_some(())
+            let owner = position - owners.start;
+            let floats = cargo.iter().map(|cargo| lanes[cargo.number].floats(owner, cargo.width));
+            (sections.read::<f32>()?.len() == floats.sum::<usize>()).then_some(())
         })
     }
 
@@ -236,10 +236,14 @@ impl Hop {
             let mut sections = message.sections();
             read_head(&mut sections).and_then(|_| sections.read()).expect("`reply` has read it")
         });
+        // Each reply holds one table's rows after another's.
+        let mut rest: Vec<&[f32]> = rows.collect();
         for (cargo, mut requests) in cargo.iter().zip(requests) {
-            let Lane { route, replies, .. } = &mut self.lanes[cargo.number];
-            let shares = rows.clone().zip(&*replies).map(|(rows, &start)| &rows[start..]);
-            route.expand_shares(workers, shares, cargo.width, &mut requests);
+            let lane = &mut self.lanes[cargo.number];
+            lane.route.expand_shares(workers, rest.iter().copied(), cargo.width, &mut requests);
+            for (owner, rows) in rest.iter_mut().enumerate() {
+                *rows = &rows[lane.floats(owner, cargo.width)..];
+            }
         }
     }
 
