@@ -66,6 +66,15 @@ pub enum Error {
         /// What was found instead.
         reason: String,
     },
+    /// An input has lines, and none of them is an example. Skipping bad lines never hides this.
+    #[error("{}: every line is bad, as in {first}", file.display())]
+    #[non_exhaustive]
+    NoGoodLine {
+        /// The input.
+        file: PathBuf,
+        /// What is wrong with its first line.
+        first: String,
+    },
     /// An option or a saved schema has a value that no file could satisfy.
     #[error("{problem}")]
     #[non_exhaustive]
@@ -98,6 +107,10 @@ impl Error {
 
     pub(crate) fn option(problem: impl Into<String>) -> Self {
         Self::Option { problem: problem.into() }
+    }
+
+    pub(crate) fn no_good_line(file: &Path, first: &Error) -> Self {
+        Self::NoGoodLine { file: file.into(), first: first.to_string() }
     }
 
     pub(crate) fn empty(file: &Path, reason: impl Into<String>) -> Self {

@@ -104,7 +104,7 @@ impl Lines {
         }
         let long = self.ahead.iter().find_map(|line| line.check_length(&file).err());
         match long.filter(|_| sampled == 0) {
-            Some(first) => Err(Error::empty(&file, format!("every line is bad, as in {first}"))),
+            Some(first) => Err(Error::no_good_line(&file, &first)),
             None => Ok(self.ahead.iter().take(seen).filter(is_sampled).collect()),
         }
     }

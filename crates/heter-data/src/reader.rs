@@ -10,9 +10,30 @@ pub struct Reader {
     data: Dataset,
     opened_inputs: usize,
     current: Option<Box<dyn Examples>>,
-    found_example: bool,
+    outcome: Outcome,
     skipped_lines: u64,
     first_skipped: Option<Error>,
+}
+
+/// What one input has given so far. Bad lines are skipped only beside good ones.
+#[derive(Default)]
+pub(crate) struct Outcome {
+    pub(crate) found_example: bool,
+    refusal: Option<Error>,
+}
+
+impl Outcome {
+    pub(crate) fn skip(&mut self, bad_line: &Error) {
+        if let (None, Error::BadLine { file, .. }) = (&self.refusal, bad_line) {
+            self.refusal = Some(Error::no_good_line(file, bad_line));
+        }
+    }
+
+    /// Ends one input, and starts the next.
+    pub(crate) fn finish(&mut self) -> Result<(), Error> {
+        let Self { found_example, refusal } = std::mem::take(self);
+        refusal.filter(|_| !found_example).map_or(Ok(()), Err)
+    }
 }
 
 impl Reader {
@@ -21,7 +42,7 @@ impl Reader {
             data,
             opened_inputs: 0,
             current: None,
-            found_example: false,
+            outcome: Outcome::default(),
             skipped_lines: 0,
             first_skipped: None,
         }
@@ -31,7 +52,7 @@ impl Reader {
     ///
     /// # Errors
     /// If an input cannot be read, does not fit the schema, or has a bad line that is not to be
-    /// skipped. `batch` then holds the examples before the fault.
+    /// skipped, or only bad lines. `batch` then holds the examples before the fault.
     pub fn read(&mut self, batch: &mut Batch, examples: usize) -> Result<usize, Error> {
         let mut read = 0;
         while read < examples {
@@ -44,9 +65,12 @@ impl Reader {
             match current.next(batch) {
                 Ok(true) => {
                     read += 1;
-                    self.found_example = true;
+                    self.outcome.found_example = true;
                 }
-                Ok(false) => self.current = None,
+                Ok(false) => {
+                    self.current = None;
+                    self.outcome.finish()?;
+                }
                 Err(error) => {
                     batch.abandon_example();
                     if !(self.data.options().skip_bad_lines
@@ -54,6 +78,7 @@ impl Reader {
                     {
                         return Err(error);
                     }
+                    self.outcome.skip(&error);
                     self.skipped_lines += 1;
                     self.first_skipped.get_or_insert(error);
                 }
@@ -90,14 +115,7 @@ impl Reader {
 
     fn open_next(&mut self) -> Result<bool, Error> {
         let (inputs, schema) = (self.data.inputs(), self.data.schema());
-        let Some(input) = inputs.get(self.opened_inputs) else {
-            return match &self.first_skipped {
-                Some(first) if !self.found_example => {
-                    Err(Error::empty(&inputs[0].name, format!("every line is bad, as in {first}")))
-                }
-                _ => Ok(false),
-            };
-        };
+        let Some(input) = inputs.get(self.opened_inputs) else { return Ok(false) };
         let source = Source::open(input, self.data.options(), Some(schema))?;
         self.current = source.map(|source| source.bind(schema, self.data.options())).transpose()?;
         self.opened_inputs += 1;

@@ -118,6 +118,16 @@ mod tests {
         assert_eq!(take(&mut b, 99).unwrap(), "fgh");
     }
 
+    #[cfg(unix)]
+    #[test]
+    fn the_copy_has_no_name_that_a_killed_process_could_leave() {
+        use std::os::unix::fs::MetadataExt;
+
+        let spool = Arc::new(Spool::new(&b"abcdefgh"[..]));
+        take(&mut spool.replay(), 3).unwrap();
+        assert_eq!(spool.0.lock().copy.as_ref().unwrap().metadata().unwrap().nlink(), 0);
+    }
+
     #[test]
     fn a_stopped_spool_serves_one_more_pass_and_refuses_the_next() {
         let spool = Arc::new(Spool::new(&b"abcdefgh"[..]));

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::input::{self, Input};
+use crate::reader::Outcome;
 use crate::source::Source;
 use crate::{Error, Options};
 
@@ -22,6 +23,7 @@ pub struct TextLines {
     inputs: std::vec::IntoIter<Input>,
     options: Options,
     current: Option<Source>,
+    outcome: Outcome,
     /// The first input that has examples, and its [form](Source::form).
     first: Option<(PathBuf, Form)>,
 }
@@ -37,6 +39,7 @@ impl TextLines {
             inputs: inputs.into_iter(),
             options: options.clone(),
             current: None,
+            outcome: Outcome::default(),
             first: None,
         })
     }
@@ -44,12 +47,16 @@ impl TextLines {
     fn advance(&mut self) -> Result<Option<TextLine>, Error> {
         loop {
             match self.current.as_mut().map(Source::next_text) {
-                Some(Ok(Some(text))) => return Ok(Some(TextLine::Example(text))),
+                Some(Ok(Some(text))) => {
+                    self.outcome.found_example = true;
+                    return Ok(Some(TextLine::Example(text)));
+                }
                 Some(Err(bad @ Error::BadLine { .. })) if self.options.skip_bad_lines => {
+                    self.outcome.skip(&bad);
                     return Ok(Some(TextLine::Skipped(bad)));
                 }
                 Some(Err(error)) => return Err(error),
-                Some(Ok(None)) | None => {}
+                Some(Ok(None)) | None => self.outcome.finish()?,
             }
             let Some(input) = self.inputs.next() else { return Ok(None) };
             self.current = Source::open(&input, &self.options, None)?;

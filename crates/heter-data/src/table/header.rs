@@ -46,6 +46,9 @@ pub(super) fn take(
         Some((at, row)) => (at, Some(row.cells().map(name).collect::<Vec<_>>())),
         None => (above.iter().take_while(|row| shape.is_title(row)).count(), None),
     };
+    // Words that name none of a model's columns, with no row below, are a bad line.
+    let is_stray = |at: usize| first.len() == at + 1 && shape.known_names(top[at]) == 0;
+    let header = header.filter(|_| !(schema.is_some() && is_stray(title_lines)));
     first.drain(..title_lines + usize::from(header.is_some()));
     if let Some(header) = &header {
         first.retain(|row| !row.as_ref().is_ok_and(|row| repeats(header, row)));

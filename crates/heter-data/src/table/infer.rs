@@ -23,8 +23,8 @@ pub(crate) fn infer(
         .collect();
     let Some((_, first_row)) = rows.first() else {
         let first = table.first.iter().find_map(|row| row.as_ref().err());
-        let reason = first.map_or(String::new(), |first| format!(", as in {first}"));
-        return Err(Error::empty(&table.file, format!("the first lines are all bad{reason}")));
+        let no_rows = || Error::empty(&table.file, "it has no rows");
+        return Err(first.map_or_else(no_rows, |first| Error::no_good_line(&table.file, first)));
     };
     let cells = |column| rows.iter().map(move |(_, row)| row.cell(column));
     let filled = |column| cells(column).filter(|cell| !cell.is_empty()).count();

@@ -86,3 +86,32 @@ fn a_pipe_is_reread_unless_one_pass_was_promised() {
         }
     }
 }
+
+#[test]
+fn an_input_without_one_good_line_is_an_error_among_good_ones() {
+    let long = "9".repeat(heter_data::MAX_LINE_BYTES + 1);
+    let (table, tokens) = ("label,a,b\n1,2,x\n0,3,y\n", "1 2:1\n0 3:1\n");
+    for (good, bad) in [
+        (table, long.clone()),
+        (table, format!("label,a,b\n{long}\n")),
+        (table, "label,a,b\n7,2,x\n8,3,y\n".into()),
+        (table, "label,a,b\n1,\"2,x\n".into()),
+        (table, "export,failed,today\n".into()),
+        (tokens, "7 2:1\n8 3:1\n".into()),
+    ] {
+        let folder = tempfile::tempdir().unwrap();
+        for (name, content) in [("0", good), ("1", &bad), ("2", good)] {
+            fs::write(folder.path().join(name), content).unwrap();
+        }
+        let skip = Options::new().skip_bad_lines(true);
+        let schema = open(good, None, &skip).unwrap().0.schema().clone();
+        let part = folder.path().join("1");
+        for result in [
+            Dataset::open([folder.path()], &skip).and_then(|data| data.count()),
+            Dataset::open_with([&part], &schema, &skip).and_then(|data| data.count()),
+        ] {
+            assert!(!matches!(result, Err(heter_data::Error::Empty { .. })), "{bad:.40}");
+            assert_says(result, &[&part.display().to_string()]);
+        }
+    }
+}
