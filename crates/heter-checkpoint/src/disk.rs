@@ -2,10 +2,12 @@
 
 use std::fmt;
 use std::fs::{self, File};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use crate::error::{Error, Result};
 
@@ -126,6 +128,12 @@ impl NewFile {
         }
     }
 
+    /// Dates the finished file back by more than any file system's resolution, so that a write to it
+    /// changes its time however soon it comes. Without that only such a prompt write is missed.
+    pub(crate) fn backdate(&self) {
+        self.file.set_modified(SystemTime::now() - Duration::from_secs(2)).ok();
+    }
+
     pub(crate) fn sync(&self) -> Result<()> {
         self.disk.apply(Change::Sync, &self.path, || self.file.sync_all())
     }
@@ -137,13 +145,17 @@ pub(crate) struct OpenFile {
     pub(crate) file: File,
     pub(crate) path: PathBuf,
     pub(crate) bytes: u64,
+    /// A hash of its size and times when it was opened.
+    pub(crate) stamp: u64,
 }
 
 impl OpenFile {
     pub(crate) fn open(path: PathBuf) -> Result<Self> {
         let file = File::open(&path).map_err(Error::io("open", &path))?;
-        let bytes = file.metadata().map_err(Error::io("read", &path))?.len();
-        Ok(Self { file, path, bytes })
+        let found = file.metadata().map_err(Error::io("read", &path))?;
+        let times = [found.mtime(), found.mtime_nsec(), found.ctime(), found.ctime_nsec()];
+        let stamp = BuildHasherDefault::<DefaultHasher>::new().hash_one((found.len(), times));
+        Ok(Self { file, path, bytes: found.len(), stamp })
     }
 
     pub(crate) fn read_at(&self, bytes: &mut [u8], offset: u64) -> Result<()> {
@@ -193,9 +205,5 @@ pub(crate) fn names_in(folder: &Path) -> Result<Vec<String>> {
 
 /// 32 hexadecimal digits that no other call gives, in any process.
 pub(crate) fn unique_id() -> String {
-    use std::hash::{BuildHasher, RandomState};
-    // A forked child inherits the hasher's keys, but not the process id.
-    let salt = (std::process::id(), std::time::SystemTime::now());
-    let half = || RandomState::new().hash_one(salt);
-    format!("{:016x}{:016x}", half(), half())
+    uuid::Uuid::new_v4().simple().to_string()
 }

@@ -1,6 +1,6 @@
 //! One rank's share of a checkpoint that is not yet committed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
@@ -92,7 +92,8 @@ impl Draft {
 
     /// Stores a value in the manifest. Of several ranks that use one name, the lowest counts.
     ///
-    /// Values are JSON, in which a NaN or an infinity becomes `null`.
+    /// # Errors
+    /// If JSON cannot hold it, as it cannot a NaN or an infinity.
     pub fn metadata(&mut self, name: &str, value: &impl Serialize) -> Result<()> {
         self.receipt.metadata.set(name, value)
     }
@@ -151,12 +152,14 @@ fn split(hashes: &RangeInclusive<u64>, parts: u64) -> impl Iterator<Item = Range
     (0..parts).map(move |part| start(part) as u64..=(start(part + 1) - 1) as u64)
 }
 
-/// Joins the receipts of all ranks, if together they describe one whole checkpoint.
+/// Joins the receipts of all ranks, if together they describe one whole checkpoint. Gives its
+/// manifest, and the names of its dense tensors.
 pub(crate) fn assemble(
     checkpoint: CheckpointId,
     base: Option<CheckpointId>,
+    runs: Vec<String>,
     receipts: Vec<Receipt>,
-) -> Result<Manifest> {
+) -> Result<(Manifest, BTreeSet<String>)> {
     let mut whole = Receipt::default();
     let mut ranges: Vec<Vec<RangeInclusive<u64>>> = Vec::new();
     for (rank, receipt) in receipts.into_iter().enumerate() {
@@ -192,21 +195,14 @@ pub(crate) fn assemble(
             )));
         }
     }
-    whole.tensor_names.sort();
-    if let Some(pair) = whole.tensor_names.windows(2).find(|pair| pair[0] == pair[1]) {
-        return Err(Error::Invalid(format!(
-            "tensor '{}' is saved twice; let one rank save it",
-            pair[0]
-        )));
+    let mut tensors = BTreeSet::new();
+    if let Some(name) = whole.tensor_names.into_iter().find_map(|name| tensors.replace(name)) {
+        let reason = format!("tensor '{name}' is saved twice; let one rank save it");
+        return Err(Error::Invalid(reason));
     }
     let tables = whole.tables.into_iter().map(|(table, _)| table).collect();
-    Ok(Manifest {
-        checkpoint,
-        base,
-        metadata: whole.metadata,
-        tables,
-        tensor_files: whole.tensor_files,
-    })
+    let (metadata, tensor_files) = (whole.metadata, whole.tensor_files);
+    Ok((Manifest { checkpoint, base, runs, metadata, tables, tensor_files }, tensors))
 }
 
 fn merge(table: &mut TableEntry, share: TableEntry, rank: usize) -> Result<()> {

@@ -39,6 +39,22 @@ pub enum Error {
         /// The folder.
         path: PathBuf,
     },
+    /// A save would destroy what it did not write, and `overwrite` is not set.
+    #[error("{}: it holds {holds}; choose another place, or set overwrite to replace it", path.display())]
+    #[non_exhaustive]
+    Occupied {
+        /// The checkpoint, export or file that is in the way.
+        path: PathBuf,
+        /// What it holds.
+        holds: String,
+    },
+    /// The system has no memory for a buffer whose size follows the data.
+    #[error("out of memory: a save or load needs {bytes} more bytes")]
+    #[non_exhaustive]
+    OutOfMemory {
+        /// The size that was refused.
+        bytes: usize,
+    },
     /// A file is not the one that was written: cut short, changed, or put in another's place.
     #[error("{}: damaged: {reason}", path.display())]
     #[non_exhaustive]
@@ -137,6 +153,12 @@ impl Error {
     pub(crate) fn malformed(path: &Path, reason: impl ToString) -> Self {
         Self::Malformed { path: path.into(), reason: reason.to_string() }
     }
+}
+
+/// Makes room for `additional` more elements, where growing `buffer` would abort for want of it.
+pub fn reserve<T>(buffer: &mut Vec<T>, additional: usize) -> Result<()> {
+    let bytes = additional.saturating_mul(size_of::<T>());
+    buffer.try_reserve(additional).map_err(|_| Error::OutOfMemory { bytes })
 }
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;

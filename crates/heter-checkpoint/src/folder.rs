@@ -5,7 +5,7 @@ use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use crate::disk::{Disk, OpenFile, names_in};
+use crate::disk::{Disk, names_in};
 use crate::error::{Error, Result};
 use crate::manifest::{self, CheckpointId, Manifest};
 
@@ -87,39 +87,58 @@ impl Drop for Lock {
     }
 }
 
-/// Removes what interrupted saves have left. The caller holds the writer's lock.
-pub(crate) fn sweep(disk: &Disk, folder: &Path) -> Result<()> {
-    let scratch = names_in(folder)?.into_iter().filter(|name| name.starts_with(SCRATCH_PREFIX));
-    scratch.for_each(|name| disk.discard(&folder.join(name)));
-    Ok(())
+/// Removes what interrupted saves have left, and gives each failure. The caller holds the writer's
+/// lock.
+pub(crate) fn sweep(disk: &Disk, folder: &Path) -> Vec<Error> {
+    let names = names_in(folder).unwrap_or_default();
+    let scratch = names.iter().filter(|name| name.starts_with(SCRATCH_PREFIX));
+    scratch.filter_map(|name| disk.remove(&folder.join(name)).err()).collect()
 }
 
 /// Removes all but the newest `keep` checkpoints, those being read, and the bases that these need.
+/// One that cannot be removed is added to `failures`, and stays with its bases.
 ///
 /// It goes from new to old, so that stopping at any point leaves no delta without its base.
-pub(crate) fn prune(disk: &Disk, folder: &Path, keep: usize) -> Result<()> {
+pub(crate) fn prune(
+    disk: &Disk,
+    folder: &Path,
+    keep: usize,
+    failures: &mut Vec<Error>,
+) -> Result<()> {
     let mut needed = BTreeSet::new();
     for (age, number) in numbers(folder)?.into_iter().rev().enumerate() {
+        if age >= keep && !needed.contains(&number) {
+            failures.extend(remove_unless_read(disk, folder, number).err());
+        }
         let checkpoint = path(folder, number);
-        let manifest = checkpoint.join(manifest::FILE_NAME);
-        let file = File::options().read(true).write(true).open(&manifest).ok();
-        let lock = file.map(Lock);
-        let is_read = || {
-            matches!(
-                lock.as_ref().map(|lock| lock.0.try_lock()),
-                Some(Err(TryLockError::WouldBlock))
-            )
-        };
-        if age < keep || needed.contains(&number) || is_read() {
-            needed.extend(Manifest::read(&OpenFile::open(manifest)?)?.base.map(|base| base.number));
-        } else {
-            let scratch = folder.join(format!("{SCRATCH_PREFIX}{number:08}"));
-            disk.rename(&checkpoint, &scratch)?;
-            // Its files must not vanish while a power cut could still bring its name back.
-            disk.sync_folder(folder)?;
-            drop(lock);
-            disk.remove(&scratch)?;
+        if checkpoint.exists() {
+            needed.extend(Manifest::read_in(&checkpoint)?.base.map(|base| base.number));
         }
     }
     Ok(())
+}
+
+fn remove_unless_read(disk: &Disk, folder: &Path, number: u64) -> Result<()> {
+    let checkpoint = path(folder, number);
+    let manifest =
+        File::options().read(true).write(true).open(checkpoint.join(manifest::FILE_NAME));
+    let lock = manifest.map(Lock);
+    if matches!(lock.as_ref().map(|lock| lock.0.try_lock()), Ok(Err(TryLockError::WouldBlock))) {
+        return Ok(());
+    }
+    let scratch = folder.join(format!("{SCRATCH_PREFIX}{number:08}"));
+    disk.rename(&checkpoint, &scratch)?;
+    drop(lock);
+    // Its files must not vanish while a power cut could still bring its name back.
+    let begun =
+        disk.sync_folder(folder).and_then(|()| disk.remove(&scratch.join(manifest::FILE_NAME)));
+    if let Err(error) = begun {
+        // It is still whole, as one that is write-protected stays, so it gets its name back.
+        disk.rename(&scratch, &checkpoint)?;
+        return Err(match error {
+            Error::Io { cause, .. } => Error::io("remove", &checkpoint)(cause),
+            error => error,
+        });
+    }
+    disk.remove(&scratch)
 }

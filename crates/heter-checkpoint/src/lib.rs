@@ -11,6 +11,7 @@ mod export;
 mod folder;
 mod gather;
 mod header;
+mod lineage;
 mod manifest;
 mod mesh;
 pub mod paddle;
@@ -33,6 +34,7 @@ pub use export::{
     Pieces, Staging, save_for_auto_inference,
 };
 pub use gather::{ByteSize, SaveOptions, StateType, save};
+pub use lineage::Lineage;
 pub use manifest::{CheckpointId, Section};
 pub use mesh::{Mesh, MeshAxis};
 pub use reader::Checkpoint;
@@ -50,5 +52,7 @@ pub const OPTIMIZER_PREFIX: &str = "optimizer.";
 #[doc(hidden)]
 pub mod internal {
     pub use crate::disk::{Change, Interceptor};
+    pub use crate::error::reserve;
     pub use crate::export::TablePart;
+    pub use crate::sealed::to_json;
 }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
+use std::path::Path;
 use std::sync::Arc;
 
 use heter_table::{Dtype, Field};
@@ -46,6 +47,9 @@ pub enum Section {
 pub(crate) struct Manifest {
     pub(crate) checkpoint: CheckpointId,
     pub(crate) base: Option<CheckpointId>,
+    /// The run that wrote it, then those that it continues. Release 0.1.0 wrote none.
+    #[serde(default)]
+    pub(crate) runs: Vec<String>,
     pub(crate) metadata: Metadata,
     pub(crate) tables: Vec<TableEntry>,
     pub(crate) tensor_files: Vec<FileSum>,
@@ -94,6 +98,27 @@ impl Manifest {
         let manifest: Self = sealed::read(FORMAT, file)?;
         manifest.check().map_err(|reason| Error::malformed(&file.path, reason))?;
         Ok(manifest)
+    }
+
+    /// Reads that of the checkpoint whose own folder is `path`.
+    pub(crate) fn read_in(path: &Path) -> Result<Self> {
+        Self::read(&OpenFile::open(path.join(FILE_NAME))?)
+    }
+
+    /// Its runs, at least one: a checkpoint that lists none counts as a run of its own.
+    pub(crate) fn runs(&self) -> &[String] {
+        if self.runs.is_empty() { std::slice::from_ref(&self.checkpoint.id) } else { &self.runs }
+    }
+
+    /// A hash of the sizes and times of its files in `path`, which any write to one of them changes.
+    ///
+    /// # Errors
+    /// If one is missing, or has another size than was written.
+    pub(crate) fn stamp(&self, path: &Path) -> Result<u64> {
+        self.files().try_fold(0, |sum: u64, (name, bytes)| {
+            let file = OpenFile::open(path.join(name))?;
+            file.expect_bytes(bytes).map(|()| sum.wrapping_add(file.stamp))
+        })
     }
 
     pub(crate) fn table(&self, name: &str) -> Option<&TableEntry> {

@@ -1,6 +1,6 @@
 //! Opening a checkpoint: its manifest, and those of the bases that it builds on.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
@@ -21,17 +21,37 @@ const ATTEMPTS: usize = 16;
 pub(crate) struct Link {
     pub(crate) path: PathBuf,
     pub(crate) manifest: Manifest,
-    _lock: Lock,
 }
 
 impl Link {
-    fn open(path: PathBuf) -> Result<Self> {
+    /// Opens a checkpoint, with a lock under which writers spare it and all its bases.
+    fn lock(path: PathBuf) -> Result<(Self, Lock)> {
         let file = OpenFile::open(path.join(manifest::FILE_NAME))?;
         let manifest = Manifest::read(&file)?;
         let lock = Lock::reader(file.file);
         // A writer renames a checkpoint before it lets go of it, so one that is still there is safe.
         file.path.metadata().map_err(Error::io("open", &file.path))?;
-        Ok(Self { path, manifest, _lock: lock })
+        Ok((Self { path, manifest }, lock))
+    }
+
+    /// The checkpoint that it builds on. Numbers fall from a delta to its base, so a chain ends.
+    fn base(&self) -> Result<Option<Self>> {
+        let Some(wanted) = &self.manifest.base else { return Ok(None) };
+        let path = self.path.clone();
+        let folder =
+            if path.file_name().is_some() { folder_of(&path).into() } else { path.join("..") };
+        let base = folder::path(&folder, wanted.number);
+        if !base.exists() {
+            return Err(Error::MissingBase { path, base });
+        }
+        let manifest = Manifest::read_in(&base)?;
+        if manifest.checkpoint != *wanted {
+            let (expected, found) = (wanted.id.clone(), manifest.checkpoint.id);
+            return Err(Error::ForeignBase { path, base, expected, found });
+        }
+        let fits = manifest.admits_delta(&self.manifest);
+        fits.map_err(|why| Error::malformed(&self.manifest_path(), why))?;
+        Ok(Some(Self { path: base, manifest }))
     }
 
     pub(crate) fn manifest_path(&self) -> PathBuf {
@@ -62,6 +82,7 @@ pub struct Checkpoint {
     /// This checkpoint, then its base, and so on back to a full one.
     pub(crate) chain: Vec<Link>,
     pub(crate) threads: usize,
+    _lock: Lock,
 }
 
 impl Checkpoint {
@@ -102,28 +123,12 @@ impl Checkpoint {
     }
 
     fn open_chain(path: PathBuf) -> Result<Self> {
-        let folder =
-            if path.file_name().is_some() { folder_of(&path).into() } else { path.join("..") };
-        let mut chain = vec![Link::open(path)?];
-        // Numbers fall from each delta to its base, so the chain ends.
-        while let Some(delta @ Link { manifest: Manifest { base: Some(wanted), .. }, .. }) =
-            chain.last()
-        {
-            let (path, base) = (delta.path.clone(), folder::path(&folder, wanted.number));
-            if !base.exists() {
-                return Err(Error::MissingBase { path, base });
-            }
-            let link = Link::open(base.clone())?;
-            if link.manifest.checkpoint != *wanted {
-                let (expected, found) = (wanted.id.clone(), link.manifest.checkpoint.id);
-                return Err(Error::ForeignBase { path, base, expected, found });
-            }
-            link.manifest
-                .admits_delta(&delta.manifest)
-                .map_err(|why| Error::malformed(&delta.manifest_path(), why))?;
-            chain.push(link);
+        let (newest, _lock) = Link::lock(path)?;
+        let mut chain = vec![newest];
+        while let Some(base) = chain[chain.len() - 1].base()? {
+            chain.push(base);
         }
-        Ok(Self { chain, threads: workers::default_threads() })
+        Ok(Self { chain, threads: workers::default_threads(), _lock })
     }
 
     /// Reads so many files at once. The default is the number of cores, from 2 to 16.
@@ -209,24 +214,22 @@ impl Checkpoint {
             Ok(listed) => listed,
             Err(error) => return vec![error],
         };
-        let (mut faults, mut checked) = (Vec::<Error>::new(), Vec::new());
+        let (mut faults, mut checked) = (Vec::<Error>::new(), BTreeSet::new());
         for own in listed {
-            match Self::open_chain(own.clone()) {
-                Ok(checkpoint) => {
-                    for link in &checkpoint.chain {
-                        if !checked.contains(&link.path) {
-                            faults.extend(link.faults(checkpoint.threads));
-                            checked.push(link.path.clone());
-                        }
-                    }
+            // Each walk ends at the first base that an earlier one has checked.
+            let walked = Link::lock(own.clone()).and_then(|(newest, _lock)| {
+                let mut next = Some(newest);
+                while let Some(link) = next.filter(|link| checked.insert(link.path.clone())) {
+                    faults.extend(link.faults(workers::default_threads()));
+                    next = link.base()?;
                 }
-                // A writer has retired it since it was listed.
-                Err(_) if !own.exists() => {}
-                Err(error) if faults.iter().any(|known| known.to_string() == error.to_string()) => {
-                }
-                Err(error) => faults.push(error),
-            }
+                Ok(())
+            });
+            // One that is gone has been removed by a writer since it was listed.
+            faults.extend(walked.err().filter(|_| own.exists()));
         }
+        let mut told = BTreeSet::new();
+        faults.retain(|fault| told.insert(fault.to_string()));
         if faults.is_empty() && checked.is_empty() {
             let newest = Self::open(path);
             return newest.map_or_else(|error| vec![error], |newest| Self::verify(newest.path()));
@@ -234,12 +237,9 @@ impl Checkpoint {
         faults
     }
 
-    /// Whether every file that a load needs is there and has its size.
-    pub(crate) fn check_sizes(&self) -> Result<()> {
-        self.chain.iter().try_for_each(|link| {
-            link.manifest.files().try_for_each(|(name, bytes)| {
-                OpenFile::open(link.path.join(name))?.expect_bytes(bytes)
-            })
-        })
+    /// The sum of the [stamps](Manifest::stamp) of its own files and its bases'.
+    pub(crate) fn stamp(&self) -> Result<u64> {
+        let add = |sum: u64, link: &Link| Ok(sum.wrapping_add(link.manifest.stamp(&link.path)?));
+        self.chain.iter().try_fold(0, add)
     }
 }

@@ -3,8 +3,10 @@
 //! The first line is `{"crc32": "xxxxxxxx",` and the checksum covers every byte after it.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::path::Path;
 
+use ciborium::Value;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -68,6 +70,31 @@ pub(crate) fn read<T: DeserializeOwned>(format: &str, file: &OpenFile) -> Result
     serde_json::from_slice(&text).map_err(|error| Error::malformed(path, error))
 }
 
+/// The metadata `name` as JSON, if that gives it back.
+pub fn to_json(name: &str, value: &impl Serialize) -> Result<serde_json::Value> {
+    let invalid = |reason: &dyn Display| {
+        Error::Invalid(format!("metadata '{name}' cannot be stored as JSON: {reason}"))
+    };
+    let json = serde_json::to_value(value).map_err(|error| invalid(&error))?;
+    // The parser bounds nesting and the writer does not: refuse now what could never be read.
+    let nested = format!("[[[[{json}]]]]");
+    serde_json::from_str::<serde_json::Value>(&nested).map_err(|error| invalid(&error))?;
+    // `serde_json` has made `null` of such numbers, so they are sought in a tree that keeps them.
+    match non_finite(&Value::serialized(value).map_err(|error| invalid(&error))?) {
+        Some(number) => Err(invalid(&format_args!("it holds {number}"))),
+        None => Ok(json),
+    }
+}
+
+fn non_finite(value: &Value) -> Option<f64> {
+    match value {
+        Value::Float(number) => Some(*number).filter(|number| !number.is_finite()),
+        Value::Array(items) => items.iter().find_map(non_finite),
+        Value::Map(entries) => entries.iter().find_map(|(_, value)| non_finite(value)),
+        _ => None,
+    }
+}
+
 /// What the caller stores beside the numbers, by name.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -75,13 +102,7 @@ pub(crate) struct Metadata(pub(crate) BTreeMap<String, serde_json::Value>);
 
 impl Metadata {
     pub(crate) fn set(&mut self, name: &str, value: &impl Serialize) -> Result<()> {
-        let invalid =
-            |error| Error::Invalid(format!("metadata '{name}' cannot be stored as JSON: {error}"));
-        let value = serde_json::to_value(value).map_err(invalid)?;
-        // The parser bounds nesting and the writer does not: refuse now what could never be read.
-        let nested = format!("[[[[{value}]]]]");
-        serde_json::from_str::<serde_json::Value>(&nested).map_err(invalid)?;
-        self.0.insert(name.into(), value);
+        self.0.insert(name.into(), to_json(name, value)?);
         Ok(())
     }
 

@@ -101,6 +101,7 @@ pub(crate) fn write(
     }
     let (header, _) = encode(&sums)?;
     file.write_at(&header, 0)?;
+    file.backdate();
     file.start_sync();
     let entry = ShardEntry {
         name,

@@ -31,6 +31,12 @@ impl FileSum {
         self.check(&file).map(|()| file)
     }
 
+    /// The names in the file's header, unchecked.
+    pub(crate) fn tensor_names(&self, folder: &Path) -> Result<Vec<String>> {
+        let (placed, _) = list(&OpenFile::open(folder.join(&self.name))?)?;
+        Ok(placed.into_iter().map(|placed| placed.info.name).collect())
+    }
+
     pub(crate) fn check(&self, file: &OpenFile) -> Result<()> {
         file.expect_bytes(self.bytes)?;
         let (mut hasher, mut buffer) =

@@ -3,7 +3,9 @@
 //! Files are written and synced under a scratch name. One rename then makes them a checkpoint, so
 //! whatever fails, and whenever, a reader finds the whole old one or the whole new one.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use heter_comm::Group;
 
@@ -11,10 +13,15 @@ use crate::disk::{Disk, Interceptor, expect_shared, unique_id};
 use crate::draft::{self, Draft, Receipt, Settings};
 use crate::error::{Error, Result};
 use crate::folder::{self, Lock};
+use crate::lineage::{Lineage, check_drops_nothing};
 use crate::manifest::{self, CheckpointId, Manifest};
 use crate::reader::Checkpoint;
 use crate::team::Team;
 use crate::workers;
+
+/// After so many deltas a save is a full one. That bounds the time of a load, the space that a chain
+/// takes, and how long damage that leaves no trace in a file's times is built upon.
+const MAX_DELTAS: usize = 64;
 
 /// A checkpoint that has just been committed.
 #[derive(Clone, Debug)]
@@ -28,6 +35,8 @@ pub struct Saved {
     pub is_delta: bool,
     /// The size of its tensor files.
     pub bytes: u64,
+    /// For the user: what should have been removed and could not be. The first rank has them.
+    pub warnings: Vec<String>,
 }
 
 /// The one writer of a checkpoint folder.
@@ -35,6 +44,9 @@ pub struct Saved {
 pub struct Writer {
     folder: PathBuf,
     keep: usize,
+    overwrite: bool,
+    /// That of [`write`](Self::write).
+    lineage: Arc<Lineage>,
     settings: Settings,
     team: Team,
     /// Held by the rank that commits.
@@ -42,7 +54,8 @@ pub struct Writer {
 }
 
 impl Writer {
-    /// Creates `folder` if need be, and keeps other writers out until the value is dropped.
+    /// Creates `folder` if need be, removes what interrupted saves have left in it, and keeps other
+    /// writers out until the value is dropped.
     ///
     /// # Errors
     /// [`Error::Locked`] if another writer, in any process, has it.
@@ -59,18 +72,32 @@ impl Writer {
         let disk = Disk::default();
         let mut lock = None;
         team.lead("lock the checkpoint folder", || {
+            if folder::is_checkpoint(folder) && folder.join(manifest::FILE_NAME).exists() {
+                let reason = "this is one checkpoint; save to the folder that holds it";
+                return Err(Error::malformed(folder, reason));
+            }
             disk.create_folder(folder)?;
             lock = Some(Lock::writer(folder, ".lock")?);
+            // What stays is tried again, and reported, by each save.
+            folder::sweep(&disk, folder);
             Ok(())
         })?;
         let settings =
             Settings { disk, threads: workers::default_threads(), file_bytes: 128 << 20 };
-        Ok(Self { folder: folder.into(), keep: 1, settings, team, _lock: lock })
+        let (folder, lineage) = (folder.into(), Arc::default());
+        Ok(Self { folder, keep: 1, overwrite: false, lineage, settings, team, _lock: lock })
     }
 
     /// After each commit, keeps the newest `checkpoints` (1 by default, and at least) and their bases.
     pub fn keep(mut self, checkpoints: usize) -> Self {
         self.keep = checkpoints.max(1);
+        self
+    }
+
+    /// Whether a save may take the place of another [`Lineage`]'s checkpoints, and may lack tables,
+    /// dense tensors or metadata that the folder holds. By default either is refused.
+    pub fn overwrite(mut self, overwrite: bool) -> Self {
+        self.overwrite = overwrite;
         self
     }
 
@@ -97,21 +124,35 @@ impl Writer {
         &self.folder
     }
 
-    /// Commits the checkpoint that `fill` drafts, then removes those that are no longer kept.
-    ///
-    /// If `base` is given and is in the folder with all that it needs, the draft is a delta on it.
-    /// Otherwise it is a full checkpoint; `fill` asks [`Draft::is_delta`].
-    ///
-    /// # Errors
-    /// That of `fill` or of the file system, on any rank. Earlier checkpoints are then untouched.
+    /// As [`write_as`](Self::write_as), in a lineage that starts with this writer.
     pub fn write(
         &mut self,
         base: Option<&CheckpointId>,
         fill: impl FnOnce(&mut Draft) -> Result<()>,
     ) -> Result<Saved> {
+        self.write_as(&self.lineage.clone(), base, fill)
+    }
+
+    /// Commits the checkpoint that `fill` drafts, then removes those that are no longer kept. Of
+    /// several ranks, the first one's `lineage` counts.
+    ///
+    /// The draft is a delta on `base` if `lineage` saved or loaded that last, its files in the folder
+    /// have not changed since, and it has fewer than 64 bases. `fill` asks [`Draft::is_delta`].
+    ///
+    /// # Errors
+    /// [`Error::Occupied`] where it would need [`overwrite`](Self::overwrite), or the error of `fill`
+    /// or of the file system, on any rank. Earlier checkpoints are then untouched.
+    pub fn write_as(
+        &mut self,
+        lineage: &Lineage,
+        base: Option<&CheckpointId>,
+        fill: impl FnOnce(&mut Draft) -> Result<()>,
+    ) -> Result<Saved> {
         let bases = self.team.share("start the checkpoint", Ok(base.cloned()))?;
         let base = base.filter(|_| bases.iter().all(|other| other.as_ref() == base));
-        let (id, base) = self.team.lead("start the checkpoint", || self.start(base))?;
+        let (id, base) = self.team.lead("start the checkpoint", || {
+            Ok((self.start(lineage)?, base.filter(|base| self.can_extend(lineage, base)).cloned()))
+        })?;
         let (staging, is_delta) = (folder::staging_path(&self.folder, &id), base.is_some());
         let mut draft = Draft {
             settings: self.settings.clone(),
@@ -124,50 +165,83 @@ impl Writer {
         let receipt = self.team.agree("find the checkpoint folder", expect_shared(&staging, None));
         let receipt = receipt.and_then(|()| fill(&mut draft)).map(|()| draft.receipt);
         let committed = self.team.share("write the checkpoint", receipt).and_then(|receipts| {
-            let commit = || self.commit(&staging, &draft::assemble(id.clone(), base, receipts)?);
-            self.team.lead("commit the checkpoint", commit)
+            self.team.lead("commit the checkpoint", || {
+                let (manifest, tensors) =
+                    draft::assemble(id.clone(), base, lineage.runs(), receipts)?;
+                self.commit(lineage, &manifest, &tensors)
+            })
         });
-        if self.team.rank() == 0 {
-            if committed.is_err() {
-                self.settings.disk.discard(&staging);
-            } else if let Err(error) = folder::prune(&self.settings.disk, &self.folder, self.keep) {
-                tracing::warn!("the checkpoint is saved, but older ones stay: {error}");
-            }
+        let mut warnings = Vec::new();
+        match committed {
+            _ if self.team.rank() > 0 => {}
+            Ok(_) => warnings = self.remove_old(),
+            Err(_) => self.settings.disk.discard(&staging),
         }
-        Ok(Saved { path: folder::path(&self.folder, id.number), id, is_delta, bytes: committed? })
+        let path = folder::path(&self.folder, id.number);
+        Ok(Saved { path, id, is_delta, bytes: committed?, warnings })
     }
 
-    /// Names the next checkpoint, makes its scratch folder, and decides whether `base` can serve.
-    fn start(&self, base: Option<&CheckpointId>) -> Result<(CheckpointId, Option<CheckpointId>)> {
-        folder::sweep(&self.settings.disk, &self.folder)?;
+    /// Names the next checkpoint and makes its scratch folder.
+    fn start(&self, lineage: &Lineage) -> Result<CheckpointId> {
+        if !self.overwrite {
+            lineage.check_owns(&self.folder)?;
+        }
         let newest = folder::numbers(&self.folder)?.pop().unwrap_or(0);
         let number = newest
             .checked_add(1)
             .ok_or_else(|| Error::malformed(&self.folder, "no number is left"))?;
         let id = CheckpointId { number, id: unique_id() };
         self.settings.disk.create_folder(&folder::staging_path(&self.folder, &id))?;
-        let is_whole = |base: &&CheckpointId| {
-            let found = Checkpoint::open(folder::path(&self.folder, base.number));
-            found.is_ok_and(|found| found.id() == *base && found.check_sizes().is_ok())
-        };
-        Ok((id, base.filter(is_whole).cloned()))
+        Ok(id)
     }
 
-    fn commit(&self, staging: &Path, manifest: &Manifest) -> Result<u64> {
-        let disk = &self.settings.disk;
-        let target = folder::path(&self.folder, manifest.checkpoint.number);
-        let text = manifest.encode()?;
-        if let Some(base) = &manifest.base {
-            let base = Checkpoint::open(folder::path(&self.folder, base.number))?;
-            base.chain[0].manifest.admits_delta(manifest).map_err(Error::Invalid)?;
+    /// Whether a delta on `base` would load. Reading the base again would cost more than it saves.
+    fn can_extend(&self, lineage: &Lineage, base: &CheckpointId) -> bool {
+        Checkpoint::open(folder::path(&self.folder, base.number)).is_ok_and(|found| {
+            found.id() == base
+                && found.bases().count() < MAX_DELTAS
+                && found.stamp().is_ok_and(|stamp| lineage.stamp(base) == Some(stamp))
+        })
+    }
+
+    fn commit(
+        &self,
+        lineage: &Lineage,
+        manifest: &Manifest,
+        tensors: &BTreeSet<String>,
+    ) -> Result<u64> {
+        let (disk, id) = (&self.settings.disk, &manifest.checkpoint);
+        let (staging, text) = (folder::staging_path(&self.folder, id), manifest.encode()?);
+        if !self.overwrite {
+            check_drops_nothing(&self.folder, manifest, tensors)?;
         }
         manifest
             .files()
             .try_for_each(|(name, bytes)| expect_shared(&staging.join(name), Some(bytes)))?;
+        let mut stamp = manifest.stamp(&staging)?;
+        if let Some(base) = &manifest.base {
+            let found = Checkpoint::open(folder::path(&self.folder, base.number))?;
+            found.chain[0].manifest.admits_delta(manifest).map_err(Error::Invalid)?;
+            let Some(before) = found.stamp().ok().filter(|&now| lineage.stamp(base) == Some(now))
+            else {
+                return Err(Error::damaged(found.path(), "it changed during the save; save again"));
+            };
+            stamp = stamp.wrapping_add(before);
+        }
         disk.write(staging.join(manifest::FILE_NAME), &text)?;
-        disk.sync_folder(staging)?;
-        disk.rename(staging, &target)?;
+        disk.sync_folder(&staging)?;
+        disk.rename(&staging, &folder::path(&self.folder, id.number))?;
         disk.sync_folder(&self.folder)?;
+        lineage.record_save(&self.folder, id, stamp);
         Ok(manifest.files().map(|(_, bytes)| bytes).sum())
+    }
+
+    /// Gives a warning for all that should go and stays.
+    fn remove_old(&self) -> Vec<String> {
+        let mut failures = folder::sweep(&self.settings.disk, &self.folder);
+        let pruned = folder::prune(&self.settings.disk, &self.folder, self.keep, &mut failures);
+        let warning = |error| format!("the checkpoint is saved, but older files stay: {error}");
+        let warnings = failures.into_iter().chain(pruned.err()).map(warning);
+        warnings.inspect(|warning| tracing::warn!("{warning}")).collect()
     }
 }

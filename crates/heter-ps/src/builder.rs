@@ -122,6 +122,7 @@ impl Builder {
             resource: self.resource,
             workers,
             base: None.into(),
+            lineage: Default::default(),
             placement: self.placement,
             ranks: None,
         })

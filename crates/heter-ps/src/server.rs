@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use heter_checkpoint::Lineage;
 use heter_store::{Counters, Memory, Summary, Table, TableConfig};
 use heter_table::internal::Workers;
 use parking_lot::{Mutex, RwLock, RwLockWriteGuard};
@@ -34,6 +35,7 @@ pub struct HeterPs {
     pub(crate) workers: Workers,
     /// Changed only by one who holds every table against writers.
     pub(crate) base: Mutex<Option<Base>>,
+    pub(crate) lineage: Lineage,
     pub(crate) placement: Placement,
     /// The rest of the job, if it has more than one rank.
     pub(crate) ranks: Option<Ranks>,

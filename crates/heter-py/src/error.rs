@@ -3,7 +3,7 @@
 use heter_ps::{Error, TableError, checkpoint};
 use pyo3::PyErr;
 use pyo3::exceptions::{
-    PyFileNotFoundError, PyMemoryError, PyOSError, PyRuntimeError, PyValueError,
+    PyFileExistsError, PyFileNotFoundError, PyMemoryError, PyOSError, PyRuntimeError, PyValueError,
 };
 
 pyo3::create_exception!(
@@ -36,6 +36,8 @@ pub(crate) fn exception(error: impl Into<Error>) -> PyErr {
             checkpoint::Error::NoCheckpoint { .. } | checkpoint::Error::MissingBase { .. } => {
                 PyFileNotFoundError::new_err
             }
+            checkpoint::Error::Occupied { .. } => PyFileExistsError::new_err,
+            checkpoint::Error::OutOfMemory { .. } => PyMemoryError::new_err,
             checkpoint::Error::Locked { .. } => PyOSError::new_err,
             checkpoint::Error::Comm(_) => PyRuntimeError::new_err,
             _ => PyValueError::new_err,

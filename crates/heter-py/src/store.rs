@@ -181,11 +181,20 @@ impl Store {
         Ok(all)
     }
 
-    fn save(&self, py: Python<'_>, dir: PathBuf, delta: bool, keep: usize) -> PyResult<PathBuf> {
+    /// Gives the checkpoint's own folder, and the warnings.
+    fn save(
+        &self,
+        py: Python<'_>,
+        dir: PathBuf,
+        delta: bool,
+        keep: usize,
+        overwrite: bool,
+    ) -> PyResult<(PathBuf, Vec<String>)> {
         let save = Save::new().delta(delta);
         work(py, || {
-            let mut writer = Writer::lock_among(dir, &self.ps.group())?.keep(keep);
-            Ok(self.ps.save_with(&mut writer, &save)?.path)
+            let writer = Writer::lock_among(dir, &self.ps.group())?;
+            let saved = self.ps.save_with(&mut writer.keep(keep).overwrite(overwrite), &save)?;
+            Ok((saved.path, saved.warnings))
         })
     }
 

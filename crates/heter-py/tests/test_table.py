@@ -2,7 +2,9 @@
 
 import copy
 import pickle
+import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -219,8 +221,36 @@ def test_a_delta_holds_changes_and_removals(tmp_path):
 
 
 def test_keep_keeps_older_checkpoints(tmp_path):
-    saved = [tally().save(tmp_path, keep=2) for _ in range(3)]
+    table = tally()
+    saved = [table.save(tmp_path, keep=2) for _ in range(3)]
     assert [folder.exists() for folder in saved] == [False, True, True]
+
+
+def test_a_save_replaces_only_its_own(tmp_path):
+    users, items = train(Table(4), 1), train(Table(4), 2)
+    users.save(tmp_path)
+    for stranger in (items, copy.deepcopy(users)):
+        with pytest.raises(FileExistsError, match=r"of another run.*overwrite"):
+            stranger.save(tmp_path)
+    loaded = Table.load(tmp_path)
+    assert contents(loaded) == contents(users)
+    loaded.save(tmp_path)
+    items.save(tmp_path, overwrite=True)
+    assert contents(Table.load(tmp_path)) == contents(items)
+
+
+def test_a_save_drops_no_dense_tensors(tmp_path):
+    model = Path(__file__).parents[2] / "heter-ps/tests/fixtures/format-1"
+    run = shutil.copytree(model, tmp_path / "run")
+    with pytest.raises(FileExistsError, match="tensor 'bias', metadata 'epoch'"):
+        Table.load(run, name="users").save(run)
+
+
+def test_an_old_checkpoint_that_stays_is_a_warning(tmp_path):
+    table = tally()
+    (table.save(tmp_path) / "manifest.json").write_text("{")
+    with pytest.warns(RuntimeWarning, match=r"older files stay.*manifest.json"):
+        table.save(tmp_path, keep=2)
 
 
 def test_restore_replaces_everything_or_nothing(tmp_path):

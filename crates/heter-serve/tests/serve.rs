@@ -17,7 +17,7 @@ fn export(folder: &Path, keys: &[u64], options: &ExportOptions, value: impl Fn(u
     for (at, weight) in rows.floats_mut("weights").unwrap().iter_mut().enumerate() {
         *weight = value(keys[at / DIM], at % DIM);
     }
-    let saved = Writer::lock(folder.join("run")).unwrap().write(None, |draft| {
+    let saved = Writer::lock(folder.join("run")).unwrap().overwrite(true).write(None, |draft| {
         ["a", "b"].iter().try_for_each(|name| {
             draft.table(name, ALL_HASHES, keys.len() as u64).write(Section::Rows, &rows)
         })

@@ -80,7 +80,8 @@ impl Checkpoint {
             )));
         }
         let prefix = Prefix::new(path_prefix.as_ref(), options.format)?;
-        self.check_sizes()?;
+        // The layout follows the manifest's counts, which the sizes of the files must bear out first.
+        self.stamp()?;
         let mut dense = self.tensors()?;
         dense.retain(|name, _| !name.starts_with(crate::OPTIMIZER_PREFIX));
         let tables = self.tables().map(View::new).collect::<Result<Vec<_>>>()?;

@@ -9,8 +9,6 @@ use serde_json::json;
 
 use crate::sample::*;
 
-const SHARD: &str = "0-t-rows-0000-00.safetensors";
-
 /// Calls `check` with each bit of the file flipped in turn.
 fn for_each_flip(path: &Path, mut check: impl FnMut()) {
     let (bytes, file) =

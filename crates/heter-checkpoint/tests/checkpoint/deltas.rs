@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use heter_checkpoint::{ALL_HASHES, Checkpoint, Error, Saved, Section, Writer};
+use heter_checkpoint::{ALL_HASHES, Checkpoint, Error, Lineage, Saved, Section, Writer};
 
 use crate::sample::*;
 
@@ -71,9 +71,80 @@ fn a_base_that_is_not_whole_in_the_folder_makes_a_full_save() {
     assert!(
         !save_share(&mut writer, ALL_HASHES, &now, Some((&foreign.id, &before))).unwrap().is_delta
     );
-    fs::remove_file(own.path.join("0-t-rows-0000-00.safetensors")).unwrap();
     assert!(!save_share(&mut writer, ALL_HASHES, &now, Some((&own.id, &before))).unwrap().is_delta);
     assert_eq!(load(folder.path()).unwrap(), now);
+}
+
+fn flip_last_bit(file: &Path) {
+    let mut bytes = fs::read(file).unwrap();
+    *bytes.last_mut().unwrap() ^= 1;
+    fs::write(file, bytes).unwrap();
+}
+
+#[test]
+fn a_change_to_any_file_of_the_chain_makes_a_full_save() {
+    let damages: [fn(&Path); 3] =
+        [flip_last_bit, |file| fs::remove_file(file).unwrap(), |file| fs::write(file, "").unwrap()];
+    let [.., now] = history();
+    for (link, name) in [(0, SHARD), (2, SHARD), (0, "manifest.json"), (3, "manifest.json")] {
+        for (damage, is_restarted) in damages.iter().flat_map(|d| [(d, false), (d, true)]) {
+            let folder = scratch();
+            let mut writer = Writer::lock(&folder).unwrap();
+            let saved = save_history(&mut writer);
+            let lineage = is_restarted.then(|| Lineage::of(&Checkpoint::open(&folder).unwrap()));
+            damage(&saved[link].path.join(name));
+            let base = Some((&saved[3].id, &now));
+            let next = save_as(&mut writer, lineage.as_ref(), ALL_HASHES, &now, base).unwrap();
+            assert_eq!((next.is_delta, load(folder.path()).unwrap()), (false, now.clone()));
+            assert_eq!(numbers(folder.path()), [5]);
+        }
+    }
+}
+
+#[test]
+fn a_base_that_changes_during_the_save_fails_it() {
+    let (folder, now) = (scratch(), rows(0..9, 1));
+    let mut writer = Writer::lock(&folder).unwrap();
+    let base = save(&mut writer, &now);
+    let outcome = writer.write(Some(&base.id), |draft| {
+        flip_last_bit(&base.path.join(SHARD));
+        draft.tensors(&Checkpoint::open(&base.path)?.tensors()?)?;
+        draft.metadata("rows", &9)?;
+        draft.table("t", ALL_HASHES, 9).write(Section::Rows, &records(&Rows::new()))
+    });
+    assert_fails(outcome, "it changed during the save");
+}
+
+#[test]
+fn a_chain_ends_after_64_deltas_and_is_held_by_one_descriptor() {
+    let (folder, now) = (scratch(), rows(0..9, 1));
+    let mut writer = Writer::lock(&folder).unwrap();
+    let mut last = save(&mut writer, &now);
+    for deltas in 0..=64 {
+        if deltas == 64 {
+            let checkpoint = Checkpoint::open(&folder).unwrap();
+            let open = fs::read_dir("/dev/fd").unwrap().flat_map(|fd| fd?.path().read_link());
+            assert!(
+                open.filter(|file| file.starts_with(&folder)).count() <= 2,
+                "with the writer's"
+            );
+            assert_eq!(checkpoint.bases().count(), 64);
+        }
+        last = save_share(&mut writer, ALL_HASHES, &now, Some((&last.id, &now))).unwrap();
+        assert_eq!(last.is_delta, deltas < 64);
+    }
+    assert_eq!(numbers(folder.path()), [66]);
+}
+
+#[test]
+fn verify_names_a_damaged_base_once_however_it_is_reached() {
+    let folder = scratch();
+    let saved = save_history(&mut Writer::lock(&folder).unwrap());
+    flip_last_bit(&saved[0].path.join(SHARD));
+    for path in [folder.path(), &saved[3].path] {
+        let [fault] = &Checkpoint::verify(path)[..] else { panic!() };
+        assert!(fault.to_string().contains(&format!("checkpoint-00000001/{SHARD}")));
+    }
 }
 
 #[test]

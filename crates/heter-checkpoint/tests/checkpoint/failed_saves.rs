@@ -7,7 +7,9 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use heter_checkpoint::internal::{Change, Interceptor};
-use heter_checkpoint::{ALL_HASHES, Checkpoint, Error, Export, ExportOptions, Format, Writer};
+use heter_checkpoint::{
+    ALL_HASHES, Checkpoint, Error, Export, ExportOptions, Format, Lineage, Writer,
+};
 use heter_comm::{Topology, run_threads};
 use heter_table::owned_hashes;
 use parking_lot::Mutex;
@@ -35,6 +37,7 @@ fn check_each_failure(ranks: usize, victim: usize, crash: bool, as_delta: bool) 
         let base = save(&mut writer, &first);
         let last = save_share(&mut writer, ALL_HASHES, &old, Some((&base.id, &first))).unwrap();
         drop(writer);
+        let lineage = Lineage::of(&Checkpoint::open(&folder).unwrap());
         let saved = run_threads(Topology::new(1, ranks).unwrap(), |group| {
             let writer = Writer::lock_among(&folder, &group).unwrap().threads(1).file_bytes(300);
             let mut writer = if group.position() == victim {
@@ -43,7 +46,7 @@ fn check_each_failure(ranks: usize, victim: usize, crash: bool, as_delta: bool) 
                 writer
             };
             let hashes = owned_hashes(group.position(), ranks).unwrap();
-            save_share(&mut writer, hashes, &new, as_delta.then_some((&last.id, &old)))
+            save_as(&mut writer, Some(&lineage), hashes, &new, as_delta.then_some((&last.id, &old)))
         });
         let loaded = load(folder.path()).unwrap();
         assert!(loaded == new || loaded == old && saved[0].is_err(), "change {nth}");
@@ -60,7 +63,8 @@ fn check_each_failure(ranks: usize, victim: usize, crash: bool, as_delta: bool) 
         }
         outcomes.push(loaded == new);
 
-        let healed = save(&mut Writer::lock(&folder).unwrap(), &first);
+        assert!(saved[0].iter().all(|saved| saved.is_delta == as_delta));
+        let healed = save(&mut Writer::lock(&folder).unwrap().overwrite(true), &first);
         assert_eq!(names(folder.path()), [healed.path.file_name().unwrap().to_str().unwrap()]);
         if changes.load(SeqCst) <= nth {
             break;
@@ -90,14 +94,14 @@ fn each_failure_or_crash_on_each_of_three_ranks() {
 fn a_full_disk_keeps_the_last_checkpoint_and_gets_its_space_back() {
     for room in [0, 500, 4000] {
         let (folder, used) = (scratch(), AtomicUsize::new(0));
-        save(&mut Writer::lock(&folder).unwrap(), &rows(0..9, 1));
-        let mut writer =
-            Writer::lock(&folder).unwrap().intercept(Arc::new(move |change, _| match change {
-                Change::Write(bytes) if used.fetch_add(bytes, SeqCst) + bytes > room => {
-                    Err(ErrorKind::StorageFull.into())
-                }
-                _ => Ok(()),
-            }));
+        let mut writer = Writer::lock(&folder).unwrap();
+        save(&mut writer, &rows(0..9, 1));
+        let mut writer = writer.intercept(Arc::new(move |change, _| match change {
+            Change::Write(bytes) if used.fetch_add(bytes, SeqCst) + bytes > room => {
+                Err(ErrorKind::StorageFull.into())
+            }
+            _ => Ok(()),
+        }));
         let error = save_share(&mut writer, ALL_HASHES, &rows(0..100, 2), None).unwrap_err();
         assert!(matches!(error, Error::Io { cause, .. } if cause.kind() == ErrorKind::StorageFull));
         assert_eq!(load(folder.path()).unwrap(), rows(0..9, 1));
@@ -136,6 +140,36 @@ fn nothing_is_renamed_or_removed_while_anything_before_it_is_unsynced() {
 }
 
 #[test]
+fn an_old_checkpoint_that_cannot_be_removed_is_reported_and_keeps_its_name_and_base() {
+    let (folder, old) = (scratch(), rows(0..9, 1));
+    let mut writer = Writer::lock(&folder).unwrap().intercept(Arc::new(|change, path| {
+        match change == Change::Remove && path.to_str().unwrap().contains("checkpoint-00000002") {
+            true => Err(ErrorKind::PermissionDenied.into()),
+            false => Ok(()),
+        }
+    }));
+    let base = save(&mut writer, &old);
+    let protected = save_share(&mut writer, ALL_HASHES, &old, Some((&base.id, &old))).unwrap();
+    for version in [2, 3] {
+        let [warning] = &save(&mut writer, &rows(0..9, version)).warnings[..] else { panic!() };
+        assert!(warning.contains("/checkpoint-00000002: cannot remove: permission"), "{warning}");
+    }
+    assert_eq!(names(folder.path()), [1, 2, 4].map(|number| format!("checkpoint-0000000{number}")));
+    assert_eq!(load(&protected.path).unwrap(), old);
+}
+
+#[test]
+fn the_next_writer_removes_what_a_dead_one_left_even_if_it_saves_nothing() {
+    let folder = scratch();
+    let mut writer = Writer::lock(&folder).unwrap().intercept(fail(3, true).0);
+    assert_fails(save_share(&mut writer, ALL_HASHES, &rows(0..9, 1), None), "injected");
+    drop(writer);
+    assert_eq!(names(folder.path()).len(), 1);
+    Writer::lock(&folder).unwrap();
+    assert_eq!(names(folder.path()), [""; 0]);
+}
+
+#[test]
 fn a_second_writer_is_refused_until_the_first_is_gone() {
     let folder = scratch();
     let first = Writer::lock(&folder).unwrap();
@@ -154,7 +188,7 @@ fn a_reader_beside_racing_writers_sees_only_whole_checkpoints() {
                 std::thread::yield_now();
                 writer.ok()
             });
-            save(&mut writer.unwrap().file_bytes(500), &rows(0..60, version));
+            save(&mut writer.unwrap().overwrite(true).file_bytes(500), &rows(0..60, version));
         }
     };
     std::thread::scope(|scope| {
@@ -170,9 +204,10 @@ fn a_reader_beside_racing_writers_sees_only_whole_checkpoints() {
 #[test]
 fn a_checkpoint_that_is_being_removed_does_not_open() {
     let (folder, reader) = (scratch(), Arc::new(Mutex::new(None)));
-    let old = save(&mut Writer::lock(&folder).unwrap(), &rows(0..9, 1)).path;
+    let mut writer = Writer::lock(&folder).unwrap();
+    let old = save(&mut writer, &rows(0..9, 1)).path;
     let started = reader.clone();
-    let mut writer = Writer::lock(&folder).unwrap().intercept(Arc::new(move |change, path| {
+    let mut writer = writer.intercept(Arc::new(move |change, path| {
         if change == Change::Rename && path == old {
             let old = old.clone();
             *started.lock() = Some(std::thread::spawn(|| Checkpoint::open(old)));

@@ -6,6 +6,7 @@ mod exports;
 mod failed_saves;
 mod gather;
 mod mutations;
+mod ownership;
 mod paddle_pickles;
 mod paddle_text;
 mod resharding;

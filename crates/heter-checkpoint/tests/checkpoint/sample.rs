@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use heter_checkpoint::{
-    ALL_HASHES, Checkpoint, CheckpointId, Error, Saved, Section, Tensor, Writer,
+    ALL_HASHES, Checkpoint, CheckpointId, Draft, Error, Lineage, Saved, Section, Tensor, Writer,
 };
 use heter_table::{Dtype, Field, Records, owner_hash};
 use parking_lot::Mutex;
@@ -14,6 +14,8 @@ use tempfile::TempDir;
 
 /// Each key with the number from which all its fields follow.
 pub(crate) type Rows = BTreeMap<u64, u32>;
+
+pub(crate) const SHARD: &str = "0-t-rows-0000-00.safetensors";
 
 pub(crate) const EXTREME_KEYS: [u64; 6] =
     [0, 1 << 63, u64::MAX - 3, u64::MAX - 2, u64::MAX - 1, u64::MAX];
@@ -59,7 +61,18 @@ pub(crate) fn save_share(
     now: &Rows,
     before: Option<(&CheckpointId, &Rows)>,
 ) -> Result<Saved, Error> {
-    writer.write(before.map(|(id, _)| id), |draft| {
+    save_as(writer, None, hashes, now, before)
+}
+
+/// As [`save_share`], in a given lineage.
+pub(crate) fn save_as(
+    writer: &mut Writer,
+    lineage: Option<&Lineage>,
+    hashes: RangeInclusive<u64>,
+    now: &Rows,
+    before: Option<(&CheckpointId, &Rows)>,
+) -> Result<Saved, Error> {
+    let fill = |draft: &mut Draft| {
         if *hashes.start() == 0 {
             let bias = Tensor::new(&[2], &[0.5f32, 2.0])?;
             draft.tensors(
@@ -76,7 +89,11 @@ pub(crate) fn save_share(
         let mut table = draft.table("t", hashes, held as u64);
         table.write(Section::Rows, &records(&changed))?;
         table.write(Section::Removed, &records(&removed))
-    })
+    };
+    match (lineage, before.map(|(id, _)| id)) {
+        (Some(lineage), base) => writer.write_as(lineage, base, fill),
+        (None, base) => writer.write(base, fill),
+    }
 }
 
 pub(crate) fn save(writer: &mut Writer, now: &Rows) -> Saved {

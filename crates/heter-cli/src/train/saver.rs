@@ -119,7 +119,8 @@ impl Saver {
                 save = save.metadata(Bookmark::PARTS, &learner.all_parts()?)?;
             }
             let saved = learner.ps.save_with(&mut self.writer, &save);
-            saved.with_context(|| format!("cannot save step {steps}"))?;
+            let saved = saved.with_context(|| format!("cannot save step {steps}"))?;
+            saved.warnings.iter().for_each(|warning| note(format_args!("warning: {warning}")));
             self.saved = Some(bookmark);
         }
         Ok(format!("step {steps} is saved in {}", self.writer.folder().display()))

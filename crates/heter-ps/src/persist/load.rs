@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use heter_checkpoint::{Checkpoint, CheckpointId, SavedTable};
+use heter_checkpoint::{Checkpoint, CheckpointId, Lineage, SavedTable};
 use heter_comm::Group;
 use heter_comm::internal::agree;
 use heter_store::Table;
@@ -96,9 +96,13 @@ impl HeterPs {
         let _span = tracing::debug_span!("load").entered();
         let CheckpointId { number, id, .. } = checkpoint.id();
         self.group().check_same("the checkpoint to load", &format!("number {number}, id {id}"))?;
+        // Only the first rank's lineage counts, so the others need not look at every file.
+        let lineage = (self.group().position() == 0).then(|| Lineage::of(checkpoint));
         let successors = self.read_checkpoint(checkpoint, load);
         let ticks = successors.iter().flatten().map(|table| table.clock().tick).collect();
-        self.replace(successors, Some(Base { id: checkpoint.id().clone(), ticks }))
+        self.replace(successors, Some(Base { id: checkpoint.id().clone(), ticks }))?;
+        lineage.into_iter().for_each(|lineage| self.lineage.extend(lineage));
+        Ok(())
     }
 
     fn read_checkpoint(&self, checkpoint: &Checkpoint, load: &Load) -> Result<Vec<Table>> {

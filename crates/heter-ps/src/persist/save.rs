@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use heter_checkpoint::internal::to_json;
 use heter_checkpoint::{self as checkpoint, Draft, Saved, Section, Tensor, Writer};
 use heter_store::Table;
 use heter_table::Records;
@@ -11,7 +12,7 @@ use parking_lot::{RwLock, RwLockUpgradableReadGuard};
 use serde::Serialize;
 
 use super::settings::{self, Settings};
-use super::source::Rows;
+use super::source::LiveRows;
 use super::{Base, Share};
 use crate::HeterPs;
 use crate::error::{Error, Result};
@@ -34,8 +35,9 @@ impl Save {
     /// Whether to write only the rows that were used or removed since the last save or load. Every
     /// table must [track changes](crate::TableConfig::track_changes).
     ///
-    /// The save is a full one all the same if that checkpoint is not in the folder, or if rows have
-    /// changed without being used, as in a CTR table's `shrink`.
+    /// The save is a full one all the same if that checkpoint is not in the folder as it was, if it
+    /// ends a chain of 64 deltas, or if rows have changed without being used, as in a CTR table's
+    /// `shrink`.
     pub fn delta(self, delta: bool) -> Self {
         Self { delta, ..self }
     }
@@ -52,21 +54,20 @@ impl Save {
         self
     }
 
-    /// Adds a value, such as the position in the data. It is stored as JSON, in which a NaN or an
-    /// infinity becomes `null`.
+    /// Adds a value, such as the position in the data.
     ///
     /// # Errors
-    /// If JSON cannot hold it.
+    /// If JSON cannot hold it, as it cannot a NaN or an infinity.
     pub fn metadata(mut self, name: impl Into<String>, value: &impl Serialize) -> Result<Self> {
-        let value =
-            serde_json::to_value(value).map_err(|error| Error::option("metadata", error))?;
-        self.metadata.insert(name.into(), value);
+        let name = name.into();
+        let value = to_json(&name, value)?;
+        self.metadata.insert(name, value);
         Ok(self)
     }
 }
 
 impl HeterPs {
-    /// Saves all tables in the folder `dir`, in place of the checkpoints that are there.
+    /// Saves all tables in the folder `dir`, in place of their earlier checkpoints there.
     ///
     /// # Errors
     /// As [`save_with`](Self::save_with), and if another writer has the folder.
@@ -80,7 +81,9 @@ impl HeterPs {
     /// The ranks of a job call it together, each with a writer from [`Writer::lock_among`].
     ///
     /// # Errors
-    /// If a file cannot be written. The folder's last checkpoint is then still whole.
+    /// If a file cannot be written. Without [`Writer::overwrite`], also if the folder holds a
+    /// checkpoint that this server neither saved nor continues, or one with tables, tensors or
+    /// metadata that this save lacks. The folder's last checkpoint is then still whole.
     pub fn save_with(&self, writer: &mut Writer, save: &Save) -> Result<Saved> {
         let _span = tracing::debug_span!("save").entered();
         let tables: Vec<_> = self.tables.iter().map(RwLock::upgradable_read).collect();
@@ -91,20 +94,21 @@ impl HeterPs {
         let is_tracked =
             save.delta && tables.iter().all(|table| table.removed_since_save().is_some());
         let (base, share) = (self.base.lock().clone().filter(|_| is_tracked), self.share());
-        let saved = writer.write(base.as_ref().map(|base| &base.id), |draft| {
-            let base = base.as_ref().filter(|_| draft.is_delta());
-            for (number, table) in tables.iter().enumerate() {
-                write_table(
-                    draft,
-                    table,
-                    &self.workers,
-                    &share,
-                    base.map(|base| base.ticks[number]),
-                )?;
-            }
-            save.metadata.iter().try_for_each(|(name, value)| draft.metadata(name, value))?;
-            draft.tensors(&save.tensors)
-        })?;
+        let saved =
+            writer.write_as(&self.lineage, base.as_ref().map(|base| &base.id), |draft| {
+                let base = base.as_ref().filter(|_| draft.is_delta());
+                for (number, table) in tables.iter().enumerate() {
+                    write_table(
+                        draft,
+                        table,
+                        &self.workers,
+                        &share,
+                        base.map(|base| base.ticks[number]),
+                    )?;
+                }
+                save.metadata.iter().try_for_each(|(name, value)| draft.metadata(name, value))?;
+                draft.tensors(&save.tensors)
+            })?;
         let ticks = tables.iter().map(|table| table.clock().tick).collect();
         *self.base.lock() = Some(Base { id: saved.id.clone(), ticks });
         tables.into_iter().for_each(|table| RwLockUpgradableReadGuard::upgrade(table).mark_saved());
@@ -123,7 +127,7 @@ fn write_table(
     let mut out =
         draft.table(table.name(), share.saves.then(|| share.held.clone()), table.len() as u64);
     out.metadata(settings::NAME, &Settings::of(table))?;
-    out.write(Section::Rows, &Rows::new(table, workers, share, since)?)?;
+    out.write(Section::Rows, &LiveRows::new(table, workers, share, since)?)?;
     out.write(Section::Admission, &table.admission_counts())?;
     if since.is_some() {
         let mut removed = table.removed_since_save().unwrap_or_default().to_vec();

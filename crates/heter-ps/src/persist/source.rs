@@ -19,7 +19,7 @@ use crate::error::{Error, TableError};
 const LISTED_ROW_BYTES: u128 = 160;
 
 /// A table's rows, whose handles are their keys.
-pub(super) struct Rows<'a> {
+pub(super) struct LiveRows<'a> {
     table: &'a Table,
     workers: &'a Workers,
     count: usize,
@@ -34,7 +34,7 @@ struct Window {
     keys: Vec<Vec<u64>>,
 }
 
-impl<'a> Rows<'a> {
+impl<'a> LiveRows<'a> {
     /// All rows, or those used after the tick `since`.
     pub(super) fn new(
         table: &'a Table,
@@ -81,10 +81,10 @@ impl<'a> Rows<'a> {
             };
             found.map(|found| *keys = within(&hashes, &found, &mut Vec::new()).to_vec())
         });
-        scanned.map(|()| Window { hashes, keys }).map_err(|cause| self.blame(cause))
+        scanned.map(|()| Window { hashes, keys }).map_err(|cause| self.error(cause))
     }
 
-    fn blame(&self, cause: TableError) -> FileError {
+    fn error(&self, cause: TableError) -> FileError {
         FileError::Source(Box::new(Error::table(self.table.name(), cause)))
     }
 }
@@ -104,7 +104,7 @@ fn within<'a>(hashes: &RangeInclusive<u64>, keys: &[u64], buffer: &'a mut Vec<u6
     &buffer[..len]
 }
 
-impl Source for Rows<'_> {
+impl Source for LiveRows<'_> {
     fn fields(&self) -> Arc<[Field]> {
         self.table.layout().fields.clone()
     }
@@ -124,6 +124,6 @@ impl Source for Rows<'_> {
     fn read(&self, keys: &[u64], into: &mut Records) -> Result<(), FileError> {
         into.resize(keys.len());
         into.keys_mut().copy_from_slice(keys);
-        self.table.fill(into).map_err(|cause| self.blame(cause))
+        self.table.fill(into).map_err(|cause| self.error(cause))
     }
 }

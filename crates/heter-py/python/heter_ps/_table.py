@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self, Unpack
@@ -245,20 +246,29 @@ class Table:
         """Whether the optimizer's state is offloaded."""
         return self._store.native.is_offloaded(self._name)
 
-    def save(self, dir: StrPath, *, delta: bool = False, keep: int = 1) -> Path:
+    def save(
+        self, dir: StrPath, *, delta: bool = False, keep: int = 1, overwrite: bool = False
+    ) -> Path:
         """Writes a checkpoint in the folder `dir`, and gives its own folder in there.
 
         If the save fails, the last checkpoint is still whole.
 
         Args:
-            dir: The folder.
+            dir: A folder without checkpoints, or one that this table was saved to or loaded from.
             delta: Whether to write only what changed since the last save there or load from there.
-                It needs `track_changes`.
+                It needs `track_changes`. After 64 deltas a save is a full one.
             keep: How many of the newest checkpoints stay, with those that they build on.
+            overwrite: Whether to save in place of whatever checkpoints `dir` holds.
+
+        Raises:
+            FileExistsError: If `dir` holds another table's checkpoint, or one with tables, dense
+                tensors or metadata that this save would drop.
         """
-        return self._store.native.save(
-            dir, as_flag("delta", delta), as_count("keep", keep, least=1)
-        )
+        options = as_flag("delta", delta), as_count("keep", keep, least=1)
+        path, notes = self._store.native.save(dir, *options, as_flag("overwrite", overwrite))
+        for note in notes:
+            warnings.warn(note, RuntimeWarning, stacklevel=2)
+        return path
 
     def restore(self, dir: StrPath) -> None:
         """Replaces rows, state and hyperparameters with those of the newest checkpoint in `dir`.

@@ -2,6 +2,7 @@
 
 mod concurrent;
 mod deltas;
+mod ownership;
 mod ranks;
 mod refusals;
 mod resume;

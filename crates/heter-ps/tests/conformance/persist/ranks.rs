@@ -86,6 +86,20 @@ fn a_chain_of_deltas_goes_on_through_jobs_of_other_sizes() {
 }
 
 #[test]
+fn a_folder_of_another_job_is_refused_on_every_rank() {
+    let dir = scratch();
+    on_job(THREE, |builder, _| trained_rank(builder, &[adam()], 1).save(&dir).unwrap());
+    on_job(THREE, |builder, group| {
+        let ps = trained_rank(builder, &[adam()], 2);
+        assert_fails(ps.save(&dir), "of another run");
+        assert_eq!(saved_state(&dir), alone(&[adam()], 1));
+        let mut writer = Writer::lock_among(&dir, group).unwrap().overwrite(true);
+        ps.save_with(&mut writer, &Save::new()).unwrap();
+    });
+    assert_eq!(saved_state(&dir), alone(&[adam()], 2));
+}
+
+#[test]
 fn fewer_keys_than_ranks() {
     let dir = scratch();
     on_job(THREE, |builder, _| {

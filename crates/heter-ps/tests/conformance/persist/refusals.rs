@@ -113,3 +113,18 @@ fn a_snapshot_of_other_rows_or_with_a_key_twice() {
     assert_fails(ps.restore("adam", &twice), "a key twice");
     assert_eq!(state(&ps), before);
 }
+
+#[test]
+fn metadata_with_a_nan_or_an_infinity_at_any_depth_is_refused() {
+    #[derive(serde::Serialize)]
+    enum Best {
+        Losses { by_day: Vec<(u128, Option<f32>)> },
+    }
+    let best = |loss| Best::Losses { by_day: vec![(1, None), (2, Some(loss))] };
+    assert_fails(
+        Save::new().metadata("loss", &f64::NAN),
+        "'loss' cannot be stored as JSON: it holds NaN",
+    );
+    assert_fails(Save::new().metadata("best", &best(f32::NEG_INFINITY)), "it holds -inf");
+    assert!(Save::new().metadata("best", &best(f32::MAX)).is_ok());
+}

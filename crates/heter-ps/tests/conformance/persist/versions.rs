@@ -3,7 +3,8 @@
 //!
 //! For a new version, `HETER_NEW_FIXTURE=1` makes this test write the one that is missing.
 
-use std::path::Path;
+use std::fs;
+use std::path::{Path, PathBuf};
 
 use heter_ps::checkpoint::{Checkpoint, ExportOptions, FORMAT_VERSION, Tensor};
 use heter_ps::{Dtype, Records, Sgd, field};
@@ -89,11 +90,30 @@ fn check(dir: &Path) {
     assert_is_export_of(&export, &ps);
 }
 
+fn fixture(version: u64) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/format-{version}"))
+}
+
+#[test]
+fn a_folder_of_the_first_release_is_saved_to_by_those_who_load_it_and_no_others() {
+    let dir = scratch();
+    for own in Checkpoint::list(fixture(1)).unwrap() {
+        let copy = dir.path().join(own.file_name().unwrap());
+        fs::create_dir(&copy).unwrap();
+        for file in own.read_dir().unwrap().map(Result::unwrap) {
+            fs::copy(file.path(), copy.join(file.file_name())).unwrap();
+        }
+    }
+    assert_fails(server(&Resource::cpu(1), &tables()).save(&dir), "of another run");
+    let ps = builder(&Resource::cpu(2), &[]).load(&dir).unwrap();
+    ps.push_sparse("users", &[8], &[1.0; 2]).unwrap();
+    let save = Save::new().delta(true).tensor("bias", bias()).metadata("epoch", &4).unwrap();
+    assert!(ps.save_with(&mut Writer::lock(&dir).unwrap(), &save).unwrap().is_delta);
+    assert_eq!(state(&builder(&Resource::cpu(1), &[]).load(&dir).unwrap()), state(&ps));
+}
+
 #[test]
 fn every_version_of_the_format_opens() {
-    let fixture = |version| {
-        Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/format-{version}"))
-    };
     if std::env::var_os("HETER_NEW_FIXTURE").is_some() && !fixture(FORMAT_VERSION).exists() {
         write(&fixture(FORMAT_VERSION));
     }
