@@ -2,11 +2,12 @@
 
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
+use std::sync::Once;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
-use heter_data::{Dataset, DecimalMark, Error, Format, Options, Reader, Schema};
+use heter_data::{Dataset, DecimalMark, Encoding, Error, Format, Options, Reader, Schema};
 use serde::{Deserialize, Serialize};
 
 use crate::commands::usage;
@@ -21,6 +22,9 @@ pub(crate) struct FileFlags {
     /// The decimal mark, where 1,234 could be about one or about a thousand
     #[arg(long, value_name = "point|comma", help_heading = "Data")]
     decimal: Option<DecimalMark>,
+    /// The encoding of text that is not UTF-8, such as windows-1252, gbk or utf-16le
+    #[arg(long, value_name = "LABEL", help_heading = "Data")]
+    encoding: Option<Encoding>,
     /// Pass over malformed lines and count them, instead of stopping at the first
     #[arg(long, help_heading = "Data")]
     skip_bad_lines: bool,
@@ -63,7 +67,9 @@ fn finite(text: &str) -> Result<f64, &'static str> {
 
 impl FileFlags {
     pub(crate) fn options(&self) -> Options {
+        hide_decoder_panics();
         let options = Options::new().format(self.format).skip_bad_lines(self.skip_bad_lines);
+        let options = self.encoding.into_iter().fold(options, Options::encoding);
         self.decimal.into_iter().fold(options, Options::decimal)
     }
 
@@ -115,6 +121,19 @@ fn open_with(files: &[PathBuf], schema: &Schema, options: Options) -> Result<Dat
     let data = Dataset::open_with(files, schema, &options.single_pass(true))?;
     warn(&data);
     Ok(data)
+}
+
+/// A decoder may panic on a damaged file. The reader reports that as an error of its own.
+fn hide_decoder_panics() {
+    static INSTALLED: Once = Once::new();
+    INSTALLED.call_once(|| {
+        let report = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            if !heter_data::internal::is_decoding() {
+                report(panic);
+            }
+        }));
+    });
 }
 
 /// Two datasets on standard input would each get a part of it.

@@ -1,22 +1,28 @@
 //! A list of inputs with the schema that they are read by.
 
+use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::input::{self, Input};
-use crate::source::{self, Source};
+use crate::source::OpenInput;
 use crate::survey::{self, SAMPLE_BYTES, SAMPLE_ROWS};
-use crate::{Error, Options, Reader, Schema};
+use crate::{Error, Options, Reader, Schema, table, tokens};
 
 /// Click logs that are ready to be read, any number of times. Cloning is cheap.
-#[derive(Clone, Debug)]
-pub struct Dataset(Arc<Shared>);
+#[derive(Clone)]
+pub struct Dataset(pub(crate) Arc<Shared>);
 
-#[derive(Debug)]
-struct Shared {
-    inputs: Vec<Input>,
-    schema: Schema,
-    options: Options,
+impl fmt::Debug for Dataset {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Dataset").field("schema", self.schema()).finish_non_exhaustive()
+    }
+}
+
+pub(crate) struct Shared {
+    pub(crate) inputs: Vec<Input>,
+    pub(crate) schema: Schema,
+    pub(crate) options: Options,
     warnings: Vec<String>,
 }
 
@@ -62,10 +68,14 @@ impl Dataset {
             };
             return Err(Error::empty(file, reason));
         }
-        let mut warnings: Vec<_> = sources[0].note().into_iter().collect();
+        let mut warnings: Vec<_> =
+            sources[0].table().and_then(|table| table.note()).into_iter().collect();
+        let tables: Vec<_> = sources.iter().filter_map(OpenInput::table).collect();
+        let lines: Vec<_> = sources.iter().filter_map(OpenInput::tokens).collect();
         let schema = match schema {
             Some(schema) => schema.clone(),
-            None => source::infer(&sources, options, &mut warnings)?,
+            None if sources[0].table().is_some() => table::infer(&tables, options, &mut warnings)?,
+            None => tokens::infer(&lines, options, &mut warnings)?,
         };
         sources.swap_remove(0).bind(&schema, options)?;
         if options.single_pass {
@@ -96,14 +106,6 @@ impl Dataset {
     pub fn count(&self) -> Result<u64, Error> {
         self.reader().skip(u64::MAX)
     }
-
-    pub(crate) fn inputs(&self) -> &[Input] {
-        &self.0.inputs
-    }
-
-    pub(crate) fn options(&self) -> &Options {
-        &self.0.options
-    }
 }
 
 /// The first inputs that have examples: enough for a full sample, if the schema is to be detected.
@@ -111,11 +113,11 @@ fn first_sources(
     inputs: &[Input],
     options: &Options,
     schema: Option<&Schema>,
-) -> Result<Vec<Source>, Error> {
+) -> Result<Vec<OpenInput>, Error> {
     const MAX_OPEN: usize = 32;
     let (mut sources, mut rows, mut bytes) = (Vec::new(), 0, 0);
     for input in inputs {
-        let Some(source) = Source::open(input, options, schema)? else { continue };
+        let Some(source) = OpenInput::open(input, options, schema)? else { continue };
         let size = source.sample_size();
         (rows, bytes) = (rows + size.0, bytes + size.1);
         sources.push(source);

@@ -1,7 +1,9 @@
 //! From an input's bytes to UTF-8 text: compression and encodings.
 
 use std::io::{self, Cursor, Read};
+use std::str::FromStr;
 
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use unicode_normalization::{UnicodeNormalization, is_nfc};
 
 use crate::Error;
@@ -9,9 +11,24 @@ use crate::input::Input;
 
 type Bytes = Box<dyn Read + Send>;
 
+/// A text encoding, parsed from a label of the WHATWG Encoding Standard such as `gbk` or `latin1`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Encoding(pub(crate) &'static encoding_rs::Encoding);
+
+impl FromStr for Encoding {
+    type Err = Error;
+
+    fn from_str(label: &str) -> Result<Self, Error> {
+        encoding_rs::Encoding::for_label_no_replacement(label.as_bytes())
+            .map(Self)
+            .ok_or_else(|| Error::option(format!("unknown encoding '{label}'; {LABELS}")))
+    }
+}
+
+pub(crate) const LABELS: &str = "common labels are windows-1252, gbk, shift_jis and utf-16le";
+
 /// An input, decompressed.
 pub(crate) enum Content {
-    /// In an encoding that extends ASCII.
     Text(Bytes),
     Parquet,
 }
@@ -29,11 +46,11 @@ const FOREIGN: [(&[u8], &str); 9] = [
     (b"version https://git-lfs", "a Git LFS pointer; fetch the data with 'git lfs pull'"),
 ];
 
-pub(crate) fn open(input: &Input) -> Result<Content, Error> {
+pub(crate) fn open(input: &Input, encoding: Option<Encoding>) -> Result<Content, Error> {
     let failed = |e| Error::io(&input.name, e);
     let refuse = |what| Err(Error::unreadable(&input.name, format!("this is {what}")));
     let (head, bytes) = peek(input.open()?).map_err(failed)?;
-    let (head, mut bytes) = match head[..] {
+    let (head, bytes) = match head[..] {
         [b'P', b'A', b'R', b'1', ..] if !is_text(&head) => return Ok(Content::Parquet),
         [0x1f, 0x8b, ..] => {
             peek(Box::new(Inflate("gzip", flate2::read::MultiGzDecoder::new(bytes))))
@@ -47,25 +64,28 @@ pub(crate) fn open(input: &Input) -> Result<Content, Error> {
     if let Some((_, what)) = FOREIGN.iter().find(|(magic, _)| head.starts_with(magic)) {
         return refuse(*what);
     }
-    if let Some(what) = markup(&head) {
-        return refuse(what);
-    }
     if head.get(257..262) == Some(b"ustar") {
         return refuse("a tar archive; unpack it and name the folder");
     }
-    if let Some(decode) = utf16_order(&head) {
-        bytes = Box::new(Utf16 { bytes, decode, raw: vec![], text: Cursor::default() });
-    } else if head.starts_with(b"PAR1") && !is_text(&head) {
-        return refuse("a compressed Parquet file; decompress it first");
-    } else if !is_text(&head) {
-        return refuse("binary data, not a click log in text or Parquet");
+    let text = DecodeReaderBytesBuilder::new()
+        .encoding(encoding.map(|encoding| encoding.0))
+        .bom_override(true)
+        .utf8_passthru(encoding.is_none())
+        .strip_bom(true)
+        .build(bytes);
+    let (head, text) = peek(Box::new(text)).map_err(failed)?;
+    match markup(&head) {
+        Some(what) => refuse(what),
+        None if is_text(&head) => Ok(Content::Text(text)),
+        None if head.starts_with(b"PAR1") => {
+            refuse("a compressed Parquet file; decompress it first")
+        }
+        None => refuse("binary data, or text that needs --encoding LABEL, such as utf-16le"),
     }
-    Ok(Content::Text(bytes))
 }
 
 /// Names text that is no table, however it is indented.
 fn markup(head: &[u8]) -> Option<&'static str> {
-    let head = head.strip_prefix("\u{feff}".as_bytes()).unwrap_or(head);
     let marks = head.iter().filter(|byte| !byte.is_ascii_whitespace()).map(u8::to_ascii_lowercase);
     let marks: Vec<_> = marks.take(16).collect();
     let starts = |any: &[&str]| any.iter().any(|start| marks.starts_with(start.as_bytes()));
@@ -97,22 +117,6 @@ fn is_text(head: &[u8]) -> bool {
     control.count() <= 2.max(head.len() / 20)
 }
 
-/// Without a byte-order mark, UTF-16 shows in the zero half of its digits and separators.
-fn utf16_order(head: &[u8]) -> Option<fn([u8; 2]) -> u16> {
-    let units = head.as_chunks::<2>().0;
-    let mostly = |zero: usize| {
-        units.iter().filter(|unit| unit[zero] == 0 && unit[1 - zero] != 0).count() * 3
-            > units.len() * 2
-    };
-    match head {
-        [0xff, 0xfe, ..] => Some(u16::from_le_bytes),
-        [0xfe, 0xff, ..] => Some(u16::from_be_bytes),
-        _ if mostly(1) => Some(u16::from_le_bytes),
-        _ if mostly(0) => Some(u16::from_be_bytes),
-        _ => None,
-    }
-}
-
 /// A decompressor whose errors say what they mean for the file.
 struct Inflate<R>(&'static str, R);
 
@@ -120,71 +124,20 @@ impl<R: Read> Read for Inflate<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.1.read(buffer).map_err(|cause| {
             let problem = format!("the {} data is truncated or damaged ({cause})", self.0);
-            if cause.raw_os_error().is_some() {
-                cause
-            } else {
-                io::Error::new(cause.kind(), problem)
-            }
+            if cause.raw_os_error().is_some() { cause } else { io::Error::other(problem) }
         })
     }
 }
 
-/// Reads UTF-16 as UTF-8.
-struct Utf16 {
-    bytes: Bytes,
-    decode: fn([u8; 2]) -> u16,
-    /// Bytes of a character whose rest has not arrived.
-    raw: Vec<u8>,
-    text: Cursor<String>,
-}
-
-impl Read for Utf16 {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        while self.text.position() == self.text.get_ref().len() as u64 {
-            if self.bytes.by_ref().take(1 << 16).read_to_end(&mut self.raw)? == 0 {
-                return match self.raw.len() {
-                    0 => Ok(0),
-                    _ => Err(io::Error::other("the UTF-16 text is truncated inside a character")),
-                };
-            }
-            let mut units = self.raw.as_chunks().0;
-            if let [whole @ .., last] = units
-                && (0xd800..0xdc00).contains(&(self.decode)(*last))
-            {
-                units = whole;
-            }
-            let chars = char::decode_utf16(units.iter().copied().map(self.decode));
-            self.text = Cursor::new(chars.map(|c| c.unwrap_or('\u{fffd}')).collect());
-            self.raw.drain(..2 * units.len());
-        }
-        self.text.read(buffer)
-    }
-}
-
-/// Gives text one spelling: composed UTF-8 without a byte-order mark. What is not UTF-8 is taken
-/// as Windows-1252, which extends Latin-1.
-#[inline]
-pub(crate) fn normalize(text: &mut Vec<u8>) {
-    if !text.is_ascii() {
-        normalize_non_ascii(text);
-    }
-}
-
-fn normalize_non_ascii(text: &mut Vec<u8>) {
+/// Gives text one spelling: composed, and without a byte-order mark. `false` if it is not UTF-8.
+pub(crate) fn normalize(text: &mut Vec<u8>) -> bool {
     // Files joined with `cat` have a mark at the start of each part.
     if text.starts_with("\u{feff}".as_bytes()) {
         text.drain(..3);
     }
-    let spelled: String = match str::from_utf8(text) {
-        Ok(utf8) if is_nfc(utf8) => return,
-        Ok(utf8) => utf8.nfc().collect(),
-        Err(_) => text.iter().map(|&byte| windows_1252(byte)).collect(),
-    };
-    *text = spelled.into_bytes();
-}
-
-fn windows_1252(byte: u8) -> char {
-    const FROM_0X80: &str = "€\u{81}‚ƒ„…†‡ˆ‰Š‹Œ\u{8d}Ž\u{8f}\u{90}‘’“”•–—˜™š›œ\u{9d}žŸ";
-    let special = byte.checked_sub(0x80).and_then(|at| FROM_0X80.chars().nth(at.into()));
-    special.unwrap_or(byte.into())
+    let Ok(utf8) = str::from_utf8(text) else { return false };
+    if !is_nfc(utf8) {
+        *text = utf8.nfc().collect::<String>().into_bytes();
+    }
+    true
 }

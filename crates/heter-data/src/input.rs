@@ -5,11 +5,12 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use walkdir::WalkDir;
+
 use crate::spool::Spool;
 use crate::{Error, name};
 
 /// A file or a stream, readable from its start any number of times.
-#[derive(Debug)]
 pub(crate) struct Input {
     pub(crate) name: PathBuf,
     spool: Option<Arc<Spool>>,
@@ -60,7 +61,7 @@ pub(crate) fn list(paths: &[PathBuf]) -> Result<Vec<Input>, Error> {
         let kind = fs::metadata(path).map_err(|e| Error::io(path, e))?.file_type();
         if kind.is_dir() {
             let before = inputs.len();
-            walk(path, &mut Vec::new(), &mut inputs)?;
+            walk(path, &mut inputs)?;
             if inputs.len() == before {
                 return Err(Error::empty(path, "the folder has no data files"));
             }
@@ -73,28 +74,25 @@ pub(crate) fn list(paths: &[PathBuf]) -> Result<Vec<Input>, Error> {
     Ok(inputs)
 }
 
-/// `above` holds the folders being walked, so that a link back to one of them ends the descent.
-fn walk(folder: &Path, above: &mut Vec<PathBuf>, inputs: &mut Vec<Input>) -> Result<(), Error> {
-    let failed = |e| Error::io(folder, e);
-    let real = folder.canonicalize().map_err(failed)?;
-    if above.contains(&real) {
-        return Ok(());
-    }
-    let entries = fs::read_dir(folder).map_err(failed)?;
-    let mut names: Vec<_> =
-        entries.map(|entry| Ok(entry?.file_name())).collect::<Result<_, _>>().map_err(failed)?;
-    names.retain(|name| is_data(&name.to_string_lossy()));
-    names.sort_by_cached_key(|name| name::natural(&name.to_string_lossy()));
-    above.push(real);
-    for path in names.into_iter().map(|name| folder.join(name)) {
-        let kind = fs::metadata(&path).map_err(|e| Error::io(&path, e))?.file_type();
-        if kind.is_dir() {
-            walk(&path, above, inputs)?;
-        } else if kind.is_file() {
-            inputs.push(Input { name: path, spool: None });
+fn walk(folder: &Path, inputs: &mut Vec<Input>) -> Result<(), Error> {
+    let entries = (WalkDir::new(folder).follow_links(true).min_depth(1))
+        .sort_by_key(|entry| name::natural(&entry.file_name().to_string_lossy()));
+    let is_wanted = |path: &Path| {
+        path == folder || is_data(&path.file_name().unwrap_or_default().to_string_lossy())
+    };
+    for entry in entries.into_iter().filter_entry(|entry| is_wanted(entry.path())) {
+        match entry {
+            Ok(entry) if entry.file_type().is_file() => {
+                inputs.push(Input { name: entry.into_path(), spool: None });
+            }
+            // A link back to a folder above holds nothing new, and an editor's lock leads nowhere.
+            Err(error) if error.loop_ancestor().is_none() && error.path().is_none_or(is_wanted) => {
+                let path = error.path().unwrap_or(folder).to_owned();
+                return Err(Error::io(&path, error.into()));
+            }
+            _ => {}
         }
     }
-    above.pop();
     Ok(())
 }
 

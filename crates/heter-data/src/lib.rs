@@ -25,6 +25,7 @@ mod word;
 
 pub use batch::Batch;
 pub use dataset::Dataset;
+pub use decode::Encoding;
 pub use error::Error;
 pub use format::Format;
 pub use number::DecimalMark;
@@ -41,5 +42,7 @@ pub const MAX_VALUES: usize = 1 << 16;
 /// What the `heter-ps` command needs. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
+    #[cfg(feature = "parquet")]
+    pub use crate::table::is_decoding;
     pub use crate::text_lines::{TextLine, TextLines};
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use crate::survey::{SAMPLE_BYTES, SAMPLE_ROWS};
 use crate::word::Word;
-use crate::{Error, MAX_LINE_BYTES, decode};
+use crate::{Encoding, Error, MAX_LINE_BYTES, decode};
 
 const READ_BYTES: usize = 1 << 17;
 
@@ -15,24 +15,39 @@ const READ_BYTES: usize = 1 << 17;
 pub(crate) struct Line {
     pub(crate) number: u64,
     pub(crate) text: Vec<u8>,
-    /// The line was over the limit, and `text` is empty.
-    pub(crate) too_long: bool,
+    /// Why the line cannot be read. `text` is then empty.
+    pub(crate) fault: Option<Fault>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Fault {
+    TooLong,
+    NotIn(&'static encoding_rs::Encoding),
 }
 
 impl Line {
     pub(crate) fn is_blank(&self) -> bool {
-        !self.too_long && self.text.trim_ascii().is_empty()
+        self.fault.is_none() && self.text.trim_ascii().is_empty()
     }
 
-    pub(crate) fn check_length(&self, file: &Path) -> Result<(), Error> {
-        if !self.too_long {
-            return Ok(());
+    pub(crate) fn check(&self, file: &Path) -> Result<(), Error> {
+        self.fault.map_or(Ok(()), |fault| Err(Error::bad_line(file, self.number, fault.problem())))
+    }
+}
+
+impl Fault {
+    fn problem(self) -> String {
+        match self {
+            Self::TooLong => format!(
+                "the line is longer than the limit of {} MiB; each example needs a line of its own",
+                MAX_LINE_BYTES >> 20
+            ),
+            Self::NotIn(encoding) => format!(
+                "the text is not {}; name its encoding with --encoding LABEL ({})",
+                encoding.name(),
+                decode::LABELS
+            ),
         }
-        let problem = format!(
-            "the line is longer than the limit of {} MiB; each example needs a line of its own",
-            MAX_LINE_BYTES >> 20
-        );
-        Err(Error::bad_line(file, self.number, problem))
     }
 }
 
@@ -40,6 +55,7 @@ impl Line {
 pub(crate) struct Lines {
     pub(crate) file: PathBuf,
     text: Box<dyn Read + Send>,
+    encoding: Option<Encoding>,
     buffer: Box<[u8]>,
     unread: std::ops::Range<usize>,
     number: u64,
@@ -50,10 +66,11 @@ pub(crate) struct Lines {
 }
 
 impl Lines {
-    pub(crate) fn new(file: &Path, text: Box<dyn Read + Send>) -> Self {
+    pub(crate) fn new(file: &Path, text: Box<dyn Read + Send>, encoding: Option<Encoding>) -> Self {
         Self {
             file: file.into(),
             text,
+            encoding,
             buffer: vec![0; READ_BYTES].into(),
             unread: 0..0,
             number: 0,
@@ -91,28 +108,34 @@ impl Lines {
         while self.peek(0)?.is_some_and(Line::is_blank) {
             self.ahead.pop_front();
         }
-        let is_sampled = |line: &&Line| !line.is_blank() && !line.too_long;
-        let (mut sampled, mut bytes, mut seen) = (0, 0, 0);
+        let is_sampled = |line: &&Line| !line.is_blank() && line.fault.is_none();
+        let (mut sampled, mut bytes, mut seen, mut undecoded) = (0, 0, 0, Vec::new());
         while sampled < SAMPLE_ROWS && bytes < SAMPLE_BYTES {
             let Some(line) = self.peek(seen)? else { break };
             seen += 1;
             bytes += size_of::<Line>() + line.text.len();
-            if !skip_bad_lines {
-                line.check_length(&file)?;
-            }
             sampled += usize::from(is_sampled(&line));
+            match line.fault {
+                Some(fault @ Fault::NotIn(_)) => undecoded.push((line.number, fault)),
+                _ if !skip_bad_lines => line.check(&file)?,
+                _ => {}
+            }
         }
-        let long = self.ahead.iter().find_map(|line| line.check_length(&file).err());
-        match long.filter(|_| sampled == 0) {
-            Some(first) => Err(Error::no_good_line(&file, &first)),
-            None => Ok(self.ahead.iter().take(seen).filter(is_sampled).collect()),
+        // A few damaged lines can be skipped, but a file in another encoding cannot.
+        let tolerated = if skip_bad_lines { 1 + sampled / 100 } else { 0 };
+        if undecoded.len() > tolerated {
+            return Err(Error::ambiguous(&file, undecoded[0].0, undecoded[0].1.problem()));
+        }
+        match self.ahead.iter().find_map(|line| line.check(&file).err()) {
+            Some(first) if sampled == 0 => Err(Error::no_good_line(&file, &first)),
+            _ => Ok(self.ahead.iter().take(seen).filter(is_sampled).collect()),
         }
     }
 
     /// A line over the limit is reported as soon as it is, and its rest dropped by the next call.
     fn cut(&mut self, line: &mut Line) -> Result<bool, Error> {
         line.text.clear();
-        line.too_long = false;
+        line.fault = None;
         loop {
             if self.unread.is_empty() && !self.refill()? {
                 if line.text.is_empty() {
@@ -137,7 +160,7 @@ impl Lines {
             line.text.reserve(piece.len() + Word::BYTES);
             line.text.extend_from_slice(piece);
             if line.text.len() > MAX_LINE_BYTES {
-                (line.text, line.too_long) = (Vec::new(), true);
+                (line.text, line.fault) = (Vec::new(), Some(Fault::TooLong));
                 self.in_long_line = end.is_none();
                 break;
             }
@@ -147,8 +170,21 @@ impl Lines {
         }
         self.number += 1;
         line.number = self.number;
-        decode::normalize(&mut line.text);
+        if !line.text.is_ascii() {
+            self.normalize(line);
+        }
         Ok(true)
+    }
+
+    fn normalize(&self, line: &mut Line) {
+        // The decoder puts U+FFFD in the place of bytes that the named encoding does not have.
+        let is_replaced =
+            |_: &Encoding| memchr::memmem::find(&line.text, "\u{fffd}".as_bytes()).is_some();
+        let named = self.encoding.filter(is_replaced).map(|encoding| encoding.0);
+        if named.is_some() || !decode::normalize(&mut line.text) {
+            line.fault = Some(Fault::NotIn(named.unwrap_or(encoding_rs::UTF_8)));
+            line.text.clear();
+        }
     }
 
     fn refill(&mut self) -> Result<bool, Error> {

@@ -1,12 +1,12 @@
 //! What the user says about the data.
 
 use crate::schema::Kind;
-use crate::{DecimalMark, Error, Format};
+use crate::{DecimalMark, Encoding, Error, Format};
 
 /// How to read the inputs. Everything left unsaid is detected.
 ///
 /// A column is given by its name, in any letter case, or by its number from 1.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Options {
     pub(crate) format: Format,
@@ -16,26 +16,10 @@ pub struct Options {
     pub(crate) numeric: Vec<String>,
     pub(crate) categorical: Vec<String>,
     pub(crate) decimal: Option<DecimalMark>,
+    pub(crate) encoding: Option<Encoding>,
     pub(crate) skip_bad_lines: bool,
-    pub(crate) labels: bool,
+    pub(crate) unlabelled: bool,
     pub(crate) single_pass: bool,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self {
-            format: Format::Auto,
-            label: None,
-            positive_at: None,
-            ignore: vec![],
-            numeric: vec![],
-            categorical: vec![],
-            decimal: None,
-            skip_bad_lines: false,
-            labels: true,
-            single_pass: false,
-        }
-    }
 }
 
 impl Options {
@@ -87,6 +71,12 @@ impl Options {
         self
     }
 
+    /// Reads text that has no byte-order mark in `encoding`, instead of UTF-8.
+    pub fn encoding(mut self, encoding: Encoding) -> Self {
+        self.encoding = Some(encoding).filter(|encoding| encoding.0 != encoding_rs::UTF_8);
+        self
+    }
+
     /// Passes over malformed lines and counts them, instead of stopping at the first.
     pub fn skip_bad_lines(mut self, skip: bool) -> Self {
         self.skip_bad_lines = skip;
@@ -95,7 +85,7 @@ impl Options {
 
     /// With `false`, no label is read, and a file opened with a schema need not have one.
     pub fn labels(mut self, read: bool) -> Self {
-        self.labels = read;
+        self.unlabelled = !read;
         self
     }
 

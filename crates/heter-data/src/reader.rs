@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use crate::source::{Examples, Source};
+use crate::dataset::Shared;
+use crate::source::{Examples, OpenInput};
 use crate::{Batch, Dataset, Error};
 
 /// Reads the examples of a [`Dataset`] in order, holding one input open at a time.
@@ -38,11 +39,12 @@ impl Outcome {
 
 impl Reader {
     pub(crate) fn new(data: Dataset) -> Self {
+        let outcome = Outcome::default();
         Self {
             data,
             opened_inputs: 0,
             current: None,
-            outcome: Outcome::default(),
+            outcome,
             skipped_lines: 0,
             first_skipped: None,
         }
@@ -73,7 +75,7 @@ impl Reader {
                 }
                 Err(error) => {
                     batch.abandon_example();
-                    if !(self.data.options().skip_bad_lines
+                    if !(self.data.0.options.skip_bad_lines
                         && matches!(error, Error::BadLine { .. }))
                     {
                         return Err(error);
@@ -94,13 +96,11 @@ impl Reader {
     pub fn skip(&mut self, examples: u64) -> Result<u64, Error> {
         const STEP: u64 = 64;
         let (mut batch, mut skipped) = (Batch::default(), 0);
-        loop {
+        while let read @ 1.. = self.read(&mut batch, (examples - skipped).min(STEP) as usize)? {
+            skipped += read as u64;
             batch.clear();
-            match self.read(&mut batch, (examples - skipped).min(STEP) as usize)? {
-                0 => return Ok(skipped),
-                read => skipped += read as u64,
-            }
         }
+        Ok(skipped)
     }
 
     /// How many bad lines have been passed over so far.
@@ -114,10 +114,10 @@ impl Reader {
     }
 
     fn open_next(&mut self) -> Result<bool, Error> {
-        let (inputs, schema) = (self.data.inputs(), self.data.schema());
+        let Shared { inputs, schema, options, .. } = &*self.data.0;
         let Some(input) = inputs.get(self.opened_inputs) else { return Ok(false) };
-        let source = Source::open(input, self.data.options(), Some(schema))?;
-        self.current = source.map(|source| source.bind(schema, self.data.options())).transpose()?;
+        let source = OpenInput::open(input, options, Some(schema))?;
+        self.current = source.map(|source| source.bind(schema, options)).transpose()?;
         self.opened_inputs += 1;
         Ok(true)
     }

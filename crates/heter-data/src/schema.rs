@@ -1,6 +1,7 @@
 //! What was decided about the columns, and is saved with a model.
 
 use std::fmt;
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
@@ -115,6 +116,17 @@ impl Schema {
             (0..self.columns.len()).filter(|&i| self.columns[i].kind.is_feature()).collect();
         features.sort_by_cached_key(|&i| name::natural(&self.columns[i].key_name));
         features
+    }
+
+    /// Refuses a file whose kind of format is not that of the training data.
+    pub(crate) fn check_format(&self, file: &Path, format: Format) -> Result<(), Error> {
+        let found = if format.is_table() { "a table" } else { format.name() };
+        let problem = format!(
+            "this seems to be {found}, but the training data is {}; all inputs need the same \
+             kind of format, which --format names where it is mistaken",
+            self.format
+        );
+        if format.is_like(self.format) { Ok(()) } else { Err(Error::columns(file, problem)) }
     }
 
     /// Refuses a schema that was stored by other rules, or has been damaged since.

@@ -1,6 +1,5 @@
 //! Rereading a stream through a copy on disk.
 
-use std::fmt;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::sync::Arc;
@@ -39,12 +38,6 @@ impl Spool {
     /// Copies no more. One reader can still go on to the end.
     pub(crate) fn stop(&self) {
         self.0.lock().copying = false;
-    }
-}
-
-impl fmt::Debug for Spool {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Spool")
     }
 }
 

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::input::{self, Input};
 use crate::reader::Outcome;
-use crate::source::Source;
+use crate::source::OpenInput;
 use crate::{Error, Options};
 
 /// A line in UTF-8, with its ending. A quoted cell may hold further line breaks.
@@ -22,31 +22,25 @@ pub enum TextLine {
 pub struct TextLines {
     inputs: std::vec::IntoIter<Input>,
     options: Options,
-    current: Option<Source>,
+    current: Option<OpenInput>,
     outcome: Outcome,
-    /// The first input that has examples, and its [form](Source::form).
-    first: Option<(PathBuf, Form)>,
+    /// The first input that has examples, and its layout.
+    first: Option<(PathBuf, PartLayout)>,
 }
 
 /// What all lines of one file must share: the delimiter of a table, and its header.
-pub(crate) type Form = (Option<u8>, Option<Vec<u8>>);
+pub(crate) type PartLayout = (Option<u8>, Option<Vec<u8>>);
 
 impl TextLines {
     /// Opens files, folders or `-`, to be read once.
     pub fn open(paths: &[PathBuf], options: &Options) -> Result<Self, Error> {
-        let inputs = input::list(paths)?;
-        Ok(Self {
-            inputs: inputs.into_iter(),
-            options: options.clone(),
-            current: None,
-            outcome: Outcome::default(),
-            first: None,
-        })
+        let (inputs, options) = (input::list(paths)?.into_iter(), options.clone());
+        Ok(Self { inputs, options, current: None, outcome: Outcome::default(), first: None })
     }
 
     fn advance(&mut self) -> Result<Option<TextLine>, Error> {
         loop {
-            match self.current.as_mut().map(Source::next_text) {
+            match self.current.as_mut().map(OpenInput::next_text) {
                 Some(Ok(Some(text))) => {
                     self.outcome.found_example = true;
                     return Ok(Some(TextLine::Example(text)));
@@ -59,9 +53,10 @@ impl TextLines {
                 Some(Ok(None)) | None => self.outcome.finish()?,
             }
             let Some(input) = self.inputs.next() else { return Ok(None) };
-            self.current = Source::open(&input, &self.options, None)?;
+            self.current = OpenInput::open(&input, &self.options, None)?;
             input.stop_spooling();
-            let Some(form) = self.current.as_ref().map(Source::form) else { continue };
+            let Some(form) = &self.current else { continue };
+            let form = form.table().map(|table| table.form()).unwrap_or_default();
             match &self.first {
                 Some((first, usual)) if *usual != form => return Err(unlike(&input.name, first)),
                 Some(_) => {}

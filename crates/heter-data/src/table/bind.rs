@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::row::{LIST_SEPARATOR, Row, trim};
-use super::{Table, criteo};
+use super::{TableFile, criteo};
 use crate::error::{quote, too_many_values};
 use crate::key::Encoder;
 use crate::label::LabelRule;
@@ -13,8 +13,8 @@ use crate::survey::Tally;
 use crate::{Batch, Error, Format, MAX_VALUES, Options, Schema, name};
 
 /// A table that is read by a schema.
-pub(crate) struct Bound {
-    table: Table,
+pub(crate) struct TableExamples {
+    table: TableFile,
     row: Row,
     /// Each slot's column in this table.
     features: Vec<(usize, Encoder)>,
@@ -28,10 +28,14 @@ pub(crate) struct Bound {
     leading_numbers: bool,
 }
 
-pub(crate) fn bind(table: Table, schema: &Schema, options: &Options) -> Result<Bound, Error> {
+pub(crate) fn bind(
+    table: TableFile,
+    schema: &Schema,
+    options: &Options,
+) -> Result<TableExamples, Error> {
     let places = match &table.header {
-        Some(header) => by_name(&table, header, schema, options.labels),
-        None => by_position(&table, schema, options.labels),
+        Some(header) => by_name(&table, header, schema, !options.unlabelled),
+        None => by_position(&table, schema, !options.unlabelled),
     }?;
     let place = |index: usize| {
         places[index].ok_or_else(|| {
@@ -47,12 +51,12 @@ pub(crate) fn bind(table: Table, schema: &Schema, options: &Options) -> Result<B
         .map(|index| Ok((place(index)?, Encoder::of(&schema.columns[index]))))
         .collect::<Result<Vec<_>, Error>>()?;
     let rule = LabelRule { positive_at: schema.positive_at, mark: table.mark };
-    let label = schema.label().filter(|_| options.labels).map(place).transpose()?;
+    let label = schema.label().filter(|_| !options.unlabelled).map(place).transpose()?;
     let placed = || schema.columns.iter().zip(&places).filter_map(|(c, at)| Some((c.kind, (*at)?)));
     let last_placed = placed().filter(|&(kind, _)| kind != Kind::Blank).map(|(_, at)| at).max();
     let last_named =
         table.header.as_ref().and_then(|h| h.iter().rposition(|name| !name.is_empty()));
-    Ok(Bound {
+    Ok(TableExamples {
         row: Row::default(),
         features,
         label: label.map(|column| (column, rule)),
@@ -68,7 +72,7 @@ pub(crate) fn bind(table: Table, schema: &Schema, options: &Options) -> Result<B
 type Places = Vec<Option<usize>>;
 
 fn by_name(
-    table: &Table,
+    table: &TableFile,
     header: &[String],
     schema: &Schema,
     labels: bool,
@@ -98,7 +102,7 @@ fn by_name(
 }
 
 /// Without names, the number of columns says which of the schema's are left out.
-fn by_position(table: &Table, schema: &Schema, labels: bool) -> Result<Places, Error> {
+fn by_position(table: &TableFile, schema: &Schema, labels: bool) -> Result<Places, Error> {
     use Kind::{Blank, Ignored, Label};
     const OMISSIONS: [&[Kind]; 6] =
         [&[], &[Label], &[Blank], &[Blank, Label], &[Blank, Ignored], &[Blank, Ignored, Label]];
@@ -131,7 +135,7 @@ fn by_position(table: &Table, schema: &Schema, labels: bool) -> Result<Places, E
     Ok(kinds().map(|kind| if omitted.contains(&kind) { None } else { next.next() }).collect())
 }
 
-impl Bound {
+impl TableExamples {
     #[inline]
     fn append(&self, batch: &mut Batch) -> Result<(), String> {
         let (row, mark) = (&self.row, self.table.mark);
@@ -193,7 +197,7 @@ fn heads_totals(cell: &[u8]) -> bool {
     words.iter().any(|word| cell.eq_ignore_ascii_case(word.as_bytes()))
 }
 
-impl Examples for Bound {
+impl Examples for TableExamples {
     fn next(&mut self, batch: &mut Batch) -> Result<bool, Error> {
         if !self.table.next(&mut self.row)? {
             return Ok(false);

@@ -1,6 +1,6 @@
 //! Recognising Criteo's layout: a label, 13 counts and 26 categories.
 
-use super::Table;
+use super::TableFile;
 use crate::number;
 use crate::schema::{Column, Kind};
 use crate::survey::Tally;
@@ -17,7 +17,7 @@ pub(super) fn name(feature: usize) -> String {
 }
 
 /// The column of the first count, if the table has the layout: 1, or 0 without a label.
-pub(super) fn first_count(table: &Table) -> Option<usize> {
+pub(super) fn first_count(table: &TableFile) -> Option<usize> {
     let cells = |column| table.sample().take(256).map(move |row| row.cell(column));
     let filled = |column| cells(column).filter(|cell| !cell.is_empty());
     let is_count = |column| {
@@ -38,7 +38,7 @@ pub(super) fn first_count(table: &Table) -> Option<usize> {
 
 /// Gives a table Criteo's width where its rows have lost their last, empty cells to an editor. The
 /// short rows are then reported, rather than taken for a table of another kind.
-pub(super) fn widen(table: &mut Table) {
+pub(super) fn widen(table: &mut TableFile) {
     let whole = table.first.iter().flatten().filter(|row| row.len() == FEATURES + 1).count();
     if table.header.is_none() && table.width <= FEATURES && whole * 10 > table.first.len() {
         let usual = std::mem::replace(&mut table.width, FEATURES + 1);
@@ -49,7 +49,7 @@ pub(super) fn widen(table: &mut Table) {
 }
 
 /// Where each feature is: by the customary names in any order, or else by the layout.
-pub(super) fn locate(table: &Table, columns: &[Column], forced: bool) -> Option<Vec<usize>> {
+pub(super) fn locate(table: &TableFile, columns: &[Column], forced: bool) -> Option<Vec<usize>> {
     let by_name = |feature| {
         let name = name(feature);
         columns.iter().position(|column| column.name.eq_ignore_ascii_case(&name))

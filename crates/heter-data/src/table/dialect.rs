@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
+use super::quotes::QuoteSplitter;
 use super::row::Row;
-use super::{Table, criteo, header};
+use super::{TableFile, criteo, header};
 use crate::error::quote;
 use crate::lines::Line;
 use crate::number::{self, DecimalMark};
@@ -24,18 +25,26 @@ pub(super) enum Delimiter {
 }
 
 impl Delimiter {
-    /// Rewrites `line` to have one byte between its cells, and returns that byte.
-    #[inline]
-    pub(super) fn narrow(self, line: &mut Vec<u8>) -> u8 {
+    /// What stands between the cells of a narrowed line.
+    pub(super) fn byte(self) -> u8 {
         match self {
             Self::Byte(byte) => byte,
+            Self::Spaces => b' ',
+            Self::Colons => CONTROL_A,
+        }
+    }
+
+    /// Rewrites `line` to have one byte between its cells.
+    #[inline]
+    pub(super) fn narrow(self, line: &mut Vec<u8>) {
+        match self {
+            Self::Byte(_) => {}
             Self::Spaces => {
                 // NumPy writes its header as a comment.
                 let kept = line.strip_prefix(b"# ").unwrap_or(line).trim_ascii_start();
                 line.drain(..line.len() - kept.len());
                 line.truncate(line.trim_ascii_end().len());
                 line.dedup_by(|next, before| [*before, *next] == *b"  ");
-                b' '
             }
             Self::Colons => {
                 line.dedup_by(|next, before| {
@@ -43,21 +52,20 @@ impl Delimiter {
                     *before = if is_pair { CONTROL_A } else { *before };
                     is_pair
                 });
-                CONTROL_A
             }
         }
     }
 }
 
 /// What the first lines of a text show of its table.
-pub(crate) struct Layout {
+pub(crate) struct TextLayout {
     /// How many comments are too far above the table to be its header, and the last one's line.
     pub(super) preamble: usize,
     pub(super) preamble_end: u64,
     pub(super) delimiter: Delimiter,
 }
 
-impl Layout {
+impl TextLayout {
     pub(crate) fn of(
         file: &Path,
         sample: &[&Line],
@@ -93,11 +101,13 @@ fn delimiter(sample: &[&Line]) -> Option<Delimiter> {
     use Delimiter::{Byte, Colons, Spaces};
     let sample = &sample[..sample.len().min(128)];
     let score = |delimiter: Delimiter| {
+        let mut quotes = QuoteSplitter::new(delimiter.byte());
         let rows: Vec<_> = (sample.iter())
             .map(|line| {
                 let (mut row, mut text) = (Row::default(), line.text.clone());
-                let byte = delimiter.narrow(&mut text);
-                row.split_quoted(&text, byte);
+                delimiter.narrow(&mut text);
+                text.push(b'\n');
+                quotes.split(&text, &mut row);
                 row
             })
             .collect();
@@ -127,7 +137,7 @@ fn no_table(file: &Path, first: &Line) -> Error {
 /// # Errors
 /// If cells like `1,234` occur and nothing settles their meaning.
 pub(super) fn decimal_mark(
-    table: &Table,
+    table: &TableFile,
     delimiter: Delimiter,
 ) -> Result<Option<DecimalMark>, Error> {
     let (mut points, mut commas) = (0, 0);

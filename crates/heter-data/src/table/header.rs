@@ -114,7 +114,7 @@ impl Shape {
             numeric: (0..width).filter(|&c| count(c, is_value) > count(c, is_word)).collect(),
             dense: (0..width).filter(|&c| count(c, |x| !x.is_empty()) * 2 > lower.len()).count(),
             known: known.collect(),
-            labelled: options.labels,
+            labelled: !options.unlabelled,
         }
     }
 

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::row::{LIST_SEPARATOR, Row};
-use super::{Table, criteo};
+use super::{TableFile, criteo};
 use crate::label::{self, LabelRule};
 use crate::schema::{Column, Kind};
 use crate::survey::{self, SAMPLE_ROWS, Tally};
@@ -11,12 +11,12 @@ use crate::{Error, Format, Options, Schema};
 
 /// Detects a schema from the first of `tables`, and the others that are laid out alike.
 pub(crate) fn infer(
-    tables: &[&Table],
+    tables: &[&TableFile],
     options: &Options,
     warnings: &mut Vec<String>,
 ) -> Result<Schema, Error> {
     let table = tables[0];
-    let rows: Vec<(&Table, &Row)> = (tables.iter().copied())
+    let rows: Vec<(&TableFile, &Row)> = (tables.iter().copied())
         .filter(|other| other.header == table.header && other.width == table.width)
         .flat_map(|table| table.sample().map(move |row| (table, row)))
         .take(SAMPLE_ROWS)
@@ -72,7 +72,7 @@ pub(crate) fn infer(
     }
     check_distinct(table, &columns)?;
 
-    if options.labels {
+    if !options.unlabelled {
         let labels: Vec<_> =
             rows.iter().map(|(t, row)| (&*t.file, row.line.number, row.cell(label))).collect();
         let rule = LabelRule { positive_at: options.positive_at, mark: table.mark };
@@ -139,7 +139,7 @@ fn numbered_columns(width: usize, rows: usize, filled: impl Fn(usize) -> usize) 
     (0..width).map(column).collect()
 }
 
-fn check_distinct(table: &Table, columns: &[Column]) -> Result<(), Error> {
+fn check_distinct(table: &TableFile, columns: &[Column]) -> Result<(), Error> {
     let mut seen = HashMap::new();
     let is_used = |column: &Column| !matches!(column.kind, Kind::Ignored | Kind::Blank);
     for (index, column) in columns.iter().enumerate().filter(|(_, column)| is_used(column)) {

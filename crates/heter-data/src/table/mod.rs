@@ -8,6 +8,7 @@ mod header;
 mod infer;
 #[cfg(feature = "parquet")]
 mod parquet;
+mod quotes;
 mod row;
 mod text;
 
@@ -15,8 +16,10 @@ use std::collections::VecDeque;
 use std::path::PathBuf;
 
 pub(crate) use bind::bind;
-pub(crate) use dialect::Layout;
+pub(crate) use dialect::TextLayout;
 pub(crate) use infer::infer;
+#[cfg(feature = "parquet")]
+pub use parquet::guard::is_decoding;
 
 use self::delimited::Delimited;
 use self::row::Row;
@@ -26,7 +29,7 @@ use crate::survey::{SAMPLE_BYTES, SAMPLE_ROWS};
 use crate::{DecimalMark, Error, Format, Options, Schema};
 
 /// The rows of one file.
-trait Rows: Send {
+trait RowReader: Send {
     /// Fills `row`, or returns `false` at the end.
     fn next(&mut self, row: &mut Row) -> Result<bool, Error>;
 
@@ -37,8 +40,8 @@ trait Rows: Send {
 }
 
 /// A table whose header and first rows have been read.
-pub(crate) struct Table {
-    file: PathBuf,
+pub(crate) struct TableFile {
+    pub(crate) file: PathBuf,
     format: Format,
     /// The columns' names, if it has any. An unnamed column has an empty one.
     header: Option<Vec<String>>,
@@ -49,14 +52,14 @@ pub(crate) struct Table {
     title_lines: usize,
     /// The first rows, with the bad lines among them in their places.
     first: VecDeque<Result<Row, Error>>,
-    rest: Box<dyn Rows>,
+    rest: Box<dyn RowReader>,
 }
 
-impl Table {
+impl TableFile {
     /// Finds the table in a text, or returns `None` if it has no rows.
     pub(crate) fn from_text(
         mut lines: Lines,
-        Layout { preamble, preamble_end, delimiter }: Layout,
+        TextLayout { preamble, preamble_end, delimiter }: TextLayout,
         options: &Options,
         schema: Option<&Schema>,
     ) -> Result<Option<Self>, Error> {
@@ -115,10 +118,8 @@ impl Table {
 
     pub(crate) fn note(&self) -> Option<String> {
         let (file, lines) = (self.file.display(), self.title_lines);
-        (lines > 0).then(|| match lines {
-            1 => format!("{file}: passed over a title line above the table"),
-            _ => format!("{file}: passed over {lines} title lines above the table"),
-        })
+        let title = if lines == 1 { "a title line".into() } else { format!("{lines} title lines") };
+        (lines > 0).then(|| format!("{file}: passed over {title} above the table"))
     }
 
     /// The first rows that have the usual number of cells.
@@ -149,16 +150,15 @@ impl Table {
     }
 }
 
-fn read_first(rows: &mut dyn Rows) -> Result<VecDeque<Result<Row, Error>>, Error> {
-    let (mut first, mut bytes, mut cells) = (VecDeque::new(), 0, 0);
+fn read_first(rows: &mut dyn RowReader) -> Result<VecDeque<Result<Row, Error>>, Error> {
+    let (mut first, mut bytes, mut row) = (VecDeque::new(), 0, Row::default());
     // The surplus leaves a full sample after the lines above the data are gone.
     while first.len() < SAMPLE_ROWS + header::MAX_TOP_ROWS && bytes < SAMPLE_BYTES {
-        let mut row = Row::with_room(cells);
         match rows.next(&mut row) {
             Ok(false) => break,
             Ok(true) => {
-                (bytes, cells) = (bytes + row.bytes(), row.len());
-                first.push_back(Ok(row));
+                bytes += row.bytes();
+                first.push_back(Ok(row.clone()));
             }
             Err(bad @ Error::BadLine { .. }) => first.push_back(Err(bad)),
             Err(error) => return Err(error),

@@ -19,21 +19,7 @@ pub(super) struct Row {
     pub(super) has_lists: bool,
 }
 
-/// The outcome of splitting a text.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Split {
-    Done,
-    /// The quote that opens this cell is still open at the end.
-    OpenQuote(usize),
-    /// A quoted cell spans lines and then does not end as a cell must.
-    Malformed,
-}
-
 impl Row {
-    pub(super) fn with_room(cells: usize) -> Self {
-        Self { ends: Vec::with_capacity(cells), ..Self::default() }
-    }
-
     pub(super) fn len(&self) -> usize {
         self.ends.len()
     }
@@ -110,50 +96,6 @@ impl Row {
         }
         self.ends.push(text.len() as u32);
         self.line.text.extend_from_slice(&[0; Word::BYTES]);
-    }
-
-    /// Splits `text` by RFC 4180, allowing spaces around quotes. Quotes that do not enclose a whole
-    /// cell are ordinary characters.
-    pub(super) fn split_quoted(&mut self, mut text: &[u8], delimiter: u8) -> Split {
-        let is_padding = |&&byte: &&u8| byte == b' ' && byte != delimiter;
-        self.clear();
-        while self.len() <= MAX_VALUES {
-            let (start, mut literal) = (self.line.text.len(), true);
-            if let [b'"', inside @ ..] = &text[text.iter().take_while(is_padding).count()..] {
-                let Some(after) = unquote(inside, &mut self.line.text) else {
-                    return Split::OpenQuote(self.len());
-                };
-                let after = &after[after.iter().take_while(is_padding).count()..];
-                if after.first().is_none_or(|&byte| byte == delimiter) {
-                    (text, literal) = (after, false);
-                } else if self.line.text[start..].contains(&b'\n') {
-                    return Split::Malformed;
-                }
-            }
-            if literal {
-                let end = text.iter().position(|&byte| byte == delimiter).unwrap_or(text.len());
-                self.line.text.truncate(start);
-                self.line.text.extend_from_slice(&text[..end]);
-                text = &text[end..];
-            }
-            self.end_cell();
-            let [_, rest @ ..] = text else { break };
-            text = rest;
-        }
-        Split::Done
-    }
-}
-
-/// Copies a quoted text to `out`, and returns what follows its closing quote.
-fn unquote<'a>(mut text: &'a [u8], out: &mut Vec<u8>) -> Option<&'a [u8]> {
-    loop {
-        let quote = text.iter().position(|&byte| byte == b'"')?;
-        out.extend_from_slice(&text[..quote]);
-        match &text[quote + 1..] {
-            [b'"', rest @ ..] => text = rest,
-            rest => return Some(rest),
-        }
-        out.push(b'"');
     }
 }
 

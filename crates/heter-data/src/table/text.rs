@@ -1,12 +1,12 @@
 //! Rows back as delimited text.
 
-use super::Table;
+use super::TableFile;
 use super::row::{LIST_SEPARATOR, Row};
 use crate::Error;
-use crate::text_lines::Form;
+use crate::text_lines::PartLayout;
 
-impl Table {
-    pub(crate) fn form(&self) -> Form {
+impl TableFile {
+    pub(crate) fn form(&self) -> PartLayout {
         let header =
             self.header.as_ref().map(|names| self.line(names.iter().map(String::as_bytes)));
         (Some(self.rest.delimiter()), header)
@@ -27,17 +27,17 @@ impl Table {
     }
 
     fn line<'a>(&self, cells: impl Iterator<Item = &'a [u8]>) -> Vec<u8> {
-        let (delimiter, mut line) = (self.rest.delimiter(), Vec::new());
-        for cell in cells {
-            if cell.iter().any(|byte| [delimiter, b'"', b'\n', b'\r'].contains(byte)) {
-                let pieces: Vec<_> = cell.split(|&byte| byte == b'"').collect();
-                line.extend([&b"\""[..], &pieces.join(&b"\"\""[..]), b"\""].concat());
+        let mut line = Vec::new();
+        for (at, cell) in cells.enumerate() {
+            line.extend((at > 0).then_some(self.rest.delimiter()));
+            if cell.iter().any(|byte| [self.rest.delimiter(), b'"', b'\n', b'\r'].contains(byte)) {
+                let mut quoted = vec![0; 2 * cell.len()];
+                let (_, _, len) = csv_core::quote(cell, &mut quoted, b'"', b'"', true);
+                line.extend([b"\"", &quoted[..len], b"\""].concat());
             } else {
                 line.extend_from_slice(cell);
             }
-            line.push(delimiter);
         }
-        line.pop();
         line.push(b'\n');
         line
     }

@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 
 use super::syntax::{self, Value};
-use super::{MAX_WEIGHT, Tokens};
+use super::{MAX_WEIGHT, TokenFile};
 use crate::key::Encoder;
 use crate::label::LabelRule;
 use crate::lines::{Line, Lines};
@@ -22,7 +22,7 @@ enum Role {
 }
 
 /// A token format that is read by a schema.
-pub(crate) struct Bound {
+pub(crate) struct TokenExamples {
     format: Format,
     lines: Lines,
     line: Line,
@@ -35,11 +35,18 @@ pub(crate) struct Bound {
     seen: Vec<usize>,
 }
 
-pub(crate) fn bind(tokens: Tokens, schema: &Schema, options: &Options) -> Bound {
+pub(crate) fn bind(tokens: TokenFile, schema: &Schema, options: &Options) -> TokenExamples {
     let format = tokens.format;
-    let mut roles: Vec<_> = (schema.columns.iter())
-        .map(|c| if c.kind == Kind::Label && options.labels { Role::Label } else { Role::Unused })
-        .collect();
+    let mut roles: Vec<_> =
+        (schema.columns.iter())
+            .map(|c| {
+                if c.kind == Kind::Label && !options.unlabelled {
+                    Role::Label
+                } else {
+                    Role::Unused
+                }
+            })
+            .collect();
     for (index, slot) in schema.slot_columns().into_iter().zip(0..) {
         roles[index] = Role::Feature { slot, encoder: Encoder::of(&schema.columns[index]) };
     }
@@ -49,7 +56,7 @@ pub(crate) fn bind(tokens: Tokens, schema: &Schema, options: &Options) -> Bound 
         let widths = tokens.sample.iter().map(|line| syntax::parse(format, &line.text, |_| Ok(())));
         let usual = mode(widths.flatten()).map(|(width, _)| width + 1);
         if let Some(label) =
-            schema.label().filter(|_| !options.labels && usual == Some(names.len()))
+            schema.label().filter(|_| options.unlabelled && usual == Some(names.len()))
         {
             // The slots after the absent label move up by one.
             roles.remove(label);
@@ -58,8 +65,8 @@ pub(crate) fn bind(tokens: Tokens, schema: &Schema, options: &Options) -> Bound 
         width = names.len();
     }
     let rule = LabelRule { positive_at: schema.positive_at, mark: MARK };
-    let label = schema.label().filter(|_| options.labels);
-    Bound {
+    let label = schema.label().filter(|_| !options.unlabelled);
+    TokenExamples {
         format,
         lines: tokens.lines,
         line: Line::default(),
@@ -70,7 +77,7 @@ pub(crate) fn bind(tokens: Tokens, schema: &Schema, options: &Options) -> Bound 
     }
 }
 
-impl Bound {
+impl TokenExamples {
     /// The role of a slot that the schema does not have. Its keys are still its own.
     fn unknown(format: Format, value: Value, slots: usize) -> Role {
         let is_real = || syntax::real(value.text).is_some_and(|real| real.fract().abs() > 0.0);
@@ -129,10 +136,10 @@ impl Bound {
     }
 }
 
-impl Examples for Bound {
+impl Examples for TokenExamples {
     fn next(&mut self, batch: &mut Batch) -> Result<bool, Error> {
         while self.lines.next(&mut self.line)? {
-            self.line.check_length(&self.lines.file)?;
+            self.line.check(&self.lines.file)?;
             if syntax::tokens(&self.line.text).next().is_some() {
                 let appended = self.append(batch);
                 let bad = |problem| Error::bad_line(&self.lines.file, self.line.number, problem);

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use super::syntax::{self, LABEL_SLOT, LIBSVM_SLOT};
-use super::{MAX_WEIGHT, Tokens};
+use super::{MAX_WEIGHT, TokenFile};
 use crate::label::LabelRule;
 use crate::lines::Line;
 use crate::schema::{Column, Kind};
@@ -47,7 +47,7 @@ impl Slot {
 
 /// Detects a schema from the first of `sources`, and the others that are in its format.
 pub(crate) fn infer(
-    sources: &[&Tokens],
+    sources: &[&TokenFile],
     options: &Options,
     warnings: &mut Vec<String>,
 ) -> Result<Schema, Error> {
@@ -95,7 +95,7 @@ pub(crate) fn infer(
     if matches!(format, Format::Libsvm | Format::Libffm) && label != 0 {
         return Err(Error::columns(file, format!("a {format} line starts with its label")));
     }
-    if options.labels {
+    if !options.unlabelled {
         let at = |(line, text): (usize, _)| (lines[line].0, lines[line].1.number, text);
         let rule = LabelRule { positive_at: options.positive_at, mark: Some(DecimalMark::Point) };
         let labels: Vec<_> = slots[label].values().map(at).collect();
@@ -118,7 +118,7 @@ pub(crate) fn infer(
 type Located<'a> = (&'a Path, &'a Line);
 
 /// The well-formed lines of the sample, and their number of slots if the format is MultiSlot.
-fn good_lines<'a>(sources: &[&'a Tokens]) -> Result<(Vec<Located<'a>>, usize), Error> {
+fn good_lines<'a>(sources: &[&'a TokenFile]) -> Result<(Vec<Located<'a>>, usize), Error> {
     let format = sources[0].format;
     let parsed: Vec<_> = (sources.iter().filter(|source| source.format == format))
         .flat_map(|source| source.sample.iter().map(|line| (&*source.lines.file, line)))

@@ -17,13 +17,13 @@ use crate::{Error, Format};
 const MAX_WEIGHT: f64 = 1e6;
 
 /// A text whose format is known and whose first lines have been looked at.
-pub(crate) struct Tokens {
-    format: Format,
-    lines: Lines,
+pub(crate) struct TokenFile {
+    pub(crate) format: Format,
+    pub(crate) lines: Lines,
     sample: Vec<Line>,
 }
 
-impl Tokens {
+impl TokenFile {
     /// Returns `None` if the text has only comments.
     pub(crate) fn new(format: Format, lines: Lines, mut sample: Vec<Line>) -> Option<Self> {
         sample.retain(|line| syntax::tokens(&line.text).next().is_some());
@@ -39,16 +39,12 @@ impl Tokens {
     pub(crate) fn next_text(&mut self) -> Result<Option<Vec<u8>>, Error> {
         let mut line = Line::default();
         while self.lines.next(&mut line)? {
-            line.check_length(&self.lines.file)?;
+            line.check(&self.lines.file)?;
             if syntax::tokens(&line.text).next().is_some() {
                 line.text.push(b'\n');
                 return Ok(Some(line.text));
             }
         }
         Ok(None)
-    }
-
-    pub(crate) fn format(&self) -> Format {
-        self.format
     }
 }

@@ -88,10 +88,10 @@ fn multislot(
     mut visit: impl FnMut(Value) -> Result<(), String>,
 ) -> Result<usize, String> {
     let (mut tokens, mut slots) = (tokens(line), 0);
-    let mut name = vec![b'0'];
+    let mut digits = itoa::Buffer::new();
     while let Some(count) = tokens.next() {
         slots += 1;
-        increment(&mut name);
+        let name = digits.format(slots).as_bytes();
         if slots > MAX_VALUES {
             return Err(too_many_values());
         }
@@ -105,20 +105,8 @@ fn multislot(
             if number::digits(text).is_none() && number::plain(text).is_none() {
                 return Err(at(format!("{} is not a number", quote(text))));
             }
-            visit(Value { slot: &name, text, weight: 1.0 }).map_err(at)?;
+            visit(Value { slot: name, text, weight: 1.0 }).map_err(at)?;
         }
     }
     Ok(slots)
-}
-
-/// Adds one to a number in decimal digits.
-fn increment(digits: &mut Vec<u8>) {
-    for digit in digits.iter_mut().rev() {
-        if *digit < b'9' {
-            *digit += 1;
-            return;
-        }
-        *digit = b'0';
-    }
-    digits.insert(0, b'1');
 }

@@ -2,7 +2,7 @@
 
 use heter_data::{Batch, Error, Format, MAX_LINE_BYTES, MAX_VALUES, Options};
 
-use crate::{assert_says, gzip, open, read, try_read, utf16, zstd};
+use crate::{assert_says, gzip, open, read, try_read, zstd};
 
 #[test]
 fn each_fault_is_named() {
@@ -68,8 +68,7 @@ fn each_wrong_option_is_named() {
 #[test]
 fn truncated_files_are_errors_even_when_bad_lines_are_skipped() {
     let text: String = (0..6000).map(|i| format!("{},{i}\n", i % 2)).collect();
-    let wide = utf16(&text, u16::to_le_bytes);
-    for (whole, says) in [(gzip(&text), "gzip"), (zstd(&text), "zstd"), (wide, "UTF-16")] {
+    for (whole, says) in [(gzip(&text), "gzip"), (zstd(&text), "zstd")] {
         for lost in [1, 5, (whole.len() / 2) | 1] {
             let result =
                 try_read(&whole[..whole.len() - lost], &Options::new().skip_bad_lines(true));

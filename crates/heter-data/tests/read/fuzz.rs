@@ -95,7 +95,7 @@ fn token_formats() {
 
 #[test]
 fn containers() {
-    let seeds = [gzip(TABLE), zstd(TABLE), utf16(TABLE, u16::to_le_bytes)];
+    let seeds = [gzip(TABLE), zstd(TABLE), utf16(&format!("\u{feff}{TABLE}"), u16::to_le_bytes)];
     assert!(seeds.iter().map(|seed| fuzz(seed, mutate)).sum::<usize>() > 0);
 }
 

@@ -55,7 +55,7 @@ fn each_format_bears_ordinary_variation() {
             clean.replace('\n', " # note\n").into(),
             clean.replace(' ', "  ").into(),
             clean.trim_end().into(),
-            utf16(clean, u16::to_le_bytes),
+            utf16(&format!("\u{feff}{clean}"), u16::to_le_bytes),
             gzip(clean),
         ] {
             assert_eq!(read(&variant), read(clean), "{}", String::from_utf8_lossy(&variant));

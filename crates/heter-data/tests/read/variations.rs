@@ -2,7 +2,7 @@
 
 use heter_data::Options;
 
-use crate::{features, gzip, meaning, open, read, read_by, try_read, utf16, zstd};
+use crate::{assert_says, features, gzip, meaning, open, read, read_by, try_read, utf16, zstd};
 
 const CLEAN: &str = "label,user id,city,price
 1,3,Zürich,2.5
@@ -50,8 +50,6 @@ variations! {
     rows_of_separators: format!("{CLEAN},,,\n,,,\n"),
     utf16_little_endian: utf16(&format!("\u{feff}{CLEAN}"), u16::to_le_bytes),
     utf16_big_endian: utf16(&format!("\u{feff}{CLEAN}"), u16::to_be_bytes),
-    utf16_without_a_mark: utf16(CLEAN, u16::to_le_bytes),
-    latin1: CLEAN.chars().map(|c| c as u8).collect::<Vec<_>>(),
     decomposed_accents: CLEAN.replace('ü', "u\u{308}").replace('ã', "a\u{303}"),
     tabs: CLEAN.replace(',', "\t"),
     bars: CLEAN.replace(',', "|"),
@@ -132,4 +130,32 @@ fn utf16_characters_survive_every_buffer_boundary() {
         let text = format!("label,a{shift}\n{}", format!("1,{}\n", "😀".repeat(500)).repeat(80));
         assert!(read(utf16(&format!("\u{feff}{text}"), u16::to_le_bytes)) == read(text));
     }
+}
+
+#[test]
+fn other_encodings_are_named_and_never_guessed() {
+    let named = |label: &str| Options::new().encoding(label.parse().unwrap());
+    let latin1: Vec<_> = CLEAN.chars().map(|c| c as u8).collect();
+    let gbk = b"label,city\n1,\xb1\xb1\xbe\xa9\n0,\xc9\xcf\xba\xa3\n".to_vec();
+    for (content, label, clean, says) in [
+        (latin1, "latin1", CLEAN, "data:2: the text is not UTF-8"),
+        (gbk, "GBK", "label,city\n1,北京\n0,上海\n", "data:2: the text is not UTF-8"),
+        (utf16(CLEAN, u16::to_le_bytes), "utf-16le", CLEAN, "data: "),
+    ] {
+        for skip in [false, true] {
+            let unnamed = try_read(&content, &Options::new().skip_bad_lines(skip));
+            assert_says(unnamed, &[says, "--encoding LABEL"]);
+        }
+        assert_eq!(try_read(&content, &named(label)).unwrap().0, read(clean));
+        assert_eq!(try_read(format!("\u{feff}{clean}"), &named(label)).unwrap().0, read(clean));
+    }
+    assert_says(try_read(b"1,a\n0,\xff\n", &named("gbk")), &["data:2: the text is not GBK"]);
+    assert_says("klingon".parse::<heter_data::Encoding>(), &["unknown encoding 'klingon'"]);
+}
+
+#[test]
+fn quotes_that_do_not_enclose_a_cell_are_text() {
+    let written = "label,a\n1,\"big\" screen\n0,27\" wide\n1,\"a\"b\"\n";
+    let quoted = "label,a\n1,\"\"\"big\"\" screen\"\n0,\"27\"\" wide\"\n1,\"\"\"a\"\"b\"\"\"\n";
+    assert_eq!(read(written), read(quoted));
 }

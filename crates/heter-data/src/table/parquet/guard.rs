@@ -3,7 +3,6 @@
 use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
-use std::sync::Once;
 
 use parquet::errors::{ParquetError, Result as ParquetResult};
 
@@ -13,18 +12,13 @@ thread_local! {
     static DECODING: Cell<bool> = const { Cell::new(false) };
 }
 
+/// Whether a panic of this thread would become an error, so that a program's hook need not print it.
+pub fn is_decoding() -> bool {
+    DECODING.get()
+}
+
 /// Runs a step of the decoder, and turns its error or its panic into an error that names `file`.
 pub(super) fn guarded<T>(file: &Path, step: impl FnOnce() -> ParquetResult<T>) -> Result<T, Error> {
-    // Every other panic still reaches the hook that was there.
-    static QUIET_HOOK: Once = Once::new();
-    QUIET_HOOK.call_once(|| {
-        let report = panic::take_hook();
-        panic::set_hook(Box::new(move |panic| {
-            if !DECODING.get() {
-                report(panic);
-            }
-        }));
-    });
     DECODING.set(true);
     let outcome = panic::catch_unwind(AssertUnwindSafe(step));
     DECODING.set(false);

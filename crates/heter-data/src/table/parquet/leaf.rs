@@ -45,7 +45,7 @@ pub(super) struct Leaf {
     spelling: Spelling,
     /// The definition level of a value that is not null.
     defined: i16,
-    is_list: bool,
+    pub(super) is_list: bool,
     next_level: usize,
     next_value: usize,
 }
@@ -71,10 +71,6 @@ impl Leaf {
             next_level: 0,
             next_value: 0,
         }
-    }
-
-    pub(super) fn is_list(&self) -> bool {
-        self.is_list
     }
 
     pub(super) fn decode(&mut self, rows: usize) -> Result<()> {

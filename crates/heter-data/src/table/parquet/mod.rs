@@ -1,11 +1,10 @@
 //! Rows from a Parquet file, a few at a time whatever the size of its row groups.
 
-mod guard;
+pub(super) mod guard;
 mod leaf;
 mod spelling;
 
 use std::fs::File;
-
 use std::path::PathBuf;
 
 use parquet::errors::Result as ParquetResult;
@@ -15,7 +14,7 @@ use parquet::schema::types::ColumnDescriptor;
 use self::guard::{damaged, guarded};
 use self::leaf::Leaf;
 use super::row::Row;
-use super::{Rows, header};
+use super::{RowReader, header};
 use crate::error::too_many_values;
 use crate::input::Input;
 use crate::{Error, MAX_LINE_BYTES, MAX_VALUES};
@@ -42,9 +41,8 @@ impl Parquet {
         if reader.metadata().file_metadata().schema_descr().num_columns() > MAX_VALUES {
             return Err(Error::unreadable(&input.name, too_many_values()));
         }
-        let file = input.name.clone();
         Ok(Self {
-            file,
+            file: input.name.clone(),
             reader,
             next_group: 0,
             leaves: vec![],
@@ -86,7 +84,7 @@ impl Parquet {
         self.number += 1;
         row.clear();
         row.line.number = self.number;
-        row.has_lists = self.leaves.iter().any(Leaf::is_list);
+        row.has_lists = self.leaves.iter().any(|leaf| leaf.is_list);
         for leaf in &mut self.leaves {
             leaf.write_cell(&mut row.line.text)?;
             row.end_cell();
@@ -111,7 +109,7 @@ impl Parquet {
     }
 }
 
-impl Rows for Parquet {
+impl RowReader for Parquet {
     fn next(&mut self, row: &mut Row) -> Result<bool, Error> {
         let file = std::mem::take(&mut self.file);
         let found = guarded(&file, || self.decode(row));

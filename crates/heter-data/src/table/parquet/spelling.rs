@@ -3,6 +3,8 @@
 use std::fmt::Arguments;
 use std::io::Write;
 
+use chrono::{Datelike, NaiveDate};
+use encoding_rs::WINDOWS_1252;
 use parquet::basic::{ConvertedType, LogicalType, TimeUnit};
 use parquet::data_type::{ByteArray, FixedLenByteArray, Int96};
 use parquet::schema::types::ColumnDescriptor;
@@ -125,16 +127,16 @@ impl Spell for ByteArray {
             (Spelling::Float16, &[low, high]) => {
                 half::f16::from_le_bytes([low, high]).to_f32().spell(Spelling::Plain, out);
             }
-            (Spelling::Uuid, bytes) => {
-                for (at, byte) in bytes.iter().enumerate() {
-                    let dash = if matches!(at, 4 | 6 | 8 | 10) { "-" } else { "" };
-                    put(out, format_args!("{dash}{byte:02x}"));
-                }
+            (Spelling::Uuid, bytes) if let Ok(uuid) = uuid::Uuid::from_slice(bytes) => {
+                put(out, format_args!("{uuid}"));
             }
             (_, text) if text.is_ascii() => out.extend_from_slice(text),
             (_, text) => {
                 let mut text = text.to_vec();
-                decode::normalize(&mut text);
+                if !decode::normalize(&mut text) {
+                    // Saved models hold the keys of such bytes as this encoding spells them.
+                    text = WINDOWS_1252.decode_without_bom_handling(&text).0.as_bytes().into();
+                }
                 out.append(&mut text);
             }
         }
@@ -152,18 +154,12 @@ fn decimal(unscaled: i128, scale: i32, out: &mut Vec<u8>) {
     }
 }
 
-/// Counts from 1 March of year 0, so that the leap day is the last of its year, in eras of
-/// 400 years.
+/// The calendar repeats every 400 years, which takes it beyond the library's range.
 fn date(days_since_1970: i64, out: &mut Vec<u8>) {
     const ERA_DAYS: i64 = 146_097;
-    let days = days_since_1970.saturating_add(719_468);
-    let of_era = days.rem_euclid(ERA_DAYS);
-    let year = (of_era - of_era / 1460 + of_era / 36_524 - of_era / 146_096) / 365;
-    let of_year = of_era - (365 * year + year / 4 - year / 100);
-    let from_march = (5 * of_year + 2) / 153;
-    let (month, day) = ((from_march + 2) % 12 + 1, of_year - (153 * from_march + 2) / 5 + 1);
-    let year = days.div_euclid(ERA_DAYS) * 400 + year + i64::from(month <= 2);
-    put(out, format_args!("{year:04}-{month:02}-{day:02}"));
+    let day = NaiveDate::default() + chrono::Days::new(days_since_1970.rem_euclid(ERA_DAYS) as u64);
+    let year = days_since_1970.div_euclid(ERA_DAYS) * 400 + i64::from(day.year());
+    put(out, format_args!("{year:04}-{:02}-{:02}", day.month(), day.day()));
 }
 
 /// `ticks` are seconds with `digits` decimal places.
