@@ -55,13 +55,13 @@ impl TextLines {
             let Some(input) = self.inputs.next() else { return Ok(None) };
             self.current = OpenInput::open(&input, &self.options, None)?;
             input.stop_spooling();
-            let Some(form) = &self.current else { continue };
-            let form = form.table().map(|table| table.form()).unwrap_or_default();
+            let Some(current) = &self.current else { continue };
+            let layout = current.table().map(|table| table.part_layout()).unwrap_or_default();
             match &self.first {
-                Some((first, usual)) if *usual != form => return Err(unlike(&input.name, first)),
+                Some((first, usual)) if *usual != layout => return Err(unlike(&input.name, first)),
                 Some(_) => {}
                 None => {
-                    let header = self.first.insert((input.name, form)).1.1.clone();
+                    let header = self.first.insert((input.name, layout)).1.1.clone();
                     if let Some(header) = header {
                         return Ok(Some(TextLine::Header(header)));
                     }

@@ -15,6 +15,9 @@ pub(super) enum Split {
     Malformed,
 }
 
+/// A cell, and the text after it.
+type Cut<'cell, 'rest> = (&'cell [u8], &'rest [u8]);
+
 pub(super) struct QuoteSplitter {
     csv: Reader,
     delimiter: u8,
@@ -55,13 +58,9 @@ impl QuoteSplitter {
         Split::Done
     }
 
-    /// The first cell of `text` and what follows it, if quotes enclose it.
+    /// The first cell of `text`, if quotes enclose it.
     #[inline]
-    fn quoted<'a>(
-        &mut self,
-        text: &'a [u8],
-        column: usize,
-    ) -> Result<Option<(&[u8], &'a [u8])>, Split> {
+    fn quoted<'a>(&mut self, text: &'a [u8], column: usize) -> Result<Option<Cut<'_, 'a>>, Split> {
         let is_padding = |&&byte: &&u8| byte == b' ' && byte != self.delimiter;
         let text @ [b'"', ..] = &text[text.iter().take_while(is_padding).count()..] else {
             return Ok(None);

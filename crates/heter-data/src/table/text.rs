@@ -6,7 +6,7 @@ use crate::Error;
 use crate::text_lines::PartLayout;
 
 impl TableFile {
-    pub(crate) fn form(&self) -> PartLayout {
+    pub(crate) fn part_layout(&self) -> PartLayout {
         let header =
             self.header.as_ref().map(|names| self.line(names.iter().map(String::as_bytes)));
         (Some(self.rest.delimiter()), header)
