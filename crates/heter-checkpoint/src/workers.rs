@@ -1,45 +1,35 @@
 //! Files in parallel.
-//!
-//! The workers are plain threads and not a pool's, since they spend much of their time blocked
-//! on the disk and call back into tables that have pools of their own.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::thread;
+use rayon::prelude::*;
+use rayon::{ThreadBuilder, ThreadPoolBuilder};
 
 /// Enough workers to keep a fast disk busy.
 pub(crate) fn default_threads() -> usize {
-    thread::available_parallelism().map_or(2, usize::from).clamp(2, 16)
+    std::thread::available_parallelism().map_or(2, usize::from).clamp(2, 16)
 }
 
-/// Maps `items` in order on up to `threads` threads. After a failure no further item is started.
+/// Maps `items`, which start in order, on up to `threads` threads. None starts after a failure.
+///
+/// Each call has a pool of its own. Its threads wait for the disk, so they must not be the tables',
+/// and a pool that lived on would have no threads in a forked child.
 pub(crate) fn map<T: Sync, U: Send, E: Send>(
     items: &[T],
     threads: usize,
     work: impl Fn(&T) -> Result<U, E> + Sync,
 ) -> Result<Vec<U>, E> {
-    let next = AtomicUsize::new(0);
-    let worker = || {
-        let mut done = Vec::new();
-        loop {
-            let at = next.fetch_add(1, Relaxed);
-            let Some(item) = items.get(at) else { return done };
-            let outcome = work(item);
-            if outcome.is_err() {
-                next.store(items.len(), Relaxed);
-            }
-            done.push((at, outcome));
-        }
+    let in_parallel = || {
+        let done = items.iter().enumerate().par_bridge().map(|(at, item)| Ok((at, work(item)?)));
+        let mut done: Vec<_> = done.collect::<Result<_, E>>()?;
+        done.sort_unstable_by_key(|&(at, _)| at);
+        Ok(done.into_iter().map(|(_, outcome)| outcome).collect())
     };
-    let mut done = thread::scope(|scope| {
-        // A thread that the system refuses leaves its share to the others.
-        let spawn = |_| thread::Builder::new().spawn_scoped(scope, worker).ok();
-        let helpers: Vec<_> = (1..threads.min(items.len())).filter_map(spawn).collect();
-        let mut done = worker();
-        for helper in helpers {
-            done.extend(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-        }
-        done
-    });
-    done.sort_by_key(|&(at, _)| at);
-    done.into_iter().map(|(_, outcome)| outcome).collect()
+    let threads = threads.min(items.len());
+    let pool = ThreadPoolBuilder::new().num_threads(threads);
+    // If the system refuses the threads, the caller does the work.
+    match (threads > 1)
+        .then(|| pool.build_scoped(ThreadBuilder::run, |pool| pool.install(in_parallel)))
+    {
+        Some(Ok(done)) => done,
+        _ => items.iter().map(&work).collect(),
+    }
 }
