@@ -2,14 +2,14 @@
 
 use std::fmt;
 use std::fs::{self, File};
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use crate::error::{Error, Result};
+use crate::open_file::OpenFile;
 
 /// A change to the file system that is about to be made.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -136,37 +136,6 @@ impl NewFile {
 
     pub(crate) fn sync(&self) -> Result<()> {
         self.disk.apply(Change::Sync, &self.path, || self.file.sync_all())
-    }
-}
-
-/// A file being read. It stays the same file even if its name is given to another.
-#[derive(Debug)]
-pub(crate) struct OpenFile {
-    pub(crate) file: File,
-    pub(crate) path: PathBuf,
-    pub(crate) bytes: u64,
-    /// A hash of its size and times when it was opened.
-    pub(crate) stamp: u64,
-}
-
-impl OpenFile {
-    pub(crate) fn open(path: PathBuf) -> Result<Self> {
-        let file = File::open(&path).map_err(Error::io("open", &path))?;
-        let found = file.metadata().map_err(Error::io("read", &path))?;
-        let times = [found.mtime(), found.mtime_nsec(), found.ctime(), found.ctime_nsec()];
-        let stamp = BuildHasherDefault::<DefaultHasher>::new().hash_one((found.len(), times));
-        Ok(Self { file, path, bytes: found.len(), stamp })
-    }
-
-    pub(crate) fn read_at(&self, bytes: &mut [u8], offset: u64) -> Result<()> {
-        self.file.read_exact_at(bytes, offset).map_err(Error::io("read", &self.path))
-    }
-
-    pub(crate) fn expect_bytes(&self, written: u64) -> Result<()> {
-        if self.bytes == written {
-            return Ok(());
-        }
-        Err(Error::damaged(&self.path, format!("{} bytes, but {written} were written", self.bytes)))
     }
 }
 

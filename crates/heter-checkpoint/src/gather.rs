@@ -6,9 +6,10 @@ use std::str::FromStr;
 
 use heter_comm::Group;
 
-use crate::disk::{Disk, folder_of, unique_id};
+use crate::disk::{Disk, folder_of};
 use crate::error::{Error, Result};
 use crate::mesh::Mesh;
+use crate::scratch::Scratch;
 use crate::state_dict::StateDict;
 use crate::team::Team;
 use crate::tensor::{ElementType, TensorInfo};
@@ -57,11 +58,18 @@ pub struct SaveOptions {
     state_type: Option<StateType>,
     max_grouped_size: ByteSize,
     mesh: Option<Mesh>,
+    overwrite: bool,
 }
 
 impl Default for SaveOptions {
     fn default() -> Self {
-        Self { gather_to: None, state_type: None, max_grouped_size: ByteSize(3 << 30), mesh: None }
+        Self {
+            gather_to: None,
+            state_type: None,
+            max_grouped_size: ByteSize(3 << 30),
+            mesh: None,
+            overwrite: false,
+        }
     }
 }
 
@@ -93,6 +101,13 @@ impl SaveOptions {
     /// States the mesh, so that a gather is refused if ranks hold slices of tensors or layers.
     pub fn mesh(mut self, mesh: Mesh) -> Self {
         self.mesh = Some(mesh);
+        self
+    }
+
+    /// Whether it may replace a file that is no state dict, or has tensors or values that this one
+    /// lacks. By default that is refused.
+    pub fn overwrite(mut self, overwrite: bool) -> Self {
+        self.overwrite = overwrite;
         self
     }
 
@@ -130,7 +145,7 @@ pub fn save(
 ) -> Result<()> {
     let (path, infos) = (path.as_ref(), tensor_file::infos(&state_dict.tensors));
     let save_own = || {
-        let mut output = Output::create(path, state_dict, &infos)?;
+        let mut output = Output::create(path, state_dict, &infos, options)?;
         output.file.append_all(state_dict.tensors.values())?;
         output.commit()
     };
@@ -151,7 +166,7 @@ pub fn save(
         schedule(state_dict, &team, options.max_grouped_size.0 / group.size() as u64)?;
     let mut output = team.agree(
         "start the file",
-        is_root.then(|| Output::create(path, state_dict, &union)).transpose(),
+        is_root.then(|| Output::create(path, state_dict, &union, options)).transpose(),
     )?;
     for round in 0..rounds.iter().map(Vec::len).max().unwrap_or(0) {
         let slots = |rank: usize| rounds[rank].get(round).into_iter().flatten().copied();
@@ -234,27 +249,27 @@ struct Output {
     path: PathBuf,
 }
 
-struct Scratch(PathBuf);
-
-impl Drop for Scratch {
-    fn drop(&mut self) {
-        Disk::default().discard(&self.0);
-    }
-}
-
 impl Output {
-    fn create(path: &Path, state_dict: &StateDict, tensors: &[TensorInfo]) -> Result<Self> {
+    fn create(
+        path: &Path,
+        state_dict: &StateDict,
+        tensors: &[TensorInfo],
+        options: &SaveOptions,
+    ) -> Result<Self> {
+        if !options.overwrite {
+            state_dict.check_drops_nothing(path, tensors)?;
+        }
         let (disk, plan) = (Disk::default(), state_dict.plan(path, tensors)?);
-        disk.create_folder(folder_of(path))?;
-        let scratch = Scratch(folder_of(path).join(format!(".partial-{}", unique_id())));
-        let file = PlanWriter::create(&disk, scratch.0.clone(), path.display().to_string(), &plan)?;
+        let scratch = Scratch::new(folder_of(path))?;
+        let file =
+            PlanWriter::create(&disk, scratch.path().into(), path.display().to_string(), &plan)?;
         Ok(Self { file, scratch, path: path.into() })
     }
 
     fn commit(self) -> Result<()> {
         let disk = Disk::default();
         self.file.finish()?;
-        disk.rename(&self.scratch.0, &self.path)?;
+        disk.rename(self.scratch.path(), &self.path)?;
         disk.sync_folder(folder_of(&self.path))
     }
 }

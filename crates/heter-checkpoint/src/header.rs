@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use safetensors::tensor::Metadata;
 use serde_json::{Map, json};
 
-use crate::disk::OpenFile;
 use crate::error::{Error, Result};
+use crate::open_file::OpenFile;
 use crate::tensor::{ElementType, TensorInfo};
 
 /// The limit that the reference implementation sets.

@@ -14,9 +14,11 @@ mod header;
 mod lineage;
 mod manifest;
 mod mesh;
+mod open_file;
 pub mod paddle;
 mod reader;
 mod saved_table;
+mod scratch;
 mod sealed;
 mod shard;
 mod source;
@@ -53,6 +55,6 @@ pub const OPTIMIZER_PREFIX: &str = "optimizer.";
 pub mod internal {
     pub use crate::disk::{Change, Interceptor};
     pub use crate::error::reserve;
-    pub use crate::export::TablePart;
+    pub use crate::scratch::Scratch;
     pub use crate::sealed::to_json;
 }

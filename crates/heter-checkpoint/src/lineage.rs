@@ -19,7 +19,7 @@ const MAX_RUNS: usize = 100;
 /// Each value starts a *run* with a random id. A checkpoint lists the run that wrote it and the
 /// runs that this one was loaded from, so a restarted job still knows all its folders.
 #[derive(Debug)]
-pub struct Lineage(Mutex<History>);
+pub struct Lineage(Box<Mutex<History>>);
 
 #[derive(Debug)]
 struct History {
@@ -34,7 +34,8 @@ struct History {
 
 impl Default for Lineage {
     fn default() -> Self {
-        Self(Mutex::new(History { runs: vec![unique_id()], newest: BTreeMap::new(), base: None }))
+        let history = History { runs: vec![unique_id()], newest: BTreeMap::new(), base: None };
+        Self(Box::new(history.into()))
     }
 }
 
@@ -62,7 +63,7 @@ impl Lineage {
                 history.continues(manifest.runs());
             }
         }
-        Self(Mutex::new(history))
+        Self(Box::new(history.into()))
     }
 
     /// Notes that the tables now hold what was `loaded`. Their earlier saves stay their own.

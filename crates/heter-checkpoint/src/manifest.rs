@@ -8,8 +8,8 @@ use std::sync::Arc;
 use heter_table::{Dtype, Field};
 use serde::{Deserialize, Serialize};
 
-use crate::disk::OpenFile;
 use crate::error::{Error, Result};
+use crate::open_file::OpenFile;
 use crate::sealed::{self, Metadata};
 use crate::tensor_file::FileSum;
 

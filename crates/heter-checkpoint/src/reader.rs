@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
 
-use crate::disk::{OpenFile, folder_of};
+use crate::disk::folder_of;
 use crate::error::{Error, Result};
 use crate::folder::{self, Lock};
 use crate::manifest::{self, CheckpointId, Manifest};
+use crate::open_file::OpenFile;
 use crate::saved_table::SavedTable;
 use crate::tensor::{Tensor, TensorInfo};
 use crate::{shard, tensor_file, workers};

@@ -10,8 +10,8 @@ use ciborium::Value;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::disk::OpenFile;
 use crate::error::{Error, Result};
+use crate::open_file::OpenFile;
 
 /// The version of the checkpoint and export formats that this release writes, and the newest that it reads.
 pub const FORMAT_VERSION: u64 = 1;

@@ -10,10 +10,11 @@ use std::sync::Arc;
 use bytemuck::{cast_slice, cast_slice_mut};
 use heter_table::{Dtype, Field, Records, owner_hash};
 
-use crate::disk::{Disk, NewFile, OpenFile};
+use crate::disk::{Disk, NewFile};
 use crate::error::{Error, Result};
 use crate::header::{self, Notes};
 use crate::manifest::{ShardEntry, row_bytes};
+use crate::open_file::OpenFile;
 use crate::source::Source;
 use crate::tensor::{ElementType, TensorInfo};
 

@@ -1,14 +1,15 @@
 //! Named tensors in one file, and [`load`].
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::disk::OpenFile;
 use crate::error::{Error, Result};
-use crate::header::Notes;
+use crate::header::{Notes, Placed};
+use crate::lineage::{check_none_lost, missing};
+use crate::open_file::OpenFile;
 use crate::paddle::{pickle_reader, pickle_writer};
 use crate::sealed::Metadata;
 use crate::tensor::{Tensor, TensorInfo};
@@ -50,6 +51,24 @@ impl StateDict {
         self.values.get(name, Path::new("the state dict"))
     }
 
+    /// Refuses to replace `path` with `tensors` and this one's values, if it holds anything else.
+    pub(crate) fn check_drops_nothing(&self, path: &Path, tensors: &[TensorInfo]) -> Result<()> {
+        // An empty file only reserves the name, as a temporary file does.
+        if !path.metadata().is_ok_and(|found| found.len() > 0 || !found.is_file()) {
+            return Ok(());
+        }
+        let (placed, values) =
+            OpenFile::open(path.into()).and_then(|file| list(&file)).map_err(|error| {
+                Error::Occupied { path: path.into(), holds: format!("no state dict ({error})") }
+            })?;
+        let kept: BTreeSet<_> = tensors.iter().map(|info| &*info.name).collect();
+        let names = placed.iter().map(|placed| &*placed.info.name);
+        let mut lost = missing("tensor", names, |name| kept.contains(name));
+        let names = values.0.keys().map(String::as_str);
+        lost.extend(missing("value", names, |name| self.values.0.contains_key(name)));
+        check_none_lost(path, &lost)
+    }
+
     /// The layout of a file at `path` with these `tensors` and this one's values.
     pub(crate) fn plan(&self, path: &Path, tensors: &[TensorInfo]) -> Result<Plan> {
         if is_pickle(path) {
@@ -73,17 +92,23 @@ fn is_pickle(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension == "pdparams" || extension == "pdopt")
 }
 
+/// The tensors and the plain values of a file.
+fn list(file: &OpenFile) -> Result<(Vec<Placed>, Metadata)> {
+    if is_pickle(&file.path) {
+        return pickle_reader::list(file);
+    }
+    let (placed, notes) = tensor_file::list(file)?;
+    let values = notes.get(VALUES_NOTE).map(|note| serde_json::from_str(note)).transpose();
+    Ok((placed, values.map_err(|error| Error::malformed(&file.path, error))?.unwrap_or_default()))
+}
+
 /// Reads what [`save`](crate::save) or `paddle.save` wrote: a pickle if the name ends in
 /// `.pdparams` or `.pdopt`, and safetensors otherwise. A pickle is parsed as data, never executed.
 pub fn load(path: impl AsRef<Path>) -> Result<StateDict> {
-    let file = OpenFile::open(path.as_ref().into())?;
-    let (placed, values) = if is_pickle(&file.path) {
-        pickle_reader::list(&file)?
-    } else {
-        let (placed, notes) = tensor_file::list(&file)?;
-        let values = notes.get(VALUES_NOTE).map(|note| serde_json::from_str(note)).transpose();
-        (placed, values.map_err(|error| Error::malformed(&file.path, error))?.unwrap_or_default())
-    };
+    let mut file = OpenFile::open(path.as_ref().into())?;
+    // There is no checksum to compare with, but all tensors are then of one version of the file.
+    file.checksum()?;
+    let (placed, values) = list(&file)?;
     let tensors = placed
         .iter()
         .map(|placed| Ok((placed.info.name.clone(), tensor_file::read(&file, placed)?)));

@@ -9,12 +9,11 @@ use std::path::{Path, PathBuf};
 use crc32fast::Hasher;
 use serde::{Deserialize, Serialize};
 
-use crate::disk::{Disk, NewFile, OpenFile};
+use crate::disk::{Disk, NewFile};
 use crate::error::{Error, Result};
 use crate::header::{self, Notes, Placed};
+use crate::open_file::OpenFile;
 use crate::tensor::{Tensor, TensorInfo};
-
-const READ_BYTES: usize = 512 << 10;
 
 /// What a manifest knows of such a file.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -27,8 +26,7 @@ pub(crate) struct FileSum {
 impl FileSum {
     /// Opens the file and reads it through.
     pub(crate) fn open(&self, folder: &Path) -> Result<OpenFile> {
-        let file = OpenFile::open(folder.join(&self.name))?;
-        self.check(&file).map(|()| file)
+        self.check(OpenFile::open(folder.join(&self.name))?)
     }
 
     /// The names in the file's header, unchecked.
@@ -37,19 +35,12 @@ impl FileSum {
         Ok(placed.into_iter().map(|placed| placed.info.name).collect())
     }
 
-    pub(crate) fn check(&self, file: &OpenFile) -> Result<()> {
+    pub(crate) fn check(&self, mut file: OpenFile) -> Result<OpenFile> {
         file.expect_bytes(self.bytes)?;
-        let (mut hasher, mut buffer) =
-            (Hasher::new(), vec![0; READ_BYTES.min(file.bytes as usize)]);
-        for offset in (0..file.bytes).step_by(READ_BYTES) {
-            let chunk = &mut buffer[..READ_BYTES.min((file.bytes - offset) as usize)];
-            file.read_at(chunk, offset)?;
-            hasher.update(chunk);
-        }
-        if hasher.finalize() != self.crc32 {
+        if file.checksum()? != self.crc32 {
             return Err(Error::damaged(&file.path, "the checksum does not match"));
         }
-        Ok(())
+        Ok(file)
     }
 }
 

@@ -275,9 +275,10 @@ pub(crate) fn export(
     prefix: PathBuf,
     paddle: bool,
     ranks: usize,
+    overwrite: bool,
 ) -> PyResult<Vec<PathBuf>> {
     let format = if paddle { Format::Paddle } else { Format::Safetensors };
-    let options = ExportOptions::new().format(format).ranks(ranks);
+    let options = ExportOptions::new().format(format).ranks(ranks).overwrite(overwrite);
     work(py, || Ok(Checkpoint::open(dir)?.export(prefix, &options)?.files))
 }
 

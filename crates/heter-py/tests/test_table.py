@@ -291,3 +291,7 @@ def test_an_export_is_plain_safetensors(tmp_path):
     assert (len(files), rows) == (2, contents(table))
     files = heter_ps.export(tmp_path / "run", tmp_path / "old", format="paddle")
     assert tmp_path / "old_dist0.pdparams" in files
+    Table(4, name="users").save(tmp_path / "other")
+    with pytest.raises(FileExistsError, match=r"tensor 'ads\.keys'"):
+        heter_ps.export(tmp_path / "other", tmp_path / "model")
+    heter_ps.export(tmp_path / "other", tmp_path / "model", overwrite=True)

@@ -6,23 +6,14 @@ use std::path::PathBuf;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// The export is missing, damaged or malformed.
+    /// The export is missing, damaged or malformed, or does not fit in memory.
     #[error(transparent)]
     Export(#[from] heter_checkpoint::Error),
-    /// The operating system would not map a file.
-    #[error("{}: cannot map: {cause}", path.display())]
-    #[non_exhaustive]
-    Map {
-        /// The file.
-        path: PathBuf,
-        /// The system's error.
-        cause: std::io::Error,
-    },
     /// A table has two rows for one key.
     #[error("{}: table '{table}' has key {key} twice", path.display())]
     #[non_exhaustive]
     RepeatedKey {
-        /// The file with the second row.
+        /// The export's prefix.
         path: PathBuf,
         /// The table.
         table: String,

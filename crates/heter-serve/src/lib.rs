@@ -1,8 +1,8 @@
 #![doc = include_str!("../README.md")]
+#![forbid(unsafe_code)]
 
 mod error;
 mod model;
-mod rows;
 mod table;
 
 pub use error::Error;

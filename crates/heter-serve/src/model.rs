@@ -1,6 +1,5 @@
 //! The tables of one export, and the switch from one export to the next.
 
-use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -17,15 +16,14 @@ pub struct Model {
 }
 
 impl Model {
-    /// Checks, maps and indexes the export that [`Export::open`] finds at `path`.
+    /// Checks, reads and indexes the export that [`Export::open`] finds at `path`.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
         Self::from_export(Export::open(path)?)
     }
 
-    /// Maps and indexes the tables of `export`.
+    /// Reads the tables of `export` into memory, and indexes them.
     pub fn from_export(export: Export) -> Result<Self, Error> {
-        let mut mapped = HashMap::new();
-        let tables = export.table_names().map(|name| Table::open(&export, name, &mut mapped));
+        let tables = export.table_names().map(|name| Table::open(&export, name));
         Ok(Self { tables: tables.collect::<Result<_, _>>()?, export })
     }
 
@@ -66,7 +64,7 @@ impl Server {
         self.current.read().clone()
     }
 
-    /// Serves `model` from now on, and returns the last, which is unmapped once nobody holds it.
+    /// Serves `model` from now on, and returns the last, which is freed once nobody holds it.
     pub fn swap(&self, model: Model) -> Arc<Model> {
         let model = Arc::new(model);
         std::mem::replace(&mut self.current.write(), model)

@@ -1,17 +1,11 @@
-//! One table: an index in memory over mapped rows.
-
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
-use std::path::PathBuf;
-use std::sync::Arc;
+//! One table: its rows and their index, both in this process's own memory.
 
 use heter_checkpoint::Export;
+use heter_checkpoint::internal::reserve;
 use heter_table::Bags;
-use heter_table::internal::{Batch, MAX_WIDTH, RowMap, Workers, lookup};
-use memmap2::Mmap;
+use heter_table::internal::{Batch, MAX_WIDTH, Packed, RowMap, Workers, lookup};
 
 use crate::Error;
-use crate::rows::{self, Rows};
 
 /// Keys that enter the index at once.
 const BATCH_KEYS: usize = 1 << 14;
@@ -21,50 +15,38 @@ pub struct Table {
     name: String,
     dim: usize,
     index: RowMap,
-    rows: Rows,
+    /// In the order of the row numbers.
+    weights: Vec<f32>,
 }
 
 impl Table {
-    /// `mapped` has the files that other tables of `export` have mapped already.
-    pub(crate) fn open(
-        export: &Export,
-        name: &str,
-        mapped: &mut HashMap<PathBuf, Arc<Mmap>>,
-    ) -> Result<Self, Error> {
+    pub(crate) fn open(export: &Export, name: &str) -> Result<Self, Error> {
         let exported = export.table(name)?;
-        let (dim, blame) = (exported.dim(), |cause| Error::Table { table: name.into(), cause });
+        let (dim, refuse) = (exported.dim(), |cause| Error::Table { table: name.into(), cause });
         if dim > MAX_WIDTH {
-            return Err(blame(heter_table::Error::Dim { dim }));
+            return Err(refuse(heter_table::Error::Dim { dim }));
         }
-        let (mut index, mut rows) =
-            (RowMap::new(Workers::default()).map_err(blame)?, Rows::new(dim));
-        index.expect(exported.rows()).map_err(blame)?;
-        let mut keys = Vec::new();
-        for part in exported.parts() {
-            let file = match mapped.entry(part.path().into()) {
-                Entry::Occupied(known) => known.get().clone(),
-                Entry::Vacant(new) => new.insert(Arc::new(rows::map(part)?)).clone(),
-            };
-            for batch in file[part.keys_offset as usize..][..8 * part.rows].chunks(8 * BATCH_KEYS) {
-                keys.clear();
-                keys.extend(batch.as_chunks().0.iter().map(|&key| u64::from_le_bytes(key)));
+        let (mut index, mut weights) =
+            (RowMap::new(Workers::default()).map_err(refuse)?, Vec::new());
+        reserve(&mut weights, exported.rows() * dim)?;
+        index.expect(exported.rows()).map_err(refuse)?;
+        exported.read(|keys, values| {
+            weights.extend_from_slice(values);
+            for keys in keys.chunks(BATCH_KEYS) {
                 let first = index.len();
-                index.plan(&keys);
-                index.reserve().map_err(blame)?;
+                index.plan(keys);
+                index.reserve().map_err(refuse)?;
                 index.create();
                 // On one thread new keys are numbered in order, so only a repeat is out of step.
                 if let Some(at) = (0..keys.len()).find(|&at| index.rows()[at].index() != first + at)
                 {
-                    return Err(Error::RepeatedKey {
-                        path: part.path().into(),
-                        table: name.into(),
-                        key: keys[at],
-                    });
+                    let (path, table) = (export.prefix().into(), name.into());
+                    return Err(Error::RepeatedKey { path, table, key: keys[at] });
                 }
             }
-            rows.push(part, file);
-        }
-        Ok(Self { name: name.into(), dim, index, rows })
+            Ok(())
+        })?;
+        Ok(Self { name: name.into(), dim, index, weights })
     }
 
     /// Its name.
@@ -79,7 +61,7 @@ impl Table {
 
     /// The number of rows.
     pub fn len(&self) -> usize {
-        self.rows.len()
+        self.index.len()
     }
 
     /// Whether there are no rows.
@@ -107,7 +89,7 @@ impl Table {
         batch
             .check("out", out.len(), self.dim)
             .map_err(|cause| Error::Table { table: self.name.clone(), cause })?;
-        lookup(&self.index, &self.rows, batch, out);
+        lookup(&self.index, &Packed { values: &self.weights, width: self.dim }, batch, out);
         Ok(())
     }
 }

@@ -55,6 +55,19 @@ fn every_key_gets_its_row_in_any_format_and_split() {
 }
 
 #[test]
+fn lookups_outlive_files_that_are_overwritten_in_place() {
+    let (folder, keys) = (tempfile::tempdir().unwrap(), Vec::from_iter(0..5000));
+    export(folder.path(), &keys, &ExportOptions::new(), graded);
+    let (model, file) = (Model::open(&folder).unwrap(), folder.path().join("m_dist0.safetensors"));
+    for len in [file.metadata().unwrap().len() as usize, 0] {
+        std::fs::write(&file, vec![0; len]).unwrap();
+        let mut out = [0.0; DIM];
+        model.table("b").unwrap().lookup(&[4999], &mut out).unwrap();
+        assert_eq!(out, [5000.0, 5000.25, 5000.5]);
+    }
+}
+
+#[test]
 fn bags_pool_across_files() {
     let folder = tempfile::tempdir().unwrap();
     export(folder.path(), &[1, 3], &ExportOptions::new().ranks(2), |key, _| key as f32);

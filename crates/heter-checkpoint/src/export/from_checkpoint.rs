@@ -28,12 +28,13 @@ const CTR_HEAD: [&str; 3] = ["ctr.show", "ctr.click", "scalar.weights"];
 pub struct ExportOptions {
     format: Format,
     ranks: usize,
+    overwrite: bool,
     disk: Disk,
 }
 
 impl Default for ExportOptions {
     fn default() -> Self {
-        Self { format: Format::default(), ranks: 1, disk: Disk::default() }
+        Self { format: Format::default(), ranks: 1, overwrite: false, disk: Disk::default() }
     }
 }
 
@@ -52,6 +53,13 @@ impl ExportOptions {
     /// Splits each table by rows over so many files, from 1 to 512. Each has all dense tensors.
     pub fn ranks(mut self, ranks: usize) -> Self {
         self.ranks = ranks;
+        self
+    }
+
+    /// Whether it may replace files that another program wrote, or an export with tensors that it
+    /// lacks. By default either is refused.
+    pub fn overwrite(mut self, overwrite: bool) -> Self {
+        self.overwrite = overwrite;
         self
     }
 
@@ -86,7 +94,7 @@ impl Checkpoint {
         dense.retain(|name, _| !name.starts_with(crate::OPTIMIZER_PREFIX));
         let tables = self.tables().map(View::new).collect::<Result<Vec<_>>>()?;
         let (team, metadata) = (Team(Group::alone()), &self.chain[0].manifest.metadata);
-        publish(&options.disk, &team, &prefix, ranks, metadata, |export| {
+        publish(&options.disk, &team, &prefix, ranks, metadata, options.overwrite, |export| {
             let mut files = Vec::new();
             for rank in 0..ranks {
                 let whole = dense

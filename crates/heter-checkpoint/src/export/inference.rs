@@ -103,6 +103,7 @@ impl DistModel for Pieces {
 pub struct InferenceOptions {
     cvt2cpu: bool,
     format: Format,
+    overwrite: bool,
     metadata: Metadata,
 }
 
@@ -121,6 +122,12 @@ impl InferenceOptions {
     /// Sets the file format.
     pub fn format(mut self, format: Format) -> Self {
         self.format = format;
+        self
+    }
+
+    /// As [`ExportOptions::overwrite`](crate::ExportOptions::overwrite). The first rank's counts.
+    pub fn overwrite(mut self, overwrite: bool) -> Self {
+        self.overwrite = overwrite;
         self
     }
 
@@ -152,7 +159,8 @@ pub fn save_for_auto_inference(
     mesh.check(group.size())?;
     let prefix =
         team.agree("name the export", Prefix::new(path_prefix.as_ref(), options.format))?;
-    publish(&Disk::default(), &team, &prefix, group.size(), &options.metadata, |export| {
+    let InferenceOptions { metadata, overwrite, .. } = options;
+    publish(&Disk::default(), &team, &prefix, group.size(), metadata, *overwrite, |export| {
         let parameters =
             dist_model.parameters(if options.cvt2cpu { Staging::Host } else { Staging::Device });
         let parameters = team.agree("gather the parameters", parameters)?;

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use super::ATTRIBUTES_NOTE;
 use super::prefix::{Format, Prefix};
-use crate::disk::OpenFile;
 use crate::error::{Error, Result};
 use crate::header::Placed;
 use crate::mesh::{self, Attribute, Cut};
+use crate::open_file::OpenFile;
 use crate::paddle::pickle_reader;
 use crate::sealed::Metadata;
 use crate::tensor::TensorInfo;

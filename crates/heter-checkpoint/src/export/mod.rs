@@ -15,7 +15,7 @@ pub use inference::{
 pub use prefix::Format;
 pub use publish::Exported;
 pub use reader::Export;
-pub use table::{ExportedTable, TablePart};
+pub use table::ExportedTable;
 
 /// The note of a safetensors file that holds what Paddle puts in `.pdattr`.
 const ATTRIBUTES_NOTE: &str = "dist_attr";

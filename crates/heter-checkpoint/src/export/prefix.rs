@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::disk::{OpenFile, folder_of, names_in};
+use crate::disk::{folder_of, names_in};
 use crate::error::{Error, Result};
 use crate::manifest::check_file_names;
+use crate::open_file::OpenFile;
 use crate::sealed::{self, Metadata};
 use crate::tensor_file::FileSum;
 
@@ -49,6 +50,10 @@ pub(super) struct Manifest {
 impl Manifest {
     pub(super) fn encode(&self) -> Result<Vec<u8>> {
         sealed::encode(MANIFEST_FORMAT, self)
+    }
+
+    pub(super) fn names(&self) -> Vec<String> {
+        self.files.iter().map(|file| file.name.clone()).collect()
     }
 }
 
@@ -149,6 +154,22 @@ impl Prefix {
     pub(super) fn partial(&self, id: &str, name: &str) -> String {
         let rest = name.strip_prefix(&self.base).unwrap_or(name).replace(['_', '.'], "-");
         format!("{}{}{rest}", self.hidden("partial-"), id.replace('/', "-"))
+    }
+
+    /// The export that the file `name` in `folder` is a [partial](Self::partial) one of.
+    pub(super) fn of_partial(folder: &Path, name: &str) -> Option<Self> {
+        Format::ALL.into_iter().find_map(|format| {
+            let marker = format!(".{}.partial-", format.extensions()[0]);
+            let (base, _) = name.strip_prefix('.')?.rsplit_once(&marker)?;
+            Some(Self { folder: folder.into(), base: base.into(), format })
+        })
+    }
+
+    /// Opens the file `name` of the export that `manifest` describes, under whichever name it has.
+    pub(super) fn open(&self, manifest: Option<&Manifest>, name: &str) -> Result<OpenFile> {
+        let open = |name: &str| OpenFile::open(self.folder.join(name));
+        let partial = manifest.and_then(|manifest| open(&self.partial(&manifest.id, name)).ok());
+        partial.map_or_else(|| open(name), Ok)
     }
 
     /// The manifest, which exports that Paddle wrote lack.

@@ -3,7 +3,7 @@
 //! Files are synced under hidden names. Renaming the manifest commits them; they get their own
 //! names after that, and until then a reader finds them by the manifest's id.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use serde_json::json;
@@ -11,10 +11,11 @@ use serde_json::json;
 use super::ATTRIBUTES_NOTE;
 use super::merge::merge;
 use super::prefix::{Format, Manifest, Prefix};
-use crate::disk::{Disk, OpenFile, expect_shared, names_in, unique_id};
-use crate::error::Result;
+use crate::disk::{Disk, expect_shared, names_in, unique_id};
+use crate::error::{Error, Result};
 use crate::folder::Lock;
 use crate::header::Notes;
+use crate::lineage::{check_none_lost, missing};
 use crate::mesh::Attribute;
 use crate::paddle::pickle_writer;
 use crate::sealed::Metadata;
@@ -88,24 +89,28 @@ pub(super) fn publish(
     prefix: &Prefix,
     ranks: usize,
     metadata: &Metadata,
+    overwrite: bool,
     fill: impl FnOnce(&mut Unpublished<'_>) -> Result<()>,
 ) -> Result<Exported> {
     let mut lock = None;
     let id = team.lead("start the export", || {
         disk.create_folder(&prefix.folder)?;
         lock = Some(Lock::writer(&prefix.folder, &prefix.hidden("lock"))?);
+        if !overwrite {
+            check_is_ours(prefix)?;
+        }
+        sweep_folder(disk, prefix);
         Ok(unique_id())
     })?;
     let mut unpublished = Unpublished { disk, prefix, id: &id, ranks, written: Vec::new() };
     let written = fill(&mut unpublished).map(|()| unpublished.written);
     let published = team.share("write the export", written).and_then(|written| {
         let manifest = Manifest { id, metadata: metadata.clone(), files: written.concat() };
-        team.lead("commit the export", || commit(disk, prefix, &manifest)).map(|()| manifest.files)
+        team.lead("commit the export", || commit(disk, prefix, &manifest, overwrite))
+            .map(|()| manifest.files)
     });
-    if lock.is_some()
-        && let Err(error) = sweep(disk, prefix)
-    {
-        tracing::warn!("files of an earlier export stay: {error}");
+    if lock.is_some() {
+        sweep_folder(disk, prefix);
     }
     let mut files = published?;
     files.sort_by(|a, b| a.name.cmp(&b.name));
@@ -116,15 +121,38 @@ pub(super) fn publish(
     })
 }
 
-fn commit(disk: &Disk, prefix: &Prefix, manifest: &Manifest) -> Result<()> {
+/// Refuses a prefix with files but no manifest, since another program wrote those.
+fn check_is_ours(prefix: &Prefix) -> Result<()> {
+    let names = names_in(&prefix.folder)?;
+    match names.iter().find(|name| prefix.parse(name).is_some()) {
+        Some(name) if !names.contains(&prefix.manifest_name()) => Err(Error::Occupied {
+            path: prefix.path(),
+            holds: format!("{name}, which no export of heter-ps lists"),
+        }),
+        _ => Ok(()),
+    }
+}
+
+fn commit(disk: &Disk, prefix: &Prefix, manifest: &Manifest, overwrite: bool) -> Result<()> {
     let partial = |name: &str| prefix.folder.join(prefix.partial(&manifest.id, name));
     manifest
         .files
         .iter()
         .try_for_each(|file| expect_shared(&partial(&file.name), Some(file.bytes)))?;
     // What could not be opened must not replace an export that can.
-    let names: Vec<_> = manifest.files.iter().map(|file| file.name.clone()).collect();
-    merge(prefix, &names, |name| OpenFile::open(partial(name)))?;
+    let tensors = |manifest: &Manifest| {
+        merge(prefix, &manifest.names(), |name| prefix.open(Some(manifest), name))
+            .map(|all| all.tensors)
+    };
+    let new = tensors(manifest)?;
+    // A damaged export has nothing to lose, and exporting again is its cure.
+    if !overwrite
+        && let Ok(Some(old)) = prefix.manifest()
+        && let Ok(old) = tensors(&old)
+    {
+        let lost = missing("tensor", old.keys().map(String::as_str), |name| new.contains_key(name));
+        check_none_lost(&prefix.path(), &lost)?;
+    }
     let name = prefix.manifest_name();
     disk.write(partial(&name), &manifest.encode()?)?;
     disk.sync_folder(&prefix.folder)?;
@@ -140,6 +168,20 @@ fn commit(disk: &Disk, prefix: &Prefix, manifest: &Manifest) -> Result<()> {
         disk.rename(&partial(&file.name), &prefix.folder.join(&file.name))?;
     }
     disk.sync_folder(&prefix.folder)
+}
+
+/// Sweeps `own`, whose lock the caller holds, and each export beside it whose writer has died.
+fn sweep_folder(disk: &Disk, own: &Prefix) {
+    let names = names_in(&own.folder).unwrap_or_default();
+    let unfinished = names.iter().filter_map(|name| Prefix::of_partial(&own.folder, name));
+    for prefix in unfinished.collect::<BTreeSet<_>>() {
+        let lock = Lock::writer(&prefix.folder, &prefix.hidden("lock"));
+        if (prefix == *own || lock.is_ok())
+            && let Err(error) = sweep(disk, &prefix)
+        {
+            tracing::warn!("files of an earlier export stay: {error}");
+        }
+    }
 }
 
 /// Removes the unfinished files that the committed manifest does not refer to.

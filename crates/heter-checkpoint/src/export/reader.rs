@@ -8,8 +8,9 @@ use serde::de::DeserializeOwned;
 use super::merge::{Merged, Whole, merge};
 use super::prefix::{Format, Manifest, Prefix};
 use super::{KEYS, WEIGHTS};
-use crate::disk::{OpenFile, names_in};
+use crate::disk::names_in;
 use crate::error::{Error, Result};
+use crate::open_file::OpenFile;
 use crate::tensor::{Tensor, TensorInfo};
 use crate::{mesh, tensor_file};
 
@@ -17,6 +18,9 @@ use crate::{mesh, tensor_file};
 const ATTEMPTS: usize = 16;
 
 /// The files of an export, in either format, held open: replacing them does not affect it.
+///
+/// Each read gives the bytes that were there at the opening, or an error if a file has been
+/// overwritten in place.
 #[derive(Debug)]
 pub struct Export {
     pub(super) prefix: PathBuf,
@@ -57,7 +61,7 @@ impl Export {
 
     fn read(prefix: &Prefix, manifest: Option<Manifest>) -> Result<Self> {
         let names = match &manifest {
-            Some(manifest) => manifest.files.iter().map(|file| file.name.clone()).collect(),
+            Some(manifest) => manifest.names(),
             None => names_in(&prefix.folder)?,
         };
         let open = |name: &str| open_checked(prefix, manifest.as_ref(), name);
@@ -144,10 +148,9 @@ impl Export {
 }
 
 fn open_checked(prefix: &Prefix, manifest: Option<&Manifest>, name: &str) -> Result<OpenFile> {
-    let own = || OpenFile::open(prefix.folder.join(name));
-    let Some(manifest) = manifest else { return own() };
-    let file = OpenFile::open(prefix.folder.join(prefix.partial(&manifest.id, name)))
-        .or_else(|_| own())?;
-    manifest.files.iter().filter(|sum| sum.name == name).try_for_each(|sum| sum.check(&file))?;
-    Ok(file)
+    let mut file = prefix.open(manifest, name)?;
+    match manifest.into_iter().flat_map(|manifest| &manifest.files).find(|sum| sum.name == name) {
+        Some(sum) => sum.check(file),
+        None => file.checksum().map(|_| file),
+    }
 }

@@ -1,17 +1,14 @@
 //! A table in an export: keys and weights, split by rows.
 
-use std::fs::File;
-use std::path::Path;
-
 use bytemuck::cast_slice_mut;
 
 use super::reader::Export;
 use super::{KEYS, WEIGHTS};
-use crate::disk::OpenFile;
 use crate::error::{Error, Result};
+use crate::open_file::OpenFile;
 use crate::tensor::ElementType;
 
-const BLOCK_BYTES: usize = 512 << 10;
+const BLOCK_BYTES: usize = 2 << 20;
 
 /// A table in an [`Export`].
 #[derive(Debug)]
@@ -20,28 +17,13 @@ pub struct ExportedTable<'a> {
     parts: Vec<TablePart<'a>>,
 }
 
-/// The rows of a table that one file holds, for those who map it.
+/// The rows of a table that one file holds.
 #[derive(Debug)]
-pub struct TablePart<'a> {
+struct TablePart<'a> {
     file: &'a OpenFile,
-    /// The number of rows.
-    pub rows: usize,
-    /// Where their keys start, at any alignment.
-    pub keys_offset: u64,
-    /// Where their weights start, at any alignment.
-    pub weights_offset: u64,
-}
-
-impl TablePart<'_> {
-    /// The open file.
-    pub fn file(&self) -> &File {
-        &self.file.file
-    }
-
-    /// The name that it was opened by.
-    pub fn path(&self) -> &Path {
-        &self.file.path
-    }
+    rows: usize,
+    keys_offset: u64,
+    weights_offset: u64,
 }
 
 impl Export {
@@ -90,7 +72,7 @@ impl Export {
     }
 }
 
-impl<'a> ExportedTable<'a> {
+impl ExportedTable<'_> {
     /// The width of a row.
     pub fn dim(&self) -> usize {
         self.dim
@@ -99,11 +81,6 @@ impl<'a> ExportedTable<'a> {
     /// The number of rows.
     pub fn rows(&self) -> usize {
         self.parts.iter().map(|part| part.rows).sum()
-    }
-
-    #[doc(hidden)]
-    pub fn parts(&self) -> &[TablePart<'a>] {
-        &self.parts
     }
 
     /// Hands `take` the keys and their weights, in order, a block at a time.

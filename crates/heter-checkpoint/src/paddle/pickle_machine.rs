@@ -4,11 +4,11 @@
 //! calls recorded; any other name is an error. The values of an array are skipped, not read.
 
 use std::collections::HashMap;
-use std::io::{BufReader, Read, Seek};
 
-use crate::disk::OpenFile;
 use crate::error::{Error, Result};
+use crate::open_file::OpenFile;
 
+const BUFFER_BYTES: u64 = 64 << 10;
 /// Bounds the memory that a file can make the parser take. A tensor costs about 30.
 const MAX_INSTRUCTIONS: usize = 1 << 24;
 const MAX_TEXT_BYTES: u64 = 1 << 20;
@@ -89,12 +89,11 @@ pub(super) enum Node {
 
 /// The nodes of the pickle in `file`, and its root.
 pub(super) fn parse(file: &OpenFile) -> Result<(Vec<Node>, Id)> {
-    let mut input = BufReader::new(&file.file);
-    input.rewind().map_err(Error::io("read", &file.path))?;
     let mut machine = Machine {
-        input,
+        file,
+        buffered: Vec::new(),
+        buffered_from: 0,
         offset: 0,
-        end: file.bytes,
         nodes: Vec::new(),
         stack: Vec::new(),
         marks: Vec::new(),
@@ -120,9 +119,11 @@ pub(super) fn parse(file: &OpenFile) -> Result<(Vec<Node>, Id)> {
 }
 
 struct Machine<'a> {
-    input: BufReader<&'a std::fs::File>,
+    file: &'a OpenFile,
+    /// The bytes from the offset `buffered_from` on.
+    buffered: Vec<u8>,
+    buffered_from: u64,
     offset: u64,
-    end: u64,
     nodes: Vec<Node>,
     stack: Vec<Id>,
     marks: Vec<usize>,
@@ -222,19 +223,25 @@ impl Machine<'_> {
 
     /// Accounts for the next `len` bytes, if the file has them.
     fn advance(&mut self, len: u64) -> Step<()> {
-        if len > self.end - self.offset {
-            return Err(format!(
-                "{len} more bytes are needed, but the file ends after {}",
-                self.end - self.offset
-            ));
+        let left = self.file.bytes - self.offset;
+        if len > left {
+            return Err(format!("{len} more bytes are needed, but the file ends after {left}"));
         }
         self.offset += len;
         Ok(())
     }
 
     fn fill(&mut self, bytes: &mut [u8]) -> Step<()> {
-        self.advance(bytes.len() as u64)?;
-        self.input.read_exact(bytes).map_err(|error| error.to_string())
+        let (from, len) = (self.offset, bytes.len() as u64);
+        self.advance(len)?;
+        if self.offset > self.buffered_from + self.buffered.len() as u64 {
+            self.buffered.resize(len.max(BUFFER_BYTES).min(self.file.bytes - from) as usize, 0);
+            self.buffered_from = from;
+            self.file.read_at(&mut self.buffered, from).map_err(|error| error.to_string())?;
+        }
+        bytes
+            .copy_from_slice(&self.buffered[(from - self.buffered_from) as usize..][..bytes.len()]);
+        Ok(())
     }
 
     fn number(&mut self, len: usize) -> Step<u64> {
@@ -256,7 +263,6 @@ impl Machine<'_> {
     fn bytes(&mut self, prefix: usize) -> Step<Node> {
         let (len, offset) = (self.number(prefix)?, self.offset);
         self.advance(len)?;
-        self.input.seek_relative(len as i64).map_err(|error| error.to_string())?;
         Ok(Node::Bytes { offset, len })
     }
 

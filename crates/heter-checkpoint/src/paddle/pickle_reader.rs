@@ -4,9 +4,9 @@ use serde_json::Value;
 
 use super::numpy_code;
 use super::pickle_machine::{self, Id, Name, Node};
-use crate::disk::OpenFile;
 use crate::error::{Error, Result};
 use crate::header::Placed;
+use crate::open_file::OpenFile;
 use crate::sealed::Metadata;
 use crate::tensor::{ElementType, TensorInfo};
 
@@ -157,7 +157,9 @@ impl<'a> Graph<'a> {
             Node::Int(value) => {
                 serde_json::Number::from_i128(*value).ok_or("an integer is too large")?.into()
             }
-            Node::Float(value) => (*value).into(),
+            Node::Float(value) => serde_json::Number::from_f64(*value)
+                .ok_or(format!("it holds {value}, which JSON cannot"))?
+                .into(),
             Node::Text(text) => text.as_str().into(),
             Node::List(items) => {
                 items.iter().map(|&id| self.value(id, depth + 1)).collect::<Result<_, _>>()?

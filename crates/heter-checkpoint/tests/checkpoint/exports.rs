@@ -55,6 +55,42 @@ fn a_delta_exports_its_live_rows_and_parameters_on_any_number_of_ranks() {
     }
 }
 
+#[test]
+fn a_file_that_is_overwritten_in_place_gives_an_error_and_no_other_values() {
+    let [old, new] = [1, 2].map(|version| {
+        let folder = scratch();
+        save(&mut Writer::lock(&folder).unwrap(), &rows(0..30_000, version));
+        folder
+    });
+    for (format, has_manifest) in FORMATS.into_iter().flat_map(|f| [(f, true), (f, false)]) {
+        let (out, options) = (scratch(), ExportOptions::new().format(format));
+        let [old, new] = [(&old, "a"), (&new, "b")].map(|(run, base)| {
+            Checkpoint::open(run).unwrap().export(out.path().join(base), &options).unwrap()
+        });
+        if !has_manifest {
+            let manifests = names(out.path()).into_iter().filter(|name| name.ends_with("json"));
+            manifests.for_each(|name| fs::remove_file(out.path().join(name)).unwrap());
+        }
+        let export = Export::open(&old.prefix).unwrap();
+        let other = fs::read(new.files.last().unwrap()).unwrap();
+        for bytes in [&other[..], &other[..1000]] {
+            fs::write(old.files.last().unwrap(), bytes).unwrap();
+            assert_fails(export.tensor("t.weights"), "overwritten while it was being read");
+            assert_fails(export.table("t").unwrap().read(|_, _| panic!()), "overwritten");
+        }
+    }
+}
+
+#[test]
+fn no_value_beside_tensors_is_a_nan_or_an_infinity() {
+    let nested = std::collections::BTreeMap::from([("losses", [0.5, f32::INFINITY])]);
+    assert_fails(InferenceOptions::new().metadata("best", &nested), "'best' cannot be stored");
+    assert_fails(heter_checkpoint::StateDict::new().set_value("best", &nested), "it holds inf");
+    let folder = scratch();
+    let saved = Writer::lock(&folder).unwrap().write(None, |draft| draft.metadata("best", &nested));
+    assert_fails(saved, "it holds inf");
+}
+
 /// The block of rows and columns of a matrix in which element (r, c) is 10 r + c.
 fn block(rows: std::ops::Range<usize>, columns: std::ops::Range<usize>) -> Tensor {
     let values: Vec<_> = rows

@@ -2,7 +2,11 @@
 
 use std::fs;
 
-use heter_checkpoint::{ALL_HASHES, Checkpoint, Error, Lineage, Section, Writer};
+use heter_checkpoint::{
+    ALL_HASHES, Checkpoint, Error, Export, ExportOptions, Format, Lineage, SaveOptions, Section,
+    StateDict, Tensor, Writer,
+};
+use heter_comm::Group;
 
 use crate::sample::*;
 
@@ -61,4 +65,47 @@ fn tables_that_lie_side_by_side_from_before_there_were_runs_are_not_dropped() {
     let refused =
         save_as(&mut writer.overwrite(false), Some(&lineage), ALL_HASHES, &rows([2], 2), None);
     assert_fails(refused, "checkpoint-00000001: it holds table 'other', which would be lost");
+}
+
+#[test]
+fn an_export_replaces_neither_another_programs_files_nor_other_tables() {
+    let (out, [own, other]) = (scratch(), [scratch(), scratch()]);
+    save(&mut Writer::lock(&own).unwrap(), &rows([1], 1));
+    let written = Writer::lock(&other).unwrap().write(None, |draft| {
+        draft.table("other", ALL_HASHES, 0).write(Section::Rows, &records(&Rows::new()))
+    });
+    let [own, other] = [own.path(), &written.unwrap().path].map(|at| Checkpoint::open(at).unwrap());
+    let (prefix, options) = (out.path().join("m"), ExportOptions::new().format(Format::Paddle));
+    fs::write(out.path().join("m_dist1.pdparams"), "Paddle's").unwrap();
+    assert_fails(own.export(&prefix, &options), "it holds m_dist1.pdparams, which no export");
+    assert_eq!(names(out.path()), ["m_dist1.pdparams"]);
+
+    own.export(&prefix, &options.clone().overwrite(true)).unwrap();
+    assert_fails(other.export(&prefix, &options), "tensor 't.keys', tensor 't.weights', which");
+    assert_eq!(Vec::from_iter(Export::open(&prefix).unwrap().table_names()), ["t"]);
+    other.export(&prefix, &options.clone().overwrite(true)).unwrap();
+    fs::write(out.path().join("m_dist0.pdparams"), "damaged").unwrap();
+    own.export(&prefix, &options).unwrap();
+}
+
+#[test]
+fn a_state_dict_replaces_only_a_file_whose_entries_it_has() {
+    let state = |name: &str| StateDict::from_iter([(name, Tensor::new(&[], &[1u8]).unwrap())]);
+    let mut scheduled = state("w");
+    scheduled.set_value("lr", &0.5).unwrap();
+    for name in ["m.safetensors", "m.pdparams"] {
+        let folder = scratch();
+        let path = folder.path().join(name);
+        let save = |state: &StateDict, overwrite| {
+            let options = SaveOptions::new().overwrite(overwrite);
+            heter_checkpoint::save(state, &path, &options, &Group::alone())
+        };
+        fs::write(&path, "the only copy of a thesis").unwrap();
+        assert_fails(save(&state("w"), false), "it holds no state dict");
+        fs::write(&path, "").unwrap();
+        [&state("w"), &scheduled].into_iter().for_each(|state| save(state, false).unwrap());
+        assert_fails(save(&state("m"), false), "it holds tensor 'w', value 'lr', which");
+        assert_eq!(heter_checkpoint::load(&path).unwrap(), scheduled);
+        save(&state("m"), true).unwrap();
+    }
 }

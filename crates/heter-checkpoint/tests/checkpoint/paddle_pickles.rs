@@ -67,6 +67,7 @@ fn a_pickle_that_is_more_than_data_is_refused() {
         (b"}\x8c\x01a]\x94h\x00as.", "nested too deeply"),
         (&deep, "nested too deeply"),
         (&doubling, "unfolds to too much data"),
+        (b"}\x8c\x01aG\x7f\xf8\0\0\0\0\0\0s.", "entry 'a': it holds NaN"),
         (b"K\x01.", "does not hold a dictionary"),
         (b"", "more bytes are needed"),
     ] {

@@ -27,6 +27,9 @@ pub(super) struct Args {
     /// Split each table by rows over so many files [default: 1]
     #[arg(long, value_name = "N", value_parser = up_to(512))]
     ranks: Option<usize>,
+    /// Replace another program's files at the prefix, or an export with tensors that this one lacks
+    #[arg(long)]
+    overwrite: bool,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
@@ -79,6 +82,7 @@ fn export_tensors(args: &Args, format: checkpoint::Format) -> Result<Report> {
         return Err(usage("--layout, --shard-num, --table and --select need --format paddle-text"));
     }
     let options = ExportOptions::new().format(format).ranks(args.ranks.unwrap_or(1));
+    let options = options.overwrite(args.overwrite);
     let exported = Checkpoint::open(&args.path)?.export(&args.to, &options)?;
     let path = exported.prefix.display().to_string();
     Ok(Report { path, files: exported.files.len(), bytes: exported.bytes })
@@ -88,6 +92,9 @@ fn export_text(args: &Args) -> Result<Report> {
     let TextFlags { layout, shard_num, ref table, select } = args.text;
     if args.ranks.is_some() {
         return Err(usage("--format paddle-text is split by --shard-num, not by --ranks"));
+    }
+    if args.overwrite {
+        return Err(usage("--format paddle-text needs a new folder, and takes no --overwrite"));
     }
     let layout =
         layout.ok_or_else(|| usage("--format paddle-text needs --layout common or dymf"))?;

@@ -294,6 +294,7 @@ def export(
     *,
     format: Literal["safetensors", "paddle"] = "safetensors",
     ranks: int = 1,
+    overwrite: bool = False,
 ) -> list[Path]:
     """Exports the newest checkpoint in `dir` for inference, and gives the files.
 
@@ -304,7 +305,12 @@ def export(
         to: How the names of the files start: `<to>_dist0.safetensors` and so on.
         format: The format of the files.
         ranks: The number of files over which the rows are split.
+        overwrite: Whether to replace whatever files of this format have the prefix.
+
+    Raises:
+        FileExistsError: If another program's files have it, or an export with other tensors.
     """
     if format not in ("safetensors", "paddle"):
         raise ValueError(f"format must be 'safetensors' or 'paddle', not {format!r}")
-    return _native.export(dir, to, format == "paddle", as_count("ranks", ranks))
+    options = as_count("ranks", ranks), as_flag("overwrite", overwrite)
+    return _native.export(dir, to, format == "paddle", *options)
