@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use flate2::bufread::MultiGzDecoder;
 
 use super::text_row::{TextFormat, TextRow};
-use crate::disk::{Disk, folder_of, names_in, unique_id};
+use crate::disk::{Disk, folder_of, names_in};
 use crate::error::{Error, Result};
+use crate::scratch::Scratch;
 
 const MAX_LINE_BYTES: u64 = 16 << 20;
 const MAX_SHARDS: usize = 100_000;
@@ -23,13 +24,16 @@ impl TextFormat {
     ///
     /// # Errors
     /// [`Error::Line`] for a bad line, or for one that `take` refuses with [`Error::Invalid`].
+    /// [`Error::Damaged`] if the files' numbers or, after the last row, the keys show one to be missing.
     pub fn read(
         &self,
         path: impl AsRef<Path>,
         mut take: impl FnMut(&TextRow) -> Result<()>,
     ) -> Result<()> {
         let (mut row, mut bytes) = (TextRow::default(), Vec::new());
-        for path in part_files(path.as_ref())? {
+        let (files, mut modulus) = (part_files(path.as_ref())?, Modulus::default());
+        let shards = files.iter().filter_map(|&(_, shard)| shard).max().map(|last| last + 1);
+        for (path, shard) in files {
             let mut text = open(&path)?;
             for line in 1.. {
                 let fault = |reason| Error::Line { path: path.clone(), line, reason };
@@ -45,13 +49,14 @@ impl TextFormat {
                 let text = text.trim_start_matches('\u{feff}').trim();
                 if !text.is_empty() {
                     self.parse(text, &mut row).map_err(fault)?;
+                    shard.into_iter().for_each(|shard| modulus.add(row.key, shard));
                     take(&row).map_err(|error| {
                         if let Error::Invalid(reason) = error { fault(reason) } else { error }
                     })?;
                 }
             }
         }
-        Ok(())
+        shards.map_or(Ok(()), |shards| modulus.check(shards, path.as_ref()))
     }
 
     /// Starts a table of `shards` files in the new folder `path`, which Paddle expects to be named
@@ -66,14 +71,14 @@ impl TextFormat {
                 "a text table has 1 to {MAX_SHARDS} shards, not {shards}"
             )));
         }
+        let staging = Scratch::new(folder_of(path))?;
         if !names_in(path)?.is_empty() {
             return Err(Error::Invalid(format!(
                 "{}: not empty; export to a new folder",
                 path.display()
             )));
         }
-        let staging = folder_of(path).join(format!(".partial-{}", unique_id()));
-        Disk::default().create_folder(&staging)?;
+        Disk::default().create_folder(staging.path())?;
         Ok(TextWriter {
             format: *self,
             path: path.into(),
@@ -93,9 +98,47 @@ fn open(path: &Path) -> Result<Box<dyn BufRead>> {
     })
 }
 
-fn part_files(path: &Path) -> Result<Vec<PathBuf>> {
+/// What the keys tell of the number of shards. Paddle puts a key in the file `key mod shards`.
+#[derive(Default)]
+struct Modulus {
+    /// The greatest common divisor of each key less its file's number, which `shards` divides.
+    divisor: u64,
+    /// The keys that are not their file's number itself.
+    keys: u32,
+}
+
+impl Modulus {
+    fn add(&mut self, key: u64, shard: u64) {
+        self.keys = self.keys.saturating_add((key != shard).into());
+        let (mut a, mut b) = (key.abs_diff(shard), self.divisor);
+        while b > 0 {
+            (a, b) = (b, a % b);
+        }
+        self.divisor = a;
+    }
+
+    /// Refuses keys that all lie where more than `found` files would have them.
+    fn check(&self, found: u64, path: &Path) -> Result<()> {
+        let Self { divisor, keys } = *self;
+        // Keys that also fit the files found may share a larger divisor by chance, if they are few,
+        // or by design, if it is too large for a number of files.
+        let fits = divisor.is_multiple_of(found)
+            && (divisor > MAX_SHARDS as u64
+                || (divisor / found).saturating_pow(keys.saturating_sub(1)) < 1000);
+        if divisor <= found || fits {
+            return Ok(());
+        }
+        let reason = format!(
+            "its keys are spread over {divisor} files (by key mod {divisor}), but those from shard {found} on are missing; if the table is whole, join its files into one and name that"
+        );
+        Err(Error::damaged(path, reason))
+    }
+}
+
+/// Each file, with its shard if it has a number among others.
+fn part_files(path: &Path) -> Result<Vec<(PathBuf, Option<u64>)>> {
     if !path.metadata().map_err(Error::io("open", path))?.is_dir() {
-        return Ok(vec![path.into()]);
+        return Ok(vec![(path.into(), None)]);
     }
     let (parts, others): (Vec<_>, Vec<_>) =
         names_in(path)?.into_iter().partition(|name| name.starts_with("part-"));
@@ -117,14 +160,14 @@ fn part_files(path: &Path) -> Result<Vec<PathBuf>> {
     }
     // Paddle writes a file even for an empty shard, so a gap in the numbers is a loss.
     let shard =
-        |name: &String| name.trim_end_matches(".gz").rsplit('-').next()?.parse::<u32>().ok();
+        |name: &String| name.trim_end_matches(".gz").rsplit('-').next()?.parse::<u64>().ok();
     let mut shards: Vec<_> = parts.iter().filter_map(shard).collect();
     shards.sort_unstable();
     shards.dedup();
     if let Some((missing, _)) = (0..).zip(shards).find(|(expected, found)| expected != found) {
         return Err(Error::damaged(path, format!("the file of shard {missing} is missing")));
     }
-    Ok(parts.into_iter().map(|name| path.join(name)).collect())
+    Ok(parts.into_iter().map(|name| (path.join(&name), shard(&name))).collect())
 }
 
 /// A text table being written. It appears, whole, at [`finish`](Self::finish).
@@ -132,7 +175,7 @@ fn part_files(path: &Path) -> Result<Vec<PathBuf>> {
 pub struct TextWriter {
     format: TextFormat,
     path: PathBuf,
-    staging: PathBuf,
+    staging: Scratch,
     buffers: Vec<String>,
 }
 
@@ -150,17 +193,17 @@ impl TextWriter {
     /// Syncs the files and gives their folder its name.
     pub fn finish(mut self) -> Result<()> {
         for shard in 0..self.buffers.len() {
-            self.flush(shard)?.sync_all().map_err(Error::io("sync", &self.staging))?;
+            self.flush(shard)?.sync_all().map_err(Error::io("sync", self.staging.path()))?;
         }
         let disk = Disk::default();
-        disk.sync_folder(&self.staging)?;
-        disk.rename(&self.staging, &self.path)?;
+        disk.sync_folder(self.staging.path())?;
+        disk.rename(self.staging.path(), &self.path)?;
         disk.sync_folder(folder_of(&self.path))
     }
 
     /// Opens the file anew each time, since there may be more shards than descriptors.
     fn flush(&mut self, shard: usize) -> Result<File> {
-        let path = self.staging.join(format!("part-000-{shard:05}"));
+        let path = self.staging.path().join(format!("part-000-{shard:05}"));
         let mut file = File::options()
             .create(true)
             .append(true)
@@ -169,11 +212,5 @@ impl TextWriter {
         file.write_all(self.buffers[shard].as_bytes()).map_err(Error::io("write", &path))?;
         self.buffers[shard].clear();
         Ok(file)
-    }
-}
-
-impl Drop for TextWriter {
-    fn drop(&mut self) {
-        Disk::default().discard(&self.staging);
     }
 }

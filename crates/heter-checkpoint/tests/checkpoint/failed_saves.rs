@@ -7,10 +7,12 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use heter_checkpoint::internal::{Change, Interceptor};
+use heter_checkpoint::paddle::Layout;
 use heter_checkpoint::{
-    ALL_HASHES, Checkpoint, Error, Export, ExportOptions, Format, Lineage, Writer,
+    ALL_HASHES, Checkpoint, Error, Export, ExportOptions, Format, Lineage, SaveOptions, StateDict,
+    Writer,
 };
-use heter_comm::{Topology, run_threads};
+use heter_comm::{Group, Topology, run_threads};
 use heter_table::owned_hashes;
 use parking_lot::Mutex;
 
@@ -256,4 +258,43 @@ fn each_failure_or_crash_of_an_export_leaves_the_old_or_the_new_one() {
             }
         }
     }
+}
+
+#[test]
+fn the_next_export_to_any_prefix_in_the_folder_removes_what_a_dead_one_left() {
+    let (folder, out) = (scratch(), scratch());
+    let saved =
+        Checkpoint::open(save(&mut Writer::lock(&folder).unwrap(), &rows(0..9, 1)).path).unwrap();
+    let dying = ExportOptions::new().format(Format::Paddle).intercept(fail(5, true).0);
+    assert_fails(saved.export(out.path().join("monday"), &dying), "injected");
+    assert!(!names(out.path()).is_empty());
+    saved.export(out.path().join("tuesday"), &ExportOptions::new()).unwrap();
+    assert_eq!(names(out.path()), ["tuesday.safetensors.json", "tuesday_dist0.safetensors"]);
+}
+
+#[test]
+fn text_tables_and_state_dicts_remove_what_dead_writers_left_and_spare_the_living() {
+    let (folder, format) = (scratch(), crate::paddle_text::adagrad(Layout::Common));
+    let path = |name: &str| folder.path().join(name);
+    let living = format.create(path("000"), 2).unwrap();
+    std::fs::write(path(".partial-notes"), "").unwrap();
+    let writers: [&dyn Fn() -> Result<(), Error>; 2] =
+        [&|| format.create(path("001"), 1)?.finish(), &|| {
+            heter_checkpoint::save(
+                &StateDict::new(),
+                path("m"),
+                &SaveOptions::new(),
+                &Group::alone(),
+            )
+        }];
+    for write in writers {
+        let [left, lock] = ["", ".lock"].map(|end| path(&format!(".partial-{:032}{end}", 7)));
+        std::fs::create_dir_all(left.join("part-000-00000")).unwrap();
+        std::fs::write(&lock, "").unwrap();
+        write().unwrap();
+        assert!(!left.exists() && !lock.exists());
+    }
+    living.finish().unwrap();
+    assert_eq!(names(folder.path()), [".partial-notes", "000", "001", "m"]);
+    assert_eq!(folder.path().read_dir().unwrap().count(), 4);
 }

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use heter_checkpoint::Error;
 use heter_checkpoint::paddle::{Layout, Rule, TextFormat, TextRow};
+use heter_table::owner_hash;
 
 use crate::sample::{assert_fails, fixture, names, scratch};
 
@@ -132,4 +133,32 @@ fn a_cut_or_missing_file_is_an_error() {
     fs::remove_file(folder.path().join("part-000-00000.gz")).unwrap();
     assert_fails(read(format, folder.path()), "the file of shard 0 is missing");
     assert_fails(format.create(folder.path(), 3), "not empty");
+}
+
+#[test]
+fn the_keys_show_that_the_last_files_are_missing() {
+    let format = adagrad(Layout::Common);
+    let read_first = |files: u64, shards: u64, keys: &[u64]| {
+        let folder = scratch();
+        for shard in 0..files {
+            let own = keys.iter().filter(|&key| key % shards == shard);
+            let lines: String = own.map(|key| format!("{key} 7 0 1 1 1 0.5 0\n")).collect();
+            fs::write(folder.path().join(format!("part-000-{shard:05}")), lines).unwrap();
+        }
+        read(format, folder.path()).map(|rows| rows.len())
+    };
+    let (counted, hashed) = (Vec::from_iter(0..60), Vec::from_iter((0..500).map(owner_hash)));
+    for keys in [&counted, &hashed] {
+        for (files, shards) in [(2, 3), (2, 4), (1, 2), (1, 5), (36, 37)] {
+            let words = format!(
+                "over {shards} files (by key mod {shards}), but those from shard {files} on"
+            );
+            assert_fails(read_first(files, shards, keys), &words);
+            assert_eq!(read_first(shards, shards, keys).unwrap(), keys.len());
+        }
+    }
+    let shifted = Vec::from_iter((0..60).map(|id| id << 32));
+    for keys in [&[][..], &[0, 1], &[12], &[6, 12, 7], &shifted] {
+        assert_eq!(read_first(2, 2, keys).unwrap(), keys.len());
+    }
 }

@@ -2,11 +2,12 @@
 
 use std::fmt;
 use std::fs::{self, File};
-use std::io::{BufWriter, IntoInnerError, Write};
+use std::io::{self, BufWriter, IntoInnerError, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use heter_data::internal::{TextLine, TextLines};
+use heter_ps::checkpoint::internal::Scratch;
 use serde::Serialize;
 
 use super::up_to;
@@ -43,13 +44,13 @@ pub(super) fn run(args: &Args) -> Result<()> {
     let (to, folder) = (&args.to, args.to.display().to_string());
     let unwritable = || format!("cannot write the parts in {folder}");
     fs::create_dir_all(to).with_context(unwritable)?;
-    ensure!(
-        count_parts(to)? == 0,
-        "{folder} already holds parts; remove them, or choose another --to"
-    );
-    let staging =
-        tempfile::Builder::new().prefix(".split").tempdir_in(to).with_context(unwritable)?;
-    let part = |folder: &Path, part: usize| folder.join(part.to_string());
+    Scratch::abandoned(to)
+        .iter()
+        .try_for_each(|left| take_back(left, to))
+        .with_context(unwritable)?;
+    check_unused(to)?;
+    let staging = Scratch::new(to)?;
+    fs::create_dir(staging.path()).with_context(unwritable)?;
     let files =
         (0..args.parts).map(|at| File::create(part(staging.path(), at)).map(BufWriter::new));
     let mut files = files.collect::<Result<Vec<_>, _>>().with_context(unwritable)?;
@@ -75,9 +76,12 @@ pub(super) fn run(args: &Args) -> Result<()> {
         let file = file.into_inner().map_err(IntoInnerError::into_error);
         file.and_then(|file| file.sync_all()).with_context(unwritable)?;
     }
+    // Another split may have finished meanwhile.
+    check_unused(to)?;
     // Part 0 comes last, so that a split that is cut short leaves a gap, which 'train' refuses.
     for at in (0..args.parts).rev() {
-        fs::rename(part(staging.path(), at), part(to, at)).with_context(unwritable)?;
+        let moved = fs::rename(part(staging.path(), at), part(to, at));
+        moved.inspect_err(|_| _ = take_back(&staging, to)).with_context(unwritable)?;
     }
     args.output.print(&Written {
         path: folder,
@@ -85,6 +89,29 @@ pub(super) fn run(args: &Args) -> Result<()> {
         examples,
         skipped_lines: skipped.lines,
     })
+}
+
+fn part(folder: &Path, number: usize) -> PathBuf {
+    folder.join(number.to_string())
+}
+
+fn check_unused(to: &Path) -> Result<()> {
+    let folder = to.display();
+    ensure!(
+        count_parts(to)? == 0,
+        "{folder} already holds parts; remove them, or choose another --to"
+    );
+    Ok(())
+}
+
+/// Moves back to `staging` the last parts, if a split had moved those to `to` and not the first.
+fn take_back(staging: &Scratch, to: &Path) -> io::Result<()> {
+    let unmoved = (0..).take_while(|&at| part(staging.path(), at).exists()).count();
+    if unmoved == 0 || part(to, 0).exists() {
+        return Ok(());
+    }
+    let mut moved = (unmoved..).take_while(|&at| part(to, at).exists());
+    moved.try_for_each(|at| fs::rename(part(to, at), part(staging.path(), at)))
 }
 
 impl fmt::Display for Written {

@@ -176,6 +176,42 @@ fn a_text_table_goes_out_as_it_came_in() {
 }
 
 #[test]
+fn an_export_replaces_paddles_files_only_under_overwrite() {
+    let (scratch, _) = saved();
+    scratch.write("m_dist0.pdparams", "Paddle's");
+    scratch.fails("export run --to m --format paddle", 1, &["m_dist0.pdparams", "overwrite"]);
+    scratch.stdout("export run --to m --format paddle --overwrite");
+    assert_eq!(scratch.stdout("verify m"), "m: ok\n");
+}
+
+#[test]
+fn a_split_removes_what_a_killed_one_left() {
+    use std::io::Write;
+    let scratch = Scratch::with_clicks(9);
+    let all =
+        |to: &str| Vec::from_iter(scratch.path(to).read_dir().into_iter().flatten().flatten());
+    for (to, moved) in [("early", 0), ("late", 2)] {
+        let mut split = scratch.command(&format!("split - --parts 3 --to {to}"));
+        let mut split = split.stdin(std::process::Stdio::piped()).spawn().unwrap();
+        split.stdin.as_ref().unwrap().write_all(b"click,user\n1,2\n").unwrap();
+        let hidden = loop {
+            assert!(split.try_wait().unwrap().is_none());
+            match all(to).into_iter().find(|entry| entry.path().join("2").exists()) {
+                Some(entry) => break entry.path(),
+                None => std::thread::sleep(std::time::Duration::from_millis(5)),
+            }
+        };
+        split.kill().and_then(|()| split.wait()).unwrap();
+        // As if it had come so far as to move its last parts into place.
+        for part in ["2", "1"].into_iter().take(moved) {
+            fs::rename(hidden.join(part), scratch.path(to).join(part)).unwrap();
+        }
+        scratch.stdout(&format!("split clicks.csv --parts 2 --to {to}"));
+        assert_eq!((all(to).len(), entries(&scratch.path(to)).len()), (2, 2));
+    }
+}
+
+#[test]
 fn mistakes_are_named() {
     let (scratch, _) = saved();
     let text = "import paddle/sparse/adam/step3 --to new";
