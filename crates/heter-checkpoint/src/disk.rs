@@ -152,6 +152,11 @@ pub(crate) fn expect_shared(path: &Path, bytes: Option<u64>) -> Result<()> {
     }
 }
 
+/// Opens a file at its end, and creates it if need be.
+pub(crate) fn open_to_append(path: &Path) -> Result<File> {
+    File::options().create(true).append(true).open(path).map_err(Error::io("create", path))
+}
+
 /// The folder that holds `path`.
 pub(crate) fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))

@@ -5,7 +5,7 @@ use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use crate::disk::{Disk, names_in};
+use crate::disk::{Disk, folder_of, names_in, open_to_append};
 use crate::error::{Error, Result};
 use crate::manifest::{self, CheckpointId, Manifest};
 
@@ -46,22 +46,34 @@ pub(crate) fn numbers(folder: &Path) -> Result<Vec<u64>> {
 
 /// An advisory lock, which the system lifts if the process dies.
 #[derive(Debug)]
-pub(crate) struct Lock(File);
+pub(crate) struct Lock {
+    file: File,
+    process: u32,
+}
 
 impl Lock {
-    /// The right to change what the file `name` in `folder` guards.
-    pub(crate) fn writer(folder: &Path, name: &str) -> Result<Self> {
-        let path = folder.join(name);
-        let file = File::options()
-            .create(true)
-            .append(true)
-            .open(&path)
-            .map_err(Error::io("create", &path))?;
+    fn new(file: File) -> Self {
+        Self { file, process: std::process::id() }
+    }
+
+    /// Whether this is a forked child's copy. The lock is then the parent's, to use and to lift.
+    pub(crate) fn is_inherited(&self) -> bool {
+        self.process != std::process::id()
+    }
+
+    /// The right to change what the file `path` guards in its folder.
+    pub(crate) fn writer(path: &Path) -> Result<Self> {
+        let file = open_to_append(path)?;
         match file.try_lock() {
-            Ok(()) => Ok(Self(file)),
-            Err(TryLockError::WouldBlock) => Err(Error::Locked { path: folder.into() }),
-            Err(TryLockError::Error(error)) => Err(Error::io("lock", &path)(error)),
+            Ok(()) => Ok(Self::new(file)),
+            Err(TryLockError::WouldBlock) => Err(Error::Locked { path: folder_of(path).into() }),
+            Err(TryLockError::Error(error)) => Err(Error::io("lock", path)(error)),
         }
+    }
+
+    /// Waits for the lock on the file `path`. Where the file system has no locks, it goes without.
+    pub(crate) fn wait(path: &Path) -> Result<Self> {
+        open_to_append(path).inspect(|file| _ = file.lock()).map(Self::new)
     }
 
     /// Asks writers to spare the checkpoint of this manifest.
@@ -76,14 +88,16 @@ impl Lock {
         {
             std::thread::sleep(Duration::from_millis(1));
         }
-        Self(manifest)
+        Self::new(manifest)
     }
 }
 
 impl Drop for Lock {
     fn drop(&mut self) {
         // Closing is not enough while a forked child holds a copy of the descriptor.
-        self.0.unlock().ok();
+        if !self.is_inherited() {
+            self.file.unlock().ok();
+        }
     }
 }
 
@@ -122,8 +136,8 @@ fn remove_unless_read(disk: &Disk, folder: &Path, number: u64) -> Result<()> {
     let checkpoint = path(folder, number);
     let manifest =
         File::options().read(true).write(true).open(checkpoint.join(manifest::FILE_NAME));
-    let lock = manifest.map(Lock);
-    if matches!(lock.as_ref().map(|lock| lock.0.try_lock()), Ok(Err(TryLockError::WouldBlock))) {
+    let lock = manifest.map(Lock::new);
+    if matches!(lock.as_ref().map(|lock| lock.file.try_lock()), Ok(Err(TryLockError::WouldBlock))) {
         return Ok(());
     }
     let scratch = folder.join(format!("{SCRATCH_PREFIX}{number:08}"));

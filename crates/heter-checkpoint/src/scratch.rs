@@ -1,10 +1,10 @@
 //! A hidden name to write under, which a later writer in the same folder clears if this one dies.
 
-use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use crate::disk::{Disk, names_in, unique_id};
-use crate::error::{Error, Result};
+use crate::error::Result;
+use crate::folder::Lock;
 
 const PREFIX: &str = ".partial-";
 const LOCK: &str = "lock";
@@ -15,7 +15,7 @@ const LOCK: &str = "lock";
 #[derive(Debug)]
 pub struct Scratch {
     path: PathBuf,
-    lock: File,
+    lock: Lock,
 }
 
 impl Scratch {
@@ -25,10 +25,8 @@ impl Scratch {
         drop(Self::abandoned(folder));
         loop {
             let path = folder.join(format!("{PREFIX}{}", unique_id()));
-            let scratch = Self { lock: open_lock(&path)?, path };
-            // Where locks fail, they fail for those who would take it for abandoned too.
-            scratch.lock.lock().ok();
-            // Another writer may have done so in the moment before the lock.
+            let scratch = Self { lock: Lock::wait(&path.with_extension(LOCK))?, path };
+            // Another writer may have taken it for abandoned in the moment before the lock.
             if scratch.path.with_extension(LOCK).exists() {
                 return Ok(scratch);
             }
@@ -41,8 +39,7 @@ impl Scratch {
             let name = name.strip_suffix(&format!(".{LOCK}")).unwrap_or(name);
             uuid::Uuid::try_parse(name.strip_prefix(PREFIX)?).ok()?;
             let path = folder.join(name);
-            let lock = open_lock(&path).ok()?;
-            lock.try_lock().is_ok().then(|| Self { path, lock })
+            Some(Self { lock: Lock::writer(&path.with_extension(LOCK)).ok()?, path })
         };
         names_in(folder).unwrap_or_default().iter().filter_map(claim).collect()
     }
@@ -53,14 +50,11 @@ impl Scratch {
     }
 }
 
-fn open_lock(scratch: &Path) -> Result<File> {
-    let path = scratch.with_extension(LOCK);
-    File::options().create(true).append(true).open(&path).map_err(Error::io("create", &path))
-}
-
 impl Drop for Scratch {
     fn drop(&mut self) {
-        Disk::default().discard(&self.path);
-        Disk::default().discard(&self.path.with_extension(LOCK));
+        if !self.lock.is_inherited() {
+            Disk::default().discard(&self.path);
+            Disk::default().discard(&self.path.with_extension(LOCK));
+        }
     }
 }

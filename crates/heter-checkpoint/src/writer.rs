@@ -50,7 +50,7 @@ pub struct Writer {
     settings: Settings,
     team: Team,
     /// Held by the rank that commits.
-    _lock: Option<Lock>,
+    lock: Option<Lock>,
 }
 
 impl Writer {
@@ -58,7 +58,8 @@ impl Writer {
     /// writers out until the value is dropped.
     ///
     /// # Errors
-    /// [`Error::Locked`] if another writer, in any process, has it.
+    /// [`Error::Locked`] if another writer, in any process, has it. A forked child's copy of a writer
+    /// gives that error at each write.
     pub fn lock(folder: impl AsRef<Path>) -> Result<Self> {
         Self::lock_among(folder, &Group::alone())
     }
@@ -77,7 +78,7 @@ impl Writer {
                 return Err(Error::malformed(folder, reason));
             }
             disk.create_folder(folder)?;
-            lock = Some(Lock::writer(folder, ".lock")?);
+            lock = Some(Lock::writer(&folder.join(".lock"))?);
             // What stays is tried again, and reported, by each save.
             folder::sweep(&disk, folder);
             Ok(())
@@ -85,7 +86,7 @@ impl Writer {
         let settings =
             Settings { disk, threads: workers::default_threads(), file_bytes: 128 << 20 };
         let (folder, lineage) = (folder.into(), Arc::default());
-        Ok(Self { folder, keep: 1, overwrite: false, lineage, settings, team, _lock: lock })
+        Ok(Self { folder, keep: 1, overwrite: false, lineage, settings, team, lock })
     }
 
     /// After each commit, keeps the newest `checkpoints` (1 by default, and at least) and their bases.
@@ -183,6 +184,9 @@ impl Writer {
 
     /// Names the next checkpoint and makes its scratch folder.
     fn start(&self, lineage: &Lineage) -> Result<CheckpointId> {
+        if self.lock.as_ref().is_some_and(Lock::is_inherited) {
+            return Err(Error::Locked { path: self.folder.clone() });
+        }
         if !self.overwrite {
             lineage.check_owns(&self.folder)?;
         }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::disk::{folder_of, names_in};
 use crate::error::{Error, Result};
+use crate::folder::Lock;
 use crate::manifest::check_file_names;
 use crate::open_file::OpenFile;
 use crate::sealed::{self, Metadata};
@@ -148,6 +149,11 @@ impl Prefix {
     /// How the hidden names of this export's lock and unfinished files start.
     pub(super) fn hidden(&self, what: &str) -> String {
         format!(".{}.{}.{what}", self.base, self.format.extensions()[0])
+    }
+
+    /// The right to write this export.
+    pub(super) fn lock(&self) -> Result<Lock> {
+        Lock::writer(&self.folder.join(self.hidden("lock")))
     }
 
     /// Where the file `name` of the export `id` lies until it gets that name. Paddle passes it over.

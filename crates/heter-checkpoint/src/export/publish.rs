@@ -13,7 +13,6 @@ use super::merge::merge;
 use super::prefix::{Format, Manifest, Prefix};
 use crate::disk::{Disk, expect_shared, names_in, unique_id};
 use crate::error::{Error, Result};
-use crate::folder::Lock;
 use crate::header::Notes;
 use crate::lineage::{check_none_lost, missing};
 use crate::mesh::Attribute;
@@ -95,7 +94,7 @@ pub(super) fn publish(
     let mut lock = None;
     let id = team.lead("start the export", || {
         disk.create_folder(&prefix.folder)?;
-        lock = Some(Lock::writer(&prefix.folder, &prefix.hidden("lock"))?);
+        lock = Some(prefix.lock()?);
         if !overwrite {
             check_is_ours(prefix)?;
         }
@@ -175,7 +174,7 @@ fn sweep_folder(disk: &Disk, own: &Prefix) {
     let names = names_in(&own.folder).unwrap_or_default();
     let unfinished = names.iter().filter_map(|name| Prefix::of_partial(&own.folder, name));
     for prefix in unfinished.collect::<BTreeSet<_>>() {
-        let lock = Lock::writer(&prefix.folder, &prefix.hidden("lock"));
+        let lock = prefix.lock();
         if (prefix == *own || lock.is_ok())
             && let Err(error) = sweep(disk, &prefix)
         {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use flate2::bufread::MultiGzDecoder;
 
 use super::text_row::{TextFormat, TextRow};
-use crate::disk::{Disk, folder_of, names_in};
+use crate::disk::{Disk, folder_of, names_in, open_to_append};
 use crate::error::{Error, Result};
 use crate::scratch::Scratch;
 
@@ -204,11 +204,7 @@ impl TextWriter {
     /// Opens the file anew each time, since there may be more shards than descriptors.
     fn flush(&mut self, shard: usize) -> Result<File> {
         let path = self.staging.path().join(format!("part-000-{shard:05}"));
-        let mut file = File::options()
-            .create(true)
-            .append(true)
-            .open(&path)
-            .map_err(Error::io("create", &path))?;
+        let mut file = open_to_append(&path)?;
         file.write_all(self.buffers[shard].as_bytes()).map_err(Error::io("write", &path))?;
         self.buffers[shard].clear();
         Ok(file)

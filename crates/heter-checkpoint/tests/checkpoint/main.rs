@@ -4,6 +4,7 @@ mod damage;
 mod deltas;
 mod exports;
 mod failed_saves;
+mod forks;
 mod gather;
 mod mutations;
 mod ownership;
