@@ -18,6 +18,7 @@ mod open_file;
 pub mod paddle;
 mod reader;
 mod saved_table;
+mod scanned;
 mod scratch;
 mod sealed;
 mod shard;
@@ -55,6 +56,8 @@ pub const OPTIMIZER_PREFIX: &str = "optimizer.";
 pub mod internal {
     pub use crate::disk::{Change, Interceptor};
     pub use crate::error::reserve;
+    pub use crate::paddle::text_records::{read_records, write_records};
+    pub use crate::scanned::{LiveTable, ScannedRows};
     pub use crate::scratch::Scratch;
     pub use crate::sealed::to_json;
 }

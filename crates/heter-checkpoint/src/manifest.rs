@@ -20,6 +20,21 @@ const MAX_FIELD_WIDTH: usize = 1 << 24;
 const DTYPES: [(Dtype, &str); 4] =
     [(Dtype::F32, "F32"), (Dtype::I32, "I32"), (Dtype::U32, "U32"), (Dtype::U64, "U64")];
 
+/// The fields of a row that an export or a text table gives a meaning.
+pub(crate) mod field {
+    pub(crate) const WEIGHTS: &str = "weights";
+    pub(crate) const DAY: &str = "usage.day";
+    pub(crate) const SHOW: &str = "ctr.show";
+    pub(crate) const CLICK: &str = "ctr.click";
+    pub(crate) const DELTA_SCORE: &str = "ctr.delta_score";
+    pub(crate) const SLOT: &str = "ctr.slot";
+    pub(crate) const HAS_VECTOR: &str = "ctr.has_vector";
+    pub(crate) const SCALAR_WEIGHTS: &str = "scalar.weights";
+    /// How the names of the vector's optimizer state start, and those of the scalar's.
+    pub(crate) const STATE: &str = "state.";
+    pub(crate) const SCALAR_STATE: &str = "scalar.state.";
+}
+
 /// Names one checkpoint for good.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]

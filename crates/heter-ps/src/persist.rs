@@ -5,7 +5,6 @@ mod paddle_text;
 mod save;
 mod settings;
 mod snapshot;
-mod source;
 
 use std::ops::RangeInclusive;
 
@@ -19,7 +18,7 @@ pub use self::paddle_text::TextExport;
 pub use self::save::Save;
 pub use self::snapshot::Snapshot;
 use crate::HeterPs;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, TableError};
 
 /// The checkpoint that the tables last equalled, on which a delta can build.
 #[derive(Clone, Debug)]
@@ -36,6 +35,11 @@ struct Share {
     held: RangeInclusive<u64>,
     /// Whether it saves them, which of several replicas only one does.
     saves: bool,
+}
+
+/// A table's failure, in the form in which it passes through the code that reads or writes files.
+fn file_error(table: &Table, cause: TableError) -> heter_checkpoint::Error {
+    heter_checkpoint::Error::Source(Box::new(Error::table(table.name(), cause)))
 }
 
 impl HeterPs {

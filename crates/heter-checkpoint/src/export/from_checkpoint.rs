@@ -11,6 +11,7 @@ use super::publish::{Exported, publish};
 use super::{KEYS, WEIGHTS};
 use crate::disk::{Disk, Interceptor};
 use crate::error::{Error, Result};
+use crate::manifest::field;
 use crate::mesh::{Attribute, Mesh, MeshAxis};
 use crate::reader::Checkpoint;
 use crate::saved_table::SavedTable;
@@ -20,7 +21,7 @@ use crate::tensor::{ElementType, TensorInfo};
 /// All files are open at once, and this many stay under the usual limit on descriptors.
 const MAX_RANKS: usize = 512;
 /// What a CTR table's lookup gives before the vector.
-const CTR_HEAD: [&str; 3] = ["ctr.show", "ctr.click", "scalar.weights"];
+const CTR_HEAD: [&str; 3] = [field::SHOW, field::CLICK, field::SCALAR_WEIGHTS];
 
 /// The options of [`Checkpoint::export`].
 #[derive(Clone, Debug)]
@@ -140,7 +141,7 @@ impl<'a> View<'a> {
                 .find(|field| field.name == name && field.dtype == heter_table::Dtype::F32);
             field.map(|field| (name, field.width))
         };
-        let weights = field("weights").ok_or_else(|| {
+        let weights = field(field::WEIGHTS).ok_or_else(|| {
             Error::Invalid(format!("table '{}' has no F32 field 'weights' to export", table.name()))
         })?;
         let mut fields =

@@ -4,6 +4,7 @@ pub(crate) mod pickle_machine;
 pub(crate) mod pickle_reader;
 pub(crate) mod pickle_writer;
 mod text_files;
+pub(crate) mod text_records;
 mod text_row;
 
 pub use text_files::TextWriter;

@@ -1,5 +1,6 @@
 //! Loading: new tables are filled beside the live ones, and replace them only once all is well.
 
+use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
 use heter_checkpoint::{Checkpoint, CheckpointId, Lineage, SavedTable};
@@ -145,8 +146,8 @@ impl HeterPs {
         let given = Mutex::new(0);
         saved.read_rows(held.clone(), |rows| {
             *given.lock() += rows.len();
-            let narrowed = without_unused(rows, &fields);
-            on(&mut table.lock(), |table| table.restore(narrowed.as_ref().unwrap_or(rows)))
+            let rows = without_unused(rows, &fields);
+            on(&mut table.lock(), |table| table.restore(&rows))
         })?;
         saved.read_admission(held, |counts| {
             on(&mut table.lock(), |table| table.restore_admission_counts(counts))
@@ -191,15 +192,15 @@ pub(super) fn check_limit(table: &Table, rows: u64) -> Result {
     }
 }
 
-/// A copy of `rows` with only `fields`, if it has any others.
-pub(super) fn without_unused(rows: &Records, fields: &[Field]) -> Option<Records> {
+/// `rows` without any fields but `fields`.
+pub(super) fn without_unused<'a>(rows: &'a Records, fields: &[Field]) -> Cow<'a, Records> {
     let is_used = |field: &Field| fields.iter().any(|own| own.name == field.name);
     if rows.fields().iter().all(is_used) {
-        return None;
+        return Cow::Borrowed(rows);
     }
     let used = || rows.columns().filter(|(field, _)| is_used(field));
     let mut narrowed =
         Records::zeroed(Vec::from_iter(used().map(|(field, _)| field.clone())), rows.keys());
     narrowed.columns_mut().zip(used()).for_each(|((_, to), (_, from))| to.copy_from_slice(from));
-    Some(narrowed)
+    Cow::Owned(narrowed)
 }

@@ -3,23 +3,20 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use heter_checkpoint::Error as FileError;
-use heter_checkpoint::paddle::{Layout, Rule, TextFormat, TextRow, TextWriter};
+use heter_checkpoint::internal::{read_records, write_records};
+use heter_checkpoint::paddle::{Layout, Rule, TextFormat};
 use heter_store::internal::Clock;
-use heter_store::{Selection, Table, field};
-use heter_table::{Records, owner_hash};
+use heter_store::{Selection, Table};
+use heter_table::Records;
 
+use super::file_error;
 use super::load::check_limit;
 use crate::HeterPs;
 use crate::error::{Error, Result, TableError};
-use crate::server::on;
 
 const BLOCK_ROWS: usize = 4096;
 /// The day of an imported table. Rows count their unseen days back from it, so it is far from zero.
 const IMPORT_DAY: u32 = 100_000;
-const HEAD: [&str; 4] = [field::DELTA_SCORE, field::SHOW, field::CLICK, field::SCALAR_WEIGHTS];
-const SCALAR_STATE: &str = "scalar.state.";
-const VECTOR_STATE: &str = "state.";
 
 /// The options of [`HeterPs::export_paddle`].
 #[derive(Clone, Debug)]
@@ -80,8 +77,9 @@ impl HeterPs {
             .create(path, options.shards)?;
         let mut seen = HashSet::new();
         for table in &tables {
+            let error = |cause| Error::table(table.name(), cause);
             let mut write = |keys: Result<Vec<u64>, TableError>| {
-                let keys = keys.map_err(|cause| Error::table(table.name(), cause))?;
+                let keys = keys.map_err(error)?;
                 if tables.len() > 1
                     && let Some(key) = keys.iter().find(|&&key| !seen.insert(key))
                 {
@@ -91,7 +89,10 @@ impl HeterPs {
                     );
                     return Err(Error::option("tables", reason));
                 }
-                write_text(table, &keys, &mut writer)
+                keys.chunks(BLOCK_ROWS).try_for_each(|keys| {
+                    let block = table.read_rows(keys).map_err(error)?;
+                    Ok(write_records(&mut writer, &block, table.clock().day)?)
+                })
             };
             match options.selection {
                 Some(selection) => write(table.select(selection))?,
@@ -105,29 +106,17 @@ impl HeterPs {
         let start = |name: &&str| {
             let mut table = self.successor(name, self.read(name, |table| Ok(table.seed()))?)?;
             table.set_clock(Clock { day: IMPORT_DAY, ..Clock::default() });
-            Ok(Import { block: Records::new(table.layout().fields.clone()), table, rows: 0 })
+            Ok(table)
         };
-        let mut imports = names.iter().map(start).collect::<Result<Vec<_>>>()?;
-        let (held, mut seen) = (self.share().held, HashSet::new());
-        text_format(imports.iter().map(|import| &import.table), layout)?.read(path, |row| {
-            let Some(import) =
-                imports.iter_mut().find(|import| import.table.layout().dim == row.dim)
-            else {
-                return Err(FileError::Invalid(format!(
-                    "no table has dim {}, the width of this row",
-                    row.dim
-                )));
-            };
-            import.rows += 1;
-            match held.contains(&owner_hash(row.key)) {
-                false => Ok(()),
-                true if seen.insert(row.key) => {
-                    import.add(row).map_err(|error| FileError::Source(error.into()))
-                }
-                true => Err(FileError::Invalid(format!("key {} has had a row already", row.key))),
-            }
+        let mut tables = names.iter().map(start).collect::<Result<Vec<_>>>()?;
+        let (format, held) = (text_format(tables.iter(), layout)?, self.share().held);
+        let blocks =
+            tables.iter().map(|table| Records::new(table.layout().fields.clone())).collect();
+        let counts = read_records(format, path, held, IMPORT_DAY, blocks, |at, block| {
+            tables[at].restore(block).map_err(|cause| file_error(&tables[at], cause))
         })?;
-        imports.into_iter().map(Import::finish).collect()
+        tables.iter().zip(counts).try_for_each(|(table, rows)| check_limit(table, rows))?;
+        Ok(tables)
     }
 }
 
@@ -158,92 +147,4 @@ fn text_format<'a>(tables: impl Iterator<Item = &'a Table>, layout: Layout) -> R
     let &(rule, dim) =
         shapes.first().ok_or_else(|| Error::option("tables", "name at least one"))?;
     Ok(TextFormat::new(layout, rule, dim)?)
-}
-
-/// A table being filled a block at a time.
-struct Import {
-    table: Table,
-    block: Records,
-    /// Its rows in the files, with those of other ranks.
-    rows: u64,
-}
-
-impl Import {
-    fn add(&mut self, row: &TextRow) -> Result {
-        let at = self.block.len();
-        self.block.resize(at + 1);
-        self.block.keys_mut()[at] = row.key;
-        let head = [row.delta_score, row.show, row.click, row.scalar];
-        // Paddle's rules declare their state in the order of its columns.
-        let (mut scalar_state, mut vector_state) =
-            (row.scalar_state.iter(), row.vector_state.iter());
-        for (field, words) in self.block.columns_mut() {
-            let to = &mut words[at * field.words()..];
-            let mut copy = |from: &mut std::slice::Iter<f32>| {
-                to.iter_mut().zip(from).for_each(|(to, from)| *to = from.to_bits())
-            };
-            match &*field.name {
-                field::WEIGHTS => copy(&mut row.vector.iter()),
-                name if name.starts_with(SCALAR_STATE) => copy(&mut scalar_state),
-                name if name.starts_with(VECTOR_STATE) => copy(&mut vector_state),
-                field::SLOT => to[0] = row.slot as u32,
-                field::HAS_VECTOR => to[0] = (!row.vector.is_empty()).into(),
-                field::DAY => to[0] = IMPORT_DAY.saturating_sub(row.unseen_days),
-                name => {
-                    to[0] = HEAD
-                        .iter()
-                        .position(|&head| head == name)
-                        .map_or(0, |at| head[at].to_bits())
-                }
-            }
-        }
-        if self.block.len() == BLOCK_ROWS { self.flush() } else { Ok(()) }
-    }
-
-    fn finish(mut self) -> Result<Table> {
-        check_limit(&self.table, self.rows)?;
-        self.flush().map(|()| self.table)
-    }
-
-    fn flush(&mut self) -> Result {
-        on(&mut self.table, |table| table.restore(&self.block))?;
-        self.block.resize(0);
-        Ok(())
-    }
-}
-
-fn write_text(table: &Table, keys: &[u64], writer: &mut TextWriter) -> Result {
-    let mut row = TextRow::default();
-    row.dim = table.layout().dim;
-    for keys in keys.chunks(BLOCK_ROWS) {
-        let block = table.read_rows(keys).map_err(|cause| Error::table(table.name(), cause))?;
-        for (at, &key) in block.keys().iter().enumerate() {
-            let word = |name| block.words(name).map_or(0, |words| words[at]);
-            let floats = |prefix: &str, into: &mut Vec<f32>| {
-                into.clear();
-                for (field, words) in
-                    block.columns().filter(|(field, _)| field.name.starts_with(prefix))
-                {
-                    into.extend(
-                        words[at * field.width..][..field.width]
-                            .iter()
-                            .map(|&word| f32::from_bits(word)),
-                    );
-                }
-            };
-            (row.key, row.slot) = (key, word(field::SLOT) as i32);
-            row.unseen_days = table.clock().day.saturating_sub(word(field::DAY));
-            [row.delta_score, row.show, row.click, row.scalar] =
-                HEAD.map(|name| f32::from_bits(word(name)));
-            floats(SCALAR_STATE, &mut row.scalar_state);
-            floats(field::WEIGHTS, &mut row.vector);
-            floats(VECTOR_STATE, &mut row.vector_state);
-            if word(field::HAS_VECTOR) == 0 {
-                row.vector.clear();
-                row.vector_state.clear();
-            }
-            writer.write(&row)?;
-        }
-    }
-    Ok(())
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use heter_checkpoint::internal::to_json;
+use heter_checkpoint::internal::{LiveTable, ScannedRows, to_json};
 use heter_checkpoint::{self as checkpoint, Draft, Saved, Section, Tensor, Writer};
 use heter_store::Table;
 use heter_table::Records;
@@ -12,8 +12,7 @@ use parking_lot::{RwLock, RwLockUpgradableReadGuard};
 use serde::Serialize;
 
 use super::settings::{self, Settings};
-use super::source::LiveRows;
-use super::{Base, Share};
+use super::{Base, Share, file_error};
 use crate::HeterPs;
 use crate::error::{Error, Result};
 
@@ -98,13 +97,8 @@ impl HeterPs {
             writer.write_as(&self.lineage, base.as_ref().map(|base| &base.id), |draft| {
                 let base = base.as_ref().filter(|_| draft.is_delta());
                 for (number, table) in tables.iter().enumerate() {
-                    write_table(
-                        draft,
-                        table,
-                        &self.workers,
-                        &share,
-                        base.map(|base| base.ticks[number]),
-                    )?;
+                    let since = base.map(|base| base.ticks[number]);
+                    write_table(draft, table, &self.workers, &share, since)?;
                 }
                 save.metadata.iter().try_for_each(|(name, value)| draft.metadata(name, value))?;
                 draft.tensors(&save.tensors)
@@ -127,7 +121,16 @@ fn write_table(
     let mut out =
         draft.table(table.name(), share.saves.then(|| share.held.clone()), table.len() as u64);
     out.metadata(settings::NAME, &Settings::of(table))?;
-    out.write(Section::Rows, &LiveRows::new(table, workers, share, since)?)?;
+    let keys_of = &|part| {
+        let keys =
+            since.map_or_else(|| table.keys_of(part), |tick| table.keys_used_after(part, tick));
+        keys.map_err(|cause| file_error(table, cause))
+    };
+    let fill = &|rows: &mut Records| table.fill(rows).map_err(|cause| file_error(table, cause));
+    let (fields, parts) = (table.layout().fields.clone(), table.parts());
+    let live = LiveTable { fields, workers, parts, keys_of, fill };
+    let count = (since.is_none() || !share.saves).then(|| table.len());
+    out.write(Section::Rows, &ScannedRows::new(live, &share.held, count)?)?;
     out.write(Section::Admission, &table.admission_counts())?;
     if since.is_some() {
         let mut removed = table.removed_since_save().unwrap_or_default().to_vec();

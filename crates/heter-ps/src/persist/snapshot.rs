@@ -83,7 +83,7 @@ impl HeterPs {
         }
         table.set_clock(Clock { tick, step, day });
         let narrowed = without_unused(rows, &table.layout().fields);
-        on(&mut table, |table| table.restore(narrowed.as_ref().unwrap_or(rows)))?;
+        on(&mut table, |table| table.restore(&narrowed))?;
         on(&mut table, |table| table.restore_admission_counts(admission))?;
         if table.len() != rows.len() {
             return Err(Error::mismatch(name, "the snapshot has a key twice"));

@@ -6,22 +6,34 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use heter_checkpoint::{Error as FileError, Source};
-use heter_store::Table;
 use heter_table::internal::Workers;
 use heter_table::{Field, Records, owner_hash};
 use parking_lot::Mutex;
 
-use super::Share;
-use crate::error::{Error, TableError};
+use crate::error::Result;
+use crate::manifest::row_bytes;
+use crate::source::Source;
 
 /// For rows this wide, a list of all keys is a 20th of the table. Narrower ones get a shorter list.
 const LISTED_ROW_BYTES: u128 = 160;
 
-/// A table's rows, whose handles are their keys.
-pub(super) struct LiveRows<'a> {
-    table: &'a Table,
-    workers: &'a Workers,
+/// The calls by which a save reads a table whose index can only be scanned.
+pub struct LiveTable<'a> {
+    /// The fields of a row.
+    pub fields: Arc<[Field]>,
+    /// The threads that scan.
+    pub workers: &'a Workers,
+    /// The number of parts of its index.
+    pub parts: usize,
+    /// Gives the keys to save in one part.
+    pub keys_of: &'a (dyn Fn(usize) -> Result<Vec<u64>> + Sync),
+    /// Fills in the fields of records that have their keys.
+    pub fill: &'a (dyn Fn(&mut Records) -> Result<()> + Sync),
+}
+
+/// A [`LiveTable`] as a [`Source`], whose handles are its keys.
+pub struct ScannedRows<'a> {
+    table: LiveTable<'a>,
     count: usize,
     /// The number of hashes that a window should cover.
     window_hashes: u128,
@@ -34,28 +46,22 @@ struct Window {
     keys: Vec<Vec<u64>>,
 }
 
-impl<'a> LiveRows<'a> {
-    /// All rows, or those used after the tick `since`.
-    pub(super) fn new(
-        table: &'a Table,
-        workers: &'a Workers,
-        share: &Share,
-        since: Option<u64>,
-    ) -> Result<Self, FileError> {
-        let row_bytes = table.layout().row_bytes() as u128;
-        let window_hashes = length(&share.held) * row_bytes / LISTED_ROW_BYTES;
-        let mut rows =
-            Self { table, workers, count: table.len(), window_hashes, window: None.into() };
-        if share.saves && since.is_some() {
-            let changed = rows.scan(share.held.clone(), since)?;
-            rows.count = changed.keys.iter().map(Vec::len).sum();
-            rows.window = Some(Arc::new(changed)).into();
-        }
-        Ok(rows)
+impl<'a> ScannedRows<'a> {
+    /// The rows of `table` with an owner hash in `held`. If their `count` is not known, as that of a
+    /// delta's is not, one window lists them all.
+    pub fn new(
+        table: LiveTable<'a>,
+        held: &RangeInclusive<u64>,
+        count: Option<usize>,
+    ) -> Result<Self> {
+        let window_hashes = length(held) * row_bytes(&table.fields) as u128 / LISTED_ROW_BYTES;
+        let whole = count.is_none().then(|| table.scan(held.clone()).map(Arc::new)).transpose()?;
+        let listed = whole.iter().flat_map(|window| &window.keys).map(Vec::len).sum();
+        Ok(Self { table, count: count.unwrap_or(listed), window_hashes, window: whole.into() })
     }
 
     /// A window that covers `file`. Files are begun in rising order, so one window is enough.
-    fn window_for(&self, file: &RangeInclusive<u64>) -> Result<Arc<Window>, FileError> {
+    fn window_for(&self, file: &RangeInclusive<u64>) -> Result<Arc<Window>> {
         let mut current = self.window.lock();
         let covers = |window: &Arc<Window>| {
             window.hashes.contains(file.start()) && window.hashes.contains(file.end())
@@ -66,26 +72,20 @@ impl<'a> LiveRows<'a> {
                 // The lengths of files differ by at most one.
                 let hashes = self.window_hashes.div_ceil(length(file)).max(1) * (length(file) + 1);
                 let last = u64::try_from(u128::from(*file.start()) + hashes).unwrap_or(u64::MAX);
-                Arc::new(self.scan(*file.start()..=last, None)?)
+                Arc::new(self.table.scan(*file.start()..=last)?)
             }
         };
         Ok(current.insert(window).clone())
     }
+}
 
-    fn scan(&self, hashes: RangeInclusive<u64>, since: Option<u64>) -> Result<Window, FileError> {
-        let mut keys = vec![Vec::new(); self.table.parts()];
-        let scanned = self.workers.try_each(keys.iter_mut().enumerate(), |(part, keys)| {
-            let found = match since {
-                Some(tick) => self.table.keys_used_after(part, tick),
-                None => self.table.keys_of(part),
-            };
-            found.map(|found| *keys = within(&hashes, &found, &mut Vec::new()).to_vec())
-        });
-        scanned.map(|()| Window { hashes, keys }).map_err(|cause| self.error(cause))
-    }
-
-    fn error(&self, cause: TableError) -> FileError {
-        FileError::Source(Box::new(Error::table(self.table.name(), cause)))
+impl LiveTable<'_> {
+    fn scan(&self, hashes: RangeInclusive<u64>) -> Result<Window> {
+        let mut keys = vec![Vec::new(); self.parts];
+        self.workers.try_each(keys.iter_mut().enumerate(), |(part, keys)| {
+            (self.keys_of)(part).map(|all| *keys = within(&hashes, &all, &mut Vec::new()).to_vec())
+        })?;
+        Ok(Window { hashes, keys })
     }
 }
 
@@ -104,16 +104,16 @@ fn within<'a>(hashes: &RangeInclusive<u64>, keys: &[u64], buffer: &'a mut Vec<u6
     &buffer[..len]
 }
 
-impl Source for LiveRows<'_> {
+impl Source for ScannedRows<'_> {
     fn fields(&self) -> Arc<[Field]> {
-        self.table.layout().fields.clone()
+        self.table.fields.clone()
     }
 
     fn size_hint(&self) -> u64 {
         self.count as u64
     }
 
-    fn select(&self, hashes: &RangeInclusive<u64>) -> Result<Vec<u64>, FileError> {
+    fn select(&self, hashes: &RangeInclusive<u64>) -> Result<Vec<u64>> {
         let (mut selected, mut buffer) = (Vec::new(), Vec::new());
         for keys in &self.window_for(hashes)?.keys {
             selected.extend_from_slice(within(hashes, keys, &mut buffer));
@@ -121,9 +121,9 @@ impl Source for LiveRows<'_> {
         Ok(selected)
     }
 
-    fn read(&self, keys: &[u64], into: &mut Records) -> Result<(), FileError> {
+    fn read(&self, keys: &[u64], into: &mut Records) -> Result<()> {
         into.resize(keys.len());
         into.keys_mut().copy_from_slice(keys);
-        self.table.fill(into).map_err(|cause| self.error(cause))
+        (self.table.fill)(into)
     }
 }
