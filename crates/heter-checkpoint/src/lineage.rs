@@ -134,20 +134,18 @@ pub(crate) fn check_drops_nothing(
     let paths = Checkpoint::list(folder)?.into_iter().rev();
     let readable = paths.filter_map(|path| Some((Manifest::read_in(&path).ok()?, path)));
     for (age, (old, path)) in readable.enumerate() {
-        let tables = old.tables.iter().map(|table| &*table.name);
-        let mut lost = missing("table", tables, |name| new.table(name).is_some());
+        let [old_tables, new_tables] = [&old, new].map(|all| all.tables.iter().map(|t| &t.name));
+        let mut lost = missing("table", old_tables, new_tables);
         if age == 0 {
             for sum in &old.tensor_files {
-                let listed = sum.tensor_names(&path).unwrap_or_default();
-                let names = listed.iter().map(String::as_str);
-                let dropped = missing("tensor", names, |name| tensors.contains(name));
+                let dropped =
+                    missing("tensor", &sum.tensor_names(&path).unwrap_or_default(), tensors);
                 // The names in a damaged file mean nothing.
                 if !dropped.is_empty() && sum.open(&path).is_ok() {
                     lost.extend(dropped);
                 }
             }
-            let names = old.metadata.0.keys().map(String::as_str);
-            lost.extend(missing("metadata", names, |name| new.metadata.0.contains_key(name)));
+            lost.extend(missing("metadata", old.metadata.0.keys(), new.metadata.0.keys()));
         }
         check_none_lost(&path, &lost)?;
         // A checkpoint without runs was saved unchecked, maybe beside those of other tables.
@@ -158,13 +156,15 @@ pub(crate) fn check_drops_nothing(
     Ok(())
 }
 
-/// Describes those of `names` that are not kept.
+/// Describes the `old` names that are not among the `new` ones.
 pub(crate) fn missing<'a>(
     kind: &str,
-    names: impl Iterator<Item = &'a str>,
-    is_kept: impl Fn(&str) -> bool,
+    old: impl IntoIterator<Item = &'a String>,
+    new: impl IntoIterator<Item = &'a String>,
 ) -> Vec<String> {
-    names.filter(|name| !is_kept(name)).map(|name| format!("{kind} '{name}'")).collect()
+    let new = BTreeSet::from_iter(new);
+    let lost = old.into_iter().filter(|name| !new.contains(name));
+    lost.map(|name| format!("{kind} '{name}'")).collect()
 }
 
 /// Refuses to replace `path` if that loses anything.

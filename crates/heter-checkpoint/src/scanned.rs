@@ -10,7 +10,7 @@ use heter_table::internal::Workers;
 use heter_table::{Field, Records, owner_hash};
 use parking_lot::Mutex;
 
-use crate::error::Result;
+use crate::error::{Result, reserve};
 use crate::manifest::row_bytes;
 use crate::source::Source;
 
@@ -83,7 +83,7 @@ impl LiveTable<'_> {
     fn scan(&self, hashes: RangeInclusive<u64>) -> Result<Window> {
         let mut keys = vec![Vec::new(); self.parts];
         self.workers.try_each(keys.iter_mut().enumerate(), |(part, keys)| {
-            (self.keys_of)(part).map(|all| *keys = within(&hashes, &all, &mut Vec::new()).to_vec())
+            append_within(&hashes, &(self.keys_of)(part)?, keys).map(|()| keys.shrink_to_fit())
         })?;
         Ok(Window { hashes, keys })
     }
@@ -93,15 +93,17 @@ fn length(hashes: &RangeInclusive<u64>) -> u128 {
     u128::from(hashes.end() - hashes.start()) + 1
 }
 
-/// Those of `keys` with an owner hash in `hashes`. It has no branch to mispredict.
-fn within<'a>(hashes: &RangeInclusive<u64>, keys: &[u64], buffer: &'a mut Vec<u64>) -> &'a [u64] {
-    let (first, span, mut len) = (*hashes.start(), hashes.end() - hashes.start(), 0);
-    buffer.resize(keys.len(), 0);
+/// Appends those of `keys` with an owner hash in `hashes`. It has no branch to mispredict.
+fn append_within(hashes: &RangeInclusive<u64>, keys: &[u64], to: &mut Vec<u64>) -> Result<()> {
+    let (first, span, mut len) = (*hashes.start(), hashes.end() - hashes.start(), to.len());
+    reserve(to, keys.len())?;
+    to.resize(len + keys.len(), 0);
     for &key in keys {
-        buffer[len] = key;
+        to[len] = key;
         len += usize::from(owner_hash(key).wrapping_sub(first) <= span);
     }
-    &buffer[..len]
+    to.truncate(len);
+    Ok(())
 }
 
 impl Source for ScannedRows<'_> {
@@ -114,10 +116,8 @@ impl Source for ScannedRows<'_> {
     }
 
     fn select(&self, hashes: &RangeInclusive<u64>) -> Result<Vec<u64>> {
-        let (mut selected, mut buffer) = (Vec::new(), Vec::new());
-        for keys in &self.window_for(hashes)?.keys {
-            selected.extend_from_slice(within(hashes, keys, &mut buffer));
-        }
+        let (window, mut selected) = (self.window_for(hashes)?, Vec::new());
+        window.keys.iter().try_for_each(|keys| append_within(hashes, keys, &mut selected))?;
         Ok(selected)
     }
 

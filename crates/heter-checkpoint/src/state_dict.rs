@@ -1,6 +1,6 @@
 //! Named tensors in one file, and [`load`].
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde::Serialize;
@@ -61,11 +61,9 @@ impl StateDict {
             OpenFile::open(path.into()).and_then(|file| list(&file)).map_err(|error| {
                 Error::Occupied { path: path.into(), holds: format!("no state dict ({error})") }
             })?;
-        let kept: BTreeSet<_> = tensors.iter().map(|info| &*info.name).collect();
-        let names = placed.iter().map(|placed| &*placed.info.name);
-        let mut lost = missing("tensor", names, |name| kept.contains(name));
-        let names = values.0.keys().map(String::as_str);
-        lost.extend(missing("value", names, |name| self.values.0.contains_key(name)));
+        let old = placed.iter().map(|placed| &placed.info.name);
+        let mut lost = missing("tensor", old, tensors.iter().map(|info| &info.name));
+        lost.extend(missing("value", values.0.keys(), self.values.0.keys()));
         check_none_lost(path, &lost)
     }
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, reserve};
 
 /// The type of a tensor's elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -159,7 +159,8 @@ impl Tensor {
         let infos: Vec<_> = pieces.iter().map(|piece| TensorInfo::of("", piece)).collect();
         let whole = TensorInfo::concatenate(&infos, axis).map_err(Error::Invalid)?;
         let runs = if whole.bytes() == 0 { 0 } else { whole.shape[..axis].iter().product() };
-        let mut bytes = Vec::with_capacity(whole.bytes() as usize);
+        let mut bytes = Vec::new();
+        reserve(&mut bytes, whole.bytes() as usize)?;
         for run in 0..runs {
             for piece in pieces {
                 let len = piece.bytes.len() / runs;

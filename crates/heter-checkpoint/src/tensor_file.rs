@@ -10,7 +10,7 @@ use crc32fast::Hasher;
 use serde::{Deserialize, Serialize};
 
 use crate::disk::{Disk, NewFile};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, reserve};
 use crate::header::{self, Notes, Placed};
 use crate::open_file::OpenFile;
 use crate::tensor::{Tensor, TensorInfo};
@@ -137,7 +137,9 @@ pub(crate) fn list(file: &OpenFile) -> Result<(Vec<Placed>, Notes)> {
 
 /// Reads a tensor that a parser has found to lie within `file`.
 pub(crate) fn read(file: &OpenFile, placed: &Placed) -> Result<Tensor> {
-    let mut bytes = vec![0; placed.info.bytes() as usize];
+    let (mut bytes, len) = (Vec::new(), placed.info.bytes() as usize);
+    reserve(&mut bytes, len)?;
+    bytes.resize(len, 0);
     file.read_at(&mut bytes, placed.offset)?;
     Tensor::from_bytes(placed.info.element_type, &placed.info.shape, bytes)
 }

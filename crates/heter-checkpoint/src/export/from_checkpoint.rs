@@ -57,8 +57,8 @@ impl ExportOptions {
         self
     }
 
-    /// Whether it may replace files that another program wrote, or an export with tensors that it
-    /// lacks. By default either is refused.
+    /// Whether it may replace files that another program wrote, or an export with tensors or
+    /// metadata that it lacks. By default either is refused.
     pub fn overwrite(mut self, overwrite: bool) -> Self {
         self.overwrite = overwrite;
         self

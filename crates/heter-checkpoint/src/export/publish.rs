@@ -147,9 +147,10 @@ fn commit(disk: &Disk, prefix: &Prefix, manifest: &Manifest, overwrite: bool) ->
     // A damaged export has nothing to lose, and exporting again is its cure.
     if !overwrite
         && let Ok(Some(old)) = prefix.manifest()
-        && let Ok(old) = tensors(&old)
+        && let Ok(held) = tensors(&old)
     {
-        let lost = missing("tensor", old.keys().map(String::as_str), |name| new.contains_key(name));
+        let mut lost = missing("tensor", held.keys(), new.keys());
+        lost.extend(missing("metadata", old.metadata.0.keys(), manifest.metadata.0.keys()));
         check_none_lost(&prefix.path(), &lost)?;
     }
     let name = prefix.manifest_name();

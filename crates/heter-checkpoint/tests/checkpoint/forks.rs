@@ -8,7 +8,7 @@ use heter_checkpoint::{ALL_HASHES, Checkpoint, Error, Writer};
 use crate::sample::*;
 
 /// Runs `check` on a forked child's copy of `value`, and gives back the parent's once it has passed.
-fn in_child<T>(value: T, check: impl FnOnce(T) -> bool) -> T {
+pub(crate) fn in_child<T>(value: T, check: impl FnOnce(T) -> bool) -> T {
     let mut status = -1;
     // SAFETY: the child takes no lock but the allocator's, which `fork` frees, and never returns.
     // The parent passes a live integer.

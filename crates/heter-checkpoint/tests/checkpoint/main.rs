@@ -6,6 +6,8 @@ mod exports;
 mod failed_saves;
 mod forks;
 mod gather;
+#[cfg(target_os = "linux")]
+mod memory;
 mod mutations;
 mod ownership;
 mod paddle_pickles;

@@ -3,8 +3,8 @@
 use std::fs;
 
 use heter_checkpoint::{
-    ALL_HASHES, Checkpoint, Error, Export, ExportOptions, Format, Lineage, SaveOptions, Section,
-    StateDict, Tensor, Writer,
+    ALL_HASHES, Checkpoint, Error, Export, ExportOptions, Format, InferenceOptions, Lineage, Mesh,
+    Parameter, Pieces, SaveOptions, Section, StateDict, Tensor, Writer, save_for_auto_inference,
 };
 use heter_comm::Group;
 
@@ -86,6 +86,23 @@ fn an_export_replaces_neither_another_programs_files_nor_other_tables() {
     other.export(&prefix, &options.clone().overwrite(true)).unwrap();
     fs::write(out.path().join("m_dist0.pdparams"), "damaged").unwrap();
     own.export(&prefix, &options).unwrap();
+}
+
+#[test]
+fn an_export_drops_no_metadata() {
+    let folder = scratch();
+    let export = |options: InferenceOptions| {
+        let weight = Parameter::new("w", Tensor::new(&[], &[1u8]).unwrap());
+        let mut model = Pieces::new(Mesh::data(1), [weight]);
+        save_for_auto_inference(folder.path().join("m"), &mut model, &options, &Group::alone())
+    };
+    for epoch in [1, 2] {
+        export(InferenceOptions::new().metadata("epoch", &epoch).unwrap()).unwrap();
+    }
+    assert_fails(export(InferenceOptions::new()), "it holds metadata 'epoch', which would be lost");
+    assert_eq!(Export::open(&folder).unwrap().metadata("epoch").unwrap(), Some(2));
+    export(InferenceOptions::new().overwrite(true)).unwrap();
+    assert_eq!(Export::open(&folder).unwrap().metadata_names().count(), 0);
 }
 
 #[test]
