@@ -29,7 +29,7 @@ pub(crate) struct Base {
 }
 
 /// This process's part in a save or a load.
-struct Share {
+struct RankShare {
     group: Group,
     /// The owner hashes of the rows that it holds.
     held: RangeInclusive<u64>,
@@ -43,31 +43,31 @@ fn file_error(table: &Table, cause: TableError) -> heter_checkpoint::Error {
 }
 
 impl HeterPs {
-    fn share(&self) -> Share {
+    fn share(&self) -> RankShare {
         let group = self.group();
         let holders = self.placement.holders(&group);
         let held = owned_hashes(holders.position(), holders.size()).unwrap_or(ALL_HASHES);
-        Share { saves: group.position() < holders.size(), group, held }
+        RankShare { saves: group.position() < holders.size(), group, held }
     }
 
     /// An empty table like the one called `name`, to be filled and then to take its place.
-    fn successor(&self, name: &str, seed: u64) -> Result<Table> {
+    fn replacement(&self, name: &str, seed: u64) -> Result<Table> {
         self.read(name, |table| table.between_passes("load").and_then(|()| table.empty_twin(seed)))
     }
 
-    /// Puts each of `successors` in the place of the table of its name: all, on all ranks, or none.
+    /// Puts each of `replacements` in the place of the table of its name: all, on all ranks, or none.
     /// `base` is the checkpoint that they then equal.
-    fn replace(&self, successors: Result<Vec<Table>>, base: Option<Base>) -> Result {
+    fn replace(&self, replacements: Result<Vec<Table>>, base: Option<Base>) -> Result {
         let mut tables = self.write_all();
-        let checked = successors.and_then(|successors| {
+        let checked = replacements.and_then(|replacements| {
             let idle = |table: &Table| {
                 table.between_passes("load").map_err(|e| Error::table(table.name(), e))
             };
-            tables.iter().try_for_each(|table| idle(table)).map(|()| successors)
+            tables.iter().try_for_each(|table| idle(table)).map(|()| replacements)
         });
-        for successor in self.agree("load", checked)? {
-            let number = self.names.number(successor.name())?;
-            *tables[number] = successor;
+        for replacement in self.agree("load", checked)? {
+            let number = self.names.number(replacement.name())?;
+            *tables[number] = replacement;
         }
         *self.base.lock() = base;
         Ok(())

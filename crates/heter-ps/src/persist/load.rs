@@ -1,6 +1,5 @@
 //! Loading: new tables are filled beside the live ones, and replace them only once all is well.
 
-use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
 use heter_checkpoint::{Checkpoint, CheckpointId, Lineage, SavedTable};
@@ -11,7 +10,7 @@ use heter_table::{Field, Records};
 use parking_lot::Mutex;
 
 use super::Base;
-use super::settings::Settings;
+use super::settings::TableSettings;
 use crate::error::{Error, Result};
 use crate::server::on;
 use crate::{Builder, HeterPs};
@@ -59,7 +58,7 @@ impl Builder {
     /// As [`HeterPs::load_with`], and if a table that was not given has a rule that is not built in.
     pub fn load_with(mut self, checkpoint: &Checkpoint, load: &Load) -> Result<HeterPs> {
         let is_new = |saved: &SavedTable| self.tables.iter().all(|own| own.name != saved.name());
-        let config = |saved| Settings::read(saved)?.config(saved.name());
+        let config = |saved| TableSettings::read(saved)?.config(saved.name());
         let configs = checkpoint.tables().filter(is_new).map(config).collect::<Result<Vec<_>>>();
         self.tables.extend(agree(&self.job(), "load", configs)?);
         let server = self.build()?;
@@ -99,21 +98,17 @@ impl HeterPs {
         self.group().check_same("the checkpoint to load", &format!("number {number}, id {id}"))?;
         // Only the first rank's lineage counts, so the others need not look at every file.
         let lineage = (self.group().position() == 0).then(|| Lineage::of(checkpoint));
-        let successors = self.read_checkpoint(checkpoint, load);
-        let ticks = successors.iter().flatten().map(|table| table.clock().tick).collect();
-        self.replace(successors, Some(Base { id: checkpoint.id().clone(), ticks }))?;
+        let replacements = self.read_checkpoint(checkpoint, load);
+        let ticks = replacements.iter().flatten().map(|table| table.clock().tick).collect();
+        self.replace(replacements, Some(Base { id: checkpoint.id().clone(), ticks }))?;
         lineage.into_iter().for_each(|lineage| self.lineage.extend(lineage));
         Ok(())
     }
 
     fn read_checkpoint(&self, checkpoint: &Checkpoint, load: &Load) -> Result<Vec<Table>> {
-        if let Some(extra) =
-            checkpoint.tables().find(|saved| self.names.number(saved.name()).is_err())
-        {
-            return Err(Error::mismatch(
-                extra.name(),
-                "it was saved, but this server has no such table",
-            ));
+        if let Some(extra) = checkpoint.tables().find(|t| self.names.number(t.name()).is_err()) {
+            let reason = "it was saved, but this server has no such table";
+            return Err(Error::mismatch(extra.name(), reason));
         }
         // Every table is checked before any rows are read.
         let empty =
@@ -123,8 +118,8 @@ impl HeterPs {
     }
 
     fn prepare<'a>(&self, saved: SavedTable<'a>, load: &Load) -> Result<(Table, SavedTable<'a>)> {
-        let settings = Settings::read(saved)?;
-        let mut table = self.successor(saved.name(), settings.seed)?;
+        let settings = TableSettings::read(saved)?;
+        let mut table = self.replacement(saved.name(), settings.seed)?;
         settings.check(&table)?;
         check_fields(&table, saved.fields())?;
         check_limit(&table, saved.rows())?;
@@ -142,22 +137,14 @@ impl HeterPs {
         let held = self.share().held;
         let part = (held.end() - held.start()) as f64 / u64::MAX as f64;
         on(&mut table, |table| table.expect((saved.rows() as f64 * part) as usize))?;
-        let (fields, table) = (table.layout().fields.clone(), Mutex::new(table));
-        let given = Mutex::new(0);
-        saved.read_rows(held.clone(), |rows| {
-            *given.lock() += rows.len();
-            let rows = without_unused(rows, &fields);
-            on(&mut table.lock(), |table| table.restore(&rows))
-        })?;
+        let table = Mutex::new(table);
+        saved.read_rows(held.clone(), |rows| add_rows(&mut table.lock(), rows))?;
         saved.read_admission(held, |counts| {
             on(&mut table.lock(), |table| table.restore_admission_counts(counts))
         })?;
         let mut table = table.into_inner();
-        if table.len() != given.into_inner() {
-            return Err(Error::mismatch(saved.name(), "its files have a key twice"));
-        }
         // A delta must have the fields of its base.
-        if *fields == *saved.fields() {
+        if *table.layout().fields == *saved.fields() {
             table.mark_saved();
         }
         Ok(table)
@@ -183,24 +170,22 @@ pub(super) fn check_fields(table: &Table, saved: &[Field]) -> Result {
 
 /// Checks that `rows` rows are within the limit of `table`, since a load evicts none.
 pub(super) fn check_limit(table: &Table, rows: u64) -> Result {
-    match table.row_limit() {
-        Some(limit) if rows > limit as u64 => {
-            let reason = format!("there are {rows} rows, but its limit is {limit}");
-            Err(Error::mismatch(table.name(), reason))
-        }
-        _ => Ok(()),
-    }
+    let Some(limit) = table.row_limit().filter(|&limit| rows > limit as u64) else { return Ok(()) };
+    Err(Error::mismatch(table.name(), format!("there are {rows} rows, but its limit is {limit}")))
 }
 
-/// `rows` without any fields but `fields`.
-pub(super) fn without_unused<'a>(rows: &'a Records, fields: &[Field]) -> Cow<'a, Records> {
-    let is_used = |field: &Field| fields.iter().any(|own| own.name == field.name);
-    if rows.fields().iter().all(is_used) {
-        return Cow::Borrowed(rows);
+/// Adds `rows`, whose keys must be new to `table`, without the fields that it does not keep.
+pub(super) fn add_rows(table: &mut Table, rows: &Records) -> Result {
+    let (fields, before) = (&table.layout().fields, table.len());
+    let kept = || rows.columns().filter(|(field, _)| fields.iter().any(|f| f.name == field.name));
+    let narrowed = (kept().count() < rows.fields().len()).then(|| {
+        let mut all = Records::zeroed(Vec::from_iter(kept().map(|(f, _)| f.clone())), rows.keys());
+        all.columns_mut().zip(kept()).for_each(|((_, to), (_, from))| to.copy_from_slice(from));
+        all
+    });
+    on(table, |table| table.restore(narrowed.as_ref().unwrap_or(rows)))?;
+    if table.len() != before + rows.len() {
+        return Err(Error::mismatch(table.name(), "what was saved has a key twice"));
     }
-    let used = || rows.columns().filter(|(field, _)| is_used(field));
-    let mut narrowed =
-        Records::zeroed(Vec::from_iter(used().map(|(field, _)| field.clone())), rows.keys());
-    narrowed.columns_mut().zip(used()).for_each(|((_, to), (_, from))| to.copy_from_slice(from));
-    Cow::Owned(narrowed)
+    Ok(())
 }

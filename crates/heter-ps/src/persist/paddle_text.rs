@@ -12,7 +12,7 @@ use heter_table::Records;
 use super::file_error;
 use super::load::check_limit;
 use crate::HeterPs;
-use crate::error::{Error, Result, TableError};
+use crate::error::{Error, Result};
 
 const BLOCK_ROWS: usize = 4096;
 /// The day of an imported table. Rows count their unseen days back from it, so it is far from zero.
@@ -77,26 +77,22 @@ impl HeterPs {
             .create(path, options.shards)?;
         let mut seen = HashSet::new();
         for table in &tables {
-            let error = |cause| Error::table(table.name(), cause);
-            let mut write = |keys: Result<Vec<u64>, TableError>| {
+            let (name, error) = (table.name(), |cause| Error::table(table.name(), cause));
+            let parts = if options.selection.is_some() { 1 } else { table.parts() };
+            for part in 0..parts {
+                let keys =
+                    options.selection.map_or_else(|| table.keys_of(part), |s| table.select(s));
                 let keys = keys.map_err(error)?;
-                if tables.len() > 1
-                    && let Some(key) = keys.iter().find(|&&key| !seen.insert(key))
-                {
+                if let Some(key) = keys.iter().find(|&&key| tables.len() > 1 && !seen.insert(key)) {
                     let reason = format!(
-                        "a text table has one row for a key, but {key} is in '{}' and in another",
-                        table.name()
+                        "a text table has one row for a key, but {key} is in '{name}' and in another"
                     );
                     return Err(Error::option("tables", reason));
                 }
-                keys.chunks(BLOCK_ROWS).try_for_each(|keys| {
+                for keys in keys.chunks(BLOCK_ROWS) {
                     let block = table.read_rows(keys).map_err(error)?;
-                    Ok(write_records(&mut writer, &block, table.clock().day)?)
-                })
-            };
-            match options.selection {
-                Some(selection) => write(table.select(selection))?,
-                None => (0..table.parts()).try_for_each(|part| write(table.keys_of(part)))?,
+                    write_records(&mut writer, &block, table.clock().day)?;
+                }
             }
         }
         Ok(writer.finish()?)
@@ -104,7 +100,7 @@ impl HeterPs {
 
     fn read_text(&self, names: &[&str], path: &Path, layout: Layout) -> Result<Vec<Table>> {
         let start = |name: &&str| {
-            let mut table = self.successor(name, self.read(name, |table| Ok(table.seed()))?)?;
+            let mut table = self.replacement(name, self.read(name, |table| Ok(table.seed()))?)?;
             table.set_clock(Clock { day: IMPORT_DAY, ..Clock::default() });
             Ok(table)
         };
@@ -135,10 +131,8 @@ fn text_format<'a>(tables: impl Iterator<Item = &'a Table>, layout: Layout) -> R
             );
             return Err(Error::option("tables", reason));
         };
-        if shapes
-            .iter()
-            .any(|&(other, dim)| layout != Layout::Dymf || other != rule || dim == own.dim)
-        {
+        let clashes = |&(other, dim): &_| layout != Layout::Dymf || other != rule || dim == own.dim;
+        if shapes.iter().any(clashes) {
             let reason = "several tables make one text table only in the dymf layout, with one optimizer and different dims";
             return Err(Error::option("tables", reason));
         }

@@ -11,8 +11,8 @@ use heter_table::internal::Workers;
 use parking_lot::{RwLock, RwLockUpgradableReadGuard};
 use serde::Serialize;
 
-use super::settings::{self, Settings};
-use super::{Base, Share, file_error};
+use super::settings::{self, TableSettings};
+use super::{Base, RankShare, file_error};
 use crate::HeterPs;
 use crate::error::{Error, Result};
 
@@ -115,12 +115,12 @@ fn write_table(
     draft: &mut Draft,
     table: &Table,
     workers: &Workers,
-    share: &Share,
+    share: &RankShare,
     since: Option<u64>,
 ) -> Result<(), checkpoint::Error> {
     let mut out =
         draft.table(table.name(), share.saves.then(|| share.held.clone()), table.len() as u64);
-    out.metadata(settings::NAME, &Settings::of(table))?;
+    out.metadata(settings::NAME, &TableSettings::of(table))?;
     let keys_of = &|part| {
         let keys =
             since.map_or_else(|| table.keys_of(part), |tick| table.keys_used_after(part, tick));

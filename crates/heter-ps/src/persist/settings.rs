@@ -9,12 +9,13 @@ use heter_store::{Table, TableConfig, field};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
+use crate::server::on;
 
 /// The name under which a table's metadata has them.
 pub(super) const NAME: &str = "settings";
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Settings {
+pub(super) struct TableSettings {
     pub(super) dim: usize,
     pub(super) seed: u64,
     pub(super) clock: Clock,
@@ -47,19 +48,18 @@ impl SavedRule {
 
     fn build(&self, table: &str) -> Result<Optimizer> {
         if !Optimizer::BUILT_IN.contains(&&*self.name) {
-            let reason = format!(
-                "its optimizer '{}' is not built in; give the builder this table with that rule",
-                self.name
-            );
-            return Err(Error::mismatch(table, reason));
+            let reason = format!("its optimizer '{}' is not built in", self.name);
+            return Err(Error::mismatch(
+                table,
+                reason + "; give the builder this table with that rule",
+            ));
         }
-        Ok(self.values().try_fold(Optimizer::by_name(&self.name)?, |all, (name, value)| {
-            all.with(name, value)
-        })?)
+        let optimizer = Optimizer::by_name(&self.name)?;
+        Ok(self.values().try_fold(optimizer, |all, (name, value)| all.with(name, value))?)
     }
 }
 
-impl Settings {
+impl TableSettings {
     pub(super) fn of(table: &Table) -> Self {
         let config = table.config();
         Self {
@@ -73,9 +73,8 @@ impl Settings {
     }
 
     pub(super) fn read(saved: SavedTable<'_>) -> Result<Self> {
-        saved
-            .metadata(NAME)?
-            .ok_or_else(|| Error::mismatch(saved.name(), "it was saved without its settings"))
+        let missing = || Error::mismatch(saved.name(), "it was saved without its settings");
+        saved.metadata(NAME)?.ok_or_else(missing)
     }
 
     /// The options that the table had.
@@ -90,40 +89,32 @@ impl Settings {
     /// Checks that the saved numbers mean to `table` what they meant to the one that was saved.
     pub(super) fn check(&self, table: &Table) -> Result {
         let describe = |settings: &Self| {
-            let scalar = settings.scalar_optimizer.as_ref().unwrap_or(&settings.optimizer);
             let kind = if settings.options.ctr.is_some() { "CTR rows" } else { "plain rows" };
             [
                 format!("dim {}", settings.dim),
                 kind.into(),
                 format!("the optimizer {}", settings.optimizer.name),
-                format!("the scalar optimizer {}", scalar.name),
+                format!("the scalar optimizer {}", settings.scalar_rule().name),
             ]
         };
-        match describe(self)
-            .into_iter()
-            .zip(describe(&Self::of(table)))
-            .find(|(saved, own)| saved != own)
-        {
-            Some((saved, own)) => Err(Error::mismatch(
-                table.name(),
-                format!("it was saved with {saved}, but has {own}"),
-            )),
-            None => Ok(()),
-        }
+        let mut pairs = describe(self).into_iter().zip(describe(&Self::of(table)));
+        let Some((saved, own)) = pairs.find(|(saved, own)| saved != own) else { return Ok(()) };
+        Err(Error::mismatch(table.name(), format!("it was saved with {saved}, but has {own}")))
     }
 
     /// Gives `table` the hyperparameters that were in force at the save.
     pub(super) fn restore_hyperparameters(&self, table: &mut Table) -> Result {
         let own_scalar = table.config().scalar_optimizer.is_some();
-        let scalar = self.scalar_optimizer.as_ref().unwrap_or(&self.optimizer);
-        let scalar = scalar
-            .values()
-            .filter(|_| own_scalar)
-            .map(|(name, value)| (format!("{}{name}", field::SCALAR), value));
-        let mut all =
-            self.optimizer.values().map(|(name, value)| (name.to_owned(), value)).chain(scalar);
-        crate::server::on(table, |table| {
-            all.try_for_each(|(name, value)| table.set_hyperparameter(&name, value))
-        })
+        let scalar = own_scalar.then(|| (field::SCALAR, self.scalar_rule()));
+        for (prefix, rule) in [("", &self.optimizer)].into_iter().chain(scalar) {
+            for (name, value) in rule.values() {
+                on(table, |table| table.set_hyperparameter(&format!("{prefix}{name}"), value))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn scalar_rule(&self) -> &SavedRule {
+        self.scalar_optimizer.as_ref().unwrap_or(&self.optimizer)
     }
 }

@@ -4,7 +4,7 @@ use heter_store::Table;
 use heter_store::internal::{Clock, admission_fields};
 use heter_table::{Records, owner_hash};
 
-use super::load::{check_fields, check_limit, without_unused};
+use super::load::{add_rows, check_fields, check_limit};
 use crate::HeterPs;
 use crate::error::{Error, Result};
 use crate::server::on;
@@ -30,14 +30,8 @@ pub struct Snapshot {
 impl Snapshot {
     /// A snapshot of `rows` with nothing else; the other fields can then be set.
     pub fn new(rows: Records) -> Self {
-        Self {
-            rows,
-            admission: Records::new(admission_fields()),
-            tick: 0,
-            step: 0,
-            day: 0,
-            seed: 0,
-        }
+        let admission = Records::new(admission_fields());
+        Self { rows, admission, tick: 0, step: 0, day: 0, seed: 0 }
     }
 }
 
@@ -48,14 +42,8 @@ impl HeterPs {
             let mut rows = Records::zeroed(table.layout().fields.clone(), &table.keys()?);
             table.fill(&mut rows)?;
             let Clock { tick, step, day } = table.clock();
-            Ok(Snapshot {
-                rows,
-                admission: table.admission_counts(),
-                tick,
-                step,
-                day,
-                seed: table.seed(),
-            })
+            let (admission, seed) = (table.admission_counts(), table.seed());
+            Ok(Snapshot { rows, admission, tick, step, day, seed })
         })
     }
 
@@ -71,7 +59,7 @@ impl HeterPs {
 
     fn restored(&self, name: &str, snapshot: &Snapshot) -> Result<Table> {
         let Snapshot { ref rows, ref admission, tick, step, day, seed } = *snapshot;
-        let mut table = self.successor(name, seed)?;
+        let mut table = self.replacement(name, seed)?;
         check_fields(&table, rows.fields())?;
         check_limit(&table, rows.len() as u64)?;
         let (held, mut keys) = (self.share().held, rows.keys().iter().chain(admission.keys()));
@@ -82,12 +70,8 @@ impl HeterPs {
             return Err(Error::mismatch(name, reason));
         }
         table.set_clock(Clock { tick, step, day });
-        let narrowed = without_unused(rows, &table.layout().fields);
-        on(&mut table, |table| table.restore(&narrowed))?;
+        add_rows(&mut table, rows)?;
         on(&mut table, |table| table.restore_admission_counts(admission))?;
-        if table.len() != rows.len() {
-            return Err(Error::mismatch(name, "the snapshot has a key twice"));
-        }
         Ok(table)
     }
 }
