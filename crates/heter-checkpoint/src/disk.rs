@@ -144,11 +144,10 @@ pub(crate) fn expect_shared(path: &Path, bytes: Option<u64>) -> Result<()> {
     // Opening it makes a network file system ask its server.
     match OpenFile::open(path.into()) {
         Ok(file) if bytes.is_none_or(|bytes| bytes == file.bytes) => Ok(()),
-        _ => {
-            let reason =
-                "this rank does not see what another wrote; all ranks must share the folder";
-            Err(Error::malformed(path, reason))
-        }
+        _ => Err(malformed!(
+            path,
+            "this rank does not see what another wrote; all ranks must share the folder"
+        )),
     }
 }
 

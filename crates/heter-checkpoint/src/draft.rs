@@ -7,13 +7,13 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::disk::Disk;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::header::Notes;
+use crate::json::Metadata;
 use crate::manifest::{self, CheckpointId, Manifest, Section, SectionEntry, TableEntry};
-use crate::sealed::Metadata;
 use crate::source::Source;
 use crate::tensor::Tensor;
-use crate::tensor_file::{self, FileSum, Plan, PlanWriter};
+use crate::tensor_file::{self, FilePlan, FileSum, PlanWriter};
 use crate::{shard, workers};
 
 /// Each file costs the source one pass over its keys, so beyond this number files grow instead.
@@ -21,7 +21,7 @@ const MAX_FILES: u64 = 32;
 
 /// How files are written.
 #[derive(Clone, Debug)]
-pub(crate) struct Settings {
+pub(crate) struct WriteOptions {
     pub(crate) disk: Disk,
     pub(crate) threads: usize,
     pub(crate) file_bytes: u64,
@@ -29,7 +29,7 @@ pub(crate) struct Settings {
 
 /// What a rank has written, as it reports it to the one that commits.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Receipt {
+pub(crate) struct RankReport {
     tables: Vec<(TableEntry, Option<RangeInclusive<u64>>)>,
     tensor_files: Vec<FileSum>,
     tensor_names: Vec<String>,
@@ -39,11 +39,11 @@ pub(crate) struct Receipt {
 /// The checkpoint that [`Writer::write`](crate::Writer::write) is about to commit.
 #[derive(Debug)]
 pub struct Draft {
-    pub(crate) settings: Settings,
+    pub(crate) settings: WriteOptions,
     pub(crate) folder: PathBuf,
     pub(crate) rank: usize,
     pub(crate) is_delta: bool,
-    pub(crate) receipt: Receipt,
+    pub(crate) report: RankReport,
 }
 
 impl Draft {
@@ -70,8 +70,8 @@ impl Draft {
             metadata: Metadata::default(),
             sections: BTreeMap::new(),
         };
-        self.receipt.tables.push((entry, hashes));
-        TableDraft { index: self.receipt.tables.len() - 1, draft: self }
+        self.report.tables.push((entry, hashes));
+        TableDraft { index: self.report.tables.len() - 1, draft: self }
     }
 
     /// Writes dense tensors. The checkpoint holds those of all ranks, so each name must be unique.
@@ -79,14 +79,13 @@ impl Draft {
         if tensors.is_empty() {
             return Ok(());
         }
-        let name =
-            format!("dense-{:04}-{}.safetensors", self.rank, self.receipt.tensor_files.len());
-        let plan = Plan::safetensors(&tensor_file::infos(tensors), &Notes::new())?;
+        let name = format!("dense-{:04}-{}.safetensors", self.rank, self.report.tensor_files.len());
+        let plan = FilePlan::safetensors(&tensor_file::infos(tensors), &Notes::new())?;
         let mut file =
             PlanWriter::create(&self.settings.disk, self.folder.join(&name), name, &plan)?;
         file.append_all(tensors.values())?;
-        self.receipt.tensor_files.push(file.finish()?);
-        self.receipt.tensor_names.extend(tensors.keys().cloned());
+        self.report.tensor_files.push(file.finish()?);
+        self.report.tensor_names.extend(tensors.keys().cloned());
         Ok(())
     }
 
@@ -95,7 +94,7 @@ impl Draft {
     /// # Errors
     /// If JSON cannot hold it, as it cannot a NaN or an infinity.
     pub fn metadata(&mut self, name: &str, value: &impl Serialize) -> Result<()> {
-        self.receipt.metadata.set(name, value)
+        self.report.metadata.set(name, value)
     }
 }
 
@@ -109,14 +108,14 @@ pub struct TableDraft<'a> {
 impl TableDraft<'_> {
     /// Stores a value with the table, such as its settings. All ranks must give the same.
     pub fn metadata(&mut self, name: &str, value: &impl Serialize) -> Result<()> {
-        self.draft.receipt.tables[self.index].0.metadata.set(name, value)
+        self.draft.report.tables[self.index].0.metadata.set(name, value)
     }
 
     /// Writes the records of `source` that lie in this rank's range, several files at a time.
     pub fn write(&mut self, section: Section, source: &dyn Source) -> Result<()> {
-        let Draft { settings, folder, rank, receipt, .. } = &mut *self.draft;
-        let (table, hashes) = &mut receipt.tables[self.index];
-        let invalid = |reason| Error::Invalid(format!("table '{}': {reason}", table.name));
+        let Draft { settings, folder, rank, report, .. } = &mut *self.draft;
+        let (table, hashes) = &mut report.tables[self.index];
+        let invalid = |reason| invalid!("table '{}': {reason}", table.name);
         let label = format!("{section:?}").to_lowercase();
         if table.sections.contains_key(&section) {
             return Err(invalid(format!("its {label} section is written twice")));
@@ -152,34 +151,32 @@ fn split(hashes: &RangeInclusive<u64>, parts: u64) -> impl Iterator<Item = Range
     (0..parts).map(move |part| start(part) as u64..=(start(part + 1) - 1) as u64)
 }
 
-/// Joins the receipts of all ranks, if together they describe one whole checkpoint. Gives its
+/// Joins the reports of all ranks, if together they describe one whole checkpoint. Gives its
 /// manifest, and the names of its dense tensors.
 pub(crate) fn assemble(
     checkpoint: CheckpointId,
     base: Option<CheckpointId>,
     runs: Vec<String>,
-    receipts: Vec<Receipt>,
+    reports: Vec<RankReport>,
 ) -> Result<(Manifest, BTreeSet<String>)> {
-    let mut whole = Receipt::default();
+    let mut whole = RankReport::default();
     let mut ranges: Vec<Vec<RangeInclusive<u64>>> = Vec::new();
-    for (rank, receipt) in receipts.into_iter().enumerate() {
+    for (rank, report) in reports.into_iter().enumerate() {
         if rank == 0 {
             ranges =
-                receipt.tables.iter().map(|(_, hashes)| hashes.iter().cloned().collect()).collect();
-            whole.tables = receipt.tables;
-        } else if receipt.tables.len() != whole.tables.len() {
-            return Err(Error::Invalid(format!(
-                "ranks 0 and {rank} save different numbers of tables"
-            )));
+                report.tables.iter().map(|(_, hashes)| hashes.iter().cloned().collect()).collect();
+            whole.tables = report.tables;
+        } else if report.tables.len() != whole.tables.len() {
+            return Err(invalid!("ranks 0 and {rank} save different numbers of tables"));
         } else {
-            for (at, (share, hashes)) in receipt.tables.into_iter().enumerate() {
+            for (at, (share, hashes)) in report.tables.into_iter().enumerate() {
                 merge(&mut whole.tables[at].0, share, rank)?;
                 ranges[at].extend(hashes);
             }
         }
-        whole.tensor_files.extend(receipt.tensor_files);
-        whole.tensor_names.extend(receipt.tensor_names);
-        for (name, value) in receipt.metadata.0 {
+        whole.tensor_files.extend(report.tensor_files);
+        whole.tensor_names.extend(report.tensor_names);
+        for (name, value) in report.metadata.0 {
             whole.metadata.0.entry(name).or_insert(value);
         }
     }
@@ -189,16 +186,15 @@ pub(crate) fn assemble(
             (u128::from(*range.start()) == next).then(|| u128::from(*range.end()) + 1)
         };
         if ranges.iter().try_fold(0, follow) != Some(1 << 64) {
-            return Err(Error::Invalid(format!(
+            return Err(invalid!(
                 "table '{}': the ranks' ranges overlap or leave a gap; all must save through Writer::lock_among",
                 table.name
-            )));
+            ));
         }
     }
     let mut tensors = BTreeSet::new();
     if let Some(name) = whole.tensor_names.into_iter().find_map(|name| tensors.replace(name)) {
-        let reason = format!("tensor '{name}' is saved twice; let one rank save it");
-        return Err(Error::Invalid(reason));
+        return Err(invalid!("tensor '{name}' is saved twice; let one rank save it"));
     }
     let tables = whole.tables.into_iter().map(|(table, _)| table).collect();
     let (metadata, tensor_files) = (whole.metadata, whole.tensor_files);
@@ -211,11 +207,10 @@ fn merge(table: &mut TableEntry, share: TableEntry, rank: usize) -> Result<()> {
     };
     if (&table.name, &table.metadata, shape(table)) != (&share.name, &share.metadata, shape(&share))
     {
-        let reason = format!(
+        return Err(invalid!(
             "table '{}': ranks 0 and {rank} disagree on its name, fields or settings",
             table.name
-        );
-        return Err(Error::Invalid(reason));
+        ));
     }
     table.rows += share.rows;
     for (section, share) in table.sections.values_mut().zip(share.sections.into_values()) {

@@ -141,6 +141,21 @@ pub enum Error {
     Source(Box<dyn std::error::Error + Send + Sync>),
 }
 
+/// An [`Error::Invalid`] with a formatted reason.
+macro_rules! invalid {
+    ($($reason:tt)*) => { $crate::Error::Invalid(format!($($reason)*)) };
+}
+
+/// An [`Error::Damaged`] of a path, with a formatted reason.
+macro_rules! damaged {
+    ($path:expr, $($reason:tt)*) => { $crate::Error::damaged($path, format!($($reason)*)) };
+}
+
+/// An [`Error::Malformed`] of a path, with a formatted reason.
+macro_rules! malformed {
+    ($path:expr, $($reason:tt)*) => { $crate::Error::malformed($path, format!($($reason)*)) };
+}
+
 impl Error {
     pub(crate) fn io(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
         move |cause| Self::Io { path: path.into(), action, cause }

@@ -9,9 +9,9 @@ use heter_comm::Group;
 use crate::disk::{Disk, folder_of};
 use crate::error::{Error, Result};
 use crate::mesh::Mesh;
+use crate::ranks::SavingRanks;
 use crate::scratch::Scratch;
 use crate::state_dict::StateDict;
-use crate::team::Team;
 use crate::tensor::{ElementType, TensorInfo};
 use crate::tensor_file::{self, PlanWriter};
 
@@ -38,9 +38,7 @@ impl FromStr for ByteSize {
             .find_map(|(unit, shift)| Some((text.strip_suffix(unit)?, shift)));
         let (digits, shift) = unit.unwrap_or((text, 0));
         let bytes = digits.parse::<u64>().ok().and_then(|count| count.checked_mul(1 << shift));
-        bytes.map(Self).ok_or_else(|| {
-            Error::Invalid(format!("'{text}' is not a size such as 4096, 512M or 3G"))
-        })
+        bytes.map(Self).ok_or_else(|| invalid!("'{text}' is not a size such as 4096, 512M or 3G"))
     }
 }
 
@@ -152,26 +150,27 @@ pub fn save(
     let Some(roots) = &options.gather_to else { return save_own() };
     group.check_same("the options of save", &format!("{options:?}"))?;
     options.check(roots, group.size())?;
-    let (team, is_root) = (Team(group.clone()), roots.contains(&group.position()));
+    let (savers, is_root) = (SavingRanks(group.clone()), roots.contains(&group.position()));
     if options.state_type != Some(StateType::Opt) {
         let lines: Vec<_> = infos
             .iter()
             .map(|info| format!("{} {} {:?}", info.name, info.element_type, info.shape))
             .collect();
         group.check_same("the parameters to save", &lines.join("\n"))?;
-        return team.agree("save the parameters", if is_root { save_own() } else { Ok(()) });
+        return savers.agree("save the parameters", if is_root { save_own() } else { Ok(()) });
     }
 
     let (union, rounds) =
-        schedule(state_dict, &team, options.max_grouped_size.0 / group.size() as u64)?;
-    let mut output = team.agree(
+        schedule(state_dict, &savers, options.max_grouped_size.0 / group.size() as u64)?;
+    let mut output = savers.agree(
         "start the file",
         is_root.then(|| Output::create(path, state_dict, &union, options)).transpose(),
     )?;
     for round in 0..rounds.iter().map(Vec::len).max().unwrap_or(0) {
         let slots = |rank: usize| rounds[rank].get(round).into_iter().flatten().copied();
-        let own: Vec<_> =
-            slots(team.rank()).map(|slot| state_dict.tensors[&union[slot].name].bytes()).collect();
+        let own: Vec<_> = slots(savers.rank())
+            .map(|slot| state_dict.tensors[&union[slot].name].bytes())
+            .collect();
         let received = group.gather("gather the state", roots, &own.concat())?;
         let written = output.iter_mut().try_for_each(|output| {
             received.iter().enumerate().try_for_each(|(rank, bytes)| {
@@ -183,9 +182,9 @@ pub fn save(
                 slots(rank).try_for_each(|slot| output.file.append(slot, next(slot)))
             })
         });
-        team.agree("write the gathered state", written)?;
+        savers.agree("write the gathered state", written)?;
     }
-    team.agree("commit the gathered state", output.map_or(Ok(()), Output::commit))
+    savers.agree("commit the gathered state", output.map_or(Ok(()), Output::commit))
 }
 
 /// For one rank, the tensors that it sends in each round, as places in the union.
@@ -194,10 +193,10 @@ type Rounds = Vec<Vec<usize>>;
 /// The union of all ranks' tensors, and who sends which when. Every rank works out the same.
 fn schedule(
     state_dict: &StateDict,
-    team: &Team,
+    savers: &SavingRanks,
     round_bytes: u64,
 ) -> Result<(Vec<TensorInfo>, Vec<Rounds>)> {
-    let listed = list(state_dict, team)?;
+    let listed = list(state_dict, savers)?;
     let (mut union, mut rounds, mut holders) =
         (Vec::new(), vec![Rounds::new(); listed.len()], BTreeMap::new());
     for (rank, tensors) in listed.iter().enumerate() {
@@ -205,11 +204,10 @@ fn schedule(
         for entry @ (info, _) in tensors {
             let &mut (holder, held) = holders.entry(&info.name).or_insert((rank, entry));
             if held != entry {
-                let reason = format!(
+                return Err(invalid!(
                     "tensor '{}' differs between ranks {holder} and {rank}; give each its own name",
                     info.name
-                );
-                return Err(Error::Invalid(reason));
+                ));
             }
             if holder == rank {
                 filled += info.bytes();
@@ -228,17 +226,17 @@ fn schedule(
 }
 
 /// The tensors of each rank, with the checksums of their values.
-fn list(state_dict: &StateDict, team: &Team) -> Result<Vec<Vec<(TensorInfo, u32)>>> {
+fn list(state_dict: &StateDict, savers: &SavingRanks) -> Result<Vec<Vec<(TensorInfo, u32)>>> {
     let own = state_dict.tensors.iter().map(|(name, tensor)| {
         let (element, shape) = (tensor.element_type().to_string(), tensor.shape().to_vec());
         (name.clone(), element, shape, crc32fast::hash(tensor.bytes()))
     });
     let entry = |(name, element, shape, sum): (String, String, Vec<usize>, u32)| {
-        let unknown = || Error::Invalid(format!("tensor '{name}' has the unknown type {element}"));
+        let unknown = || invalid!("tensor '{name}' has the unknown type {element}");
         let element = ElementType::named(&element).ok_or_else(unknown)?;
         Ok((TensorInfo::new(name, element, &shape), sum))
     };
-    let listed = team.share("list the state", Ok(own.collect::<Vec<_>>()))?;
+    let listed = savers.share("list the state", Ok(own.collect::<Vec<_>>()))?;
     listed.into_iter().map(|tensors| tensors.into_iter().map(entry).collect()).collect()
 }
 

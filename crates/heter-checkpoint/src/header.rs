@@ -20,7 +20,7 @@ pub(crate) type Notes = BTreeMap<String, String>;
 
 /// A tensor whose values start at `offset` in a file.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Placed {
+pub(crate) struct PlacedTensor {
     pub(crate) info: TensorInfo,
     pub(crate) offset: u64,
 }
@@ -43,15 +43,13 @@ pub(crate) fn encode(tensors: &[TensorInfo], notes: &Notes) -> Result<(Vec<u8>, 
             "data_offsets": [offsets[at], end],
         });
         if entries.insert(name.clone(), entry).is_some() {
-            return Err(Error::Invalid(format!("the tensor name '{name}' is taken")));
+            return Err(invalid!("the tensor name '{name}' is taken"));
         }
     }
     let text = json!(entries).to_string();
     let length = (8 + text.len()).next_multiple_of(ALIGNMENT);
     if length as u64 > MAX_HEADER_BYTES {
-        return Err(Error::Invalid(format!(
-            "{length} bytes of names and metadata are too many for one file"
-        )));
+        return Err(invalid!("{length} bytes of names and metadata are too many for one file"));
     }
     let mut header = [&(length as u64 - 8).to_le_bytes(), text.as_bytes()].concat();
     header.resize(length, b' ');
@@ -61,17 +59,17 @@ pub(crate) fn encode(tensors: &[TensorInfo], notes: &Notes) -> Result<(Vec<u8>, 
 /// The bytes that precede the values, if the length that they claim is possible.
 pub(crate) fn read(file: &OpenFile) -> Result<Vec<u8>> {
     let Some(room) = file.bytes.checked_sub(8) else {
-        return Err(Error::damaged(
-            &file.path,
-            format!("{} bytes are too few for a header", file.bytes),
-        ));
+        return Err(damaged!(&file.path, "{} bytes are too few for a header", file.bytes));
     };
     let mut length = [0; 8];
     file.read_at(&mut length, 0)?;
     let length = u64::from_le_bytes(length);
     if length > room.min(MAX_HEADER_BYTES) {
-        let reason = format!("the header claims {length} bytes in a file of {}", file.bytes);
-        return Err(Error::damaged(&file.path, reason));
+        return Err(damaged!(
+            &file.path,
+            "the header claims {length} bytes in a file of {}",
+            file.bytes
+        ));
     }
     let mut header = vec![0; 8 + length as usize];
     file.read_at(&mut header, 0)?;
@@ -79,17 +77,17 @@ pub(crate) fn read(file: &OpenFile) -> Result<Vec<u8>> {
 }
 
 /// The tensors that a header from [`read`] describes, in file order. They fill the file exactly.
-pub(crate) fn decode(header: &[u8], file: &OpenFile) -> Result<(Vec<Placed>, Notes)> {
+pub(crate) fn decode(header: &[u8], file: &OpenFile) -> Result<(Vec<PlacedTensor>, Notes)> {
     let malformed = |reason| Error::malformed(&file.path, reason);
     let metadata: Metadata = serde_json::from_slice(&header[8..])
         .map_err(|error| malformed(format!("not a safetensors header: {error}")))?;
     let (start, claimed) = (header.len() as u64, metadata.data_len() as u64);
     if claimed != file.bytes - start {
-        let reason = format!(
+        return Err(damaged!(
+            &file.path,
             "the header claims {claimed} bytes of values, but {} follow",
             file.bytes - start
-        );
-        return Err(Error::damaged(&file.path, reason));
+        ));
     }
     let mut placed = Vec::new();
     for (name, entry) in metadata.tensors() {
@@ -102,7 +100,7 @@ pub(crate) fn decode(header: &[u8], file: &OpenFile) -> Result<(Vec<Placed>, Not
             )));
         };
         let info = TensorInfo::new(name, element, &entry.shape);
-        placed.push(Placed { info, offset: start + entry.data_offsets.0 as u64 });
+        placed.push(PlacedTensor { info, offset: start + entry.data_offsets.0 as u64 });
     }
     placed.sort_by(|a, b| (a.offset, &a.info.name).cmp(&(b.offset, &b.info.name)));
     Ok((placed, metadata.metadata().clone().into_iter().flatten().collect()))

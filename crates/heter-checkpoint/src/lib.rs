@@ -4,27 +4,29 @@
 #[cfg(target_endian = "big")]
 compile_error!("files hold numbers as they lie in memory, which must be little-endian");
 
+#[macro_use]
+mod error;
+
 mod disk;
 mod draft;
-mod error;
 mod export;
 mod folder;
 mod gather;
 mod header;
+mod json;
 mod lineage;
 mod manifest;
 mod mesh;
 mod open_file;
 pub mod paddle;
+mod ranks;
 mod reader;
 mod saved_table;
 mod scanned;
 mod scratch;
-mod sealed;
 mod shard;
 mod source;
 mod state_dict;
-mod team;
 mod tensor;
 mod tensor_file;
 mod workers;
@@ -37,12 +39,12 @@ pub use export::{
     Pieces, Staging, save_for_auto_inference,
 };
 pub use gather::{ByteSize, SaveOptions, StateType, save};
+pub use json::FORMAT_VERSION;
 pub use lineage::Lineage;
 pub use manifest::{CheckpointId, Section};
 pub use mesh::{Mesh, MeshAxis};
 pub use reader::Checkpoint;
 pub use saved_table::{ALL_HASHES, SavedTable};
-pub use sealed::FORMAT_VERSION;
 pub use source::Source;
 pub use state_dict::{StateDict, load};
 pub use tensor::{Element, ElementType, Tensor, TensorInfo};
@@ -56,8 +58,8 @@ pub const OPTIMIZER_PREFIX: &str = "optimizer.";
 pub mod internal {
     pub use crate::disk::{Change, Interceptor};
     pub use crate::error::reserve;
+    pub use crate::json::to_json;
     pub use crate::paddle::text_records::{read_records, write_records};
     pub use crate::scanned::{LiveTable, ScannedRows};
     pub use crate::scratch::Scratch;
-    pub use crate::sealed::to_json;
 }

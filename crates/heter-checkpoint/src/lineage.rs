@@ -28,7 +28,7 @@ struct History {
     /// The newest number in each folder at the last save or load there. It tells whose a checkpoint
     /// is once its manifest is damaged.
     newest: BTreeMap<PathBuf, u64>,
-    /// The last checkpoint saved or loaded, with the stamp that its files had then.
+    /// The last checkpoint saved or loaded, with the fingerprint that its files had then.
     base: Option<(CheckpointId, u64)>,
 }
 
@@ -52,7 +52,8 @@ impl Lineage {
     pub fn of(checkpoint: &Checkpoint) -> Self {
         let mut history = Self::new().0.into_inner();
         history.continues(checkpoint.chain[0].manifest.runs());
-        history.base = checkpoint.stamp().ok().map(|stamp| (checkpoint.id().clone(), stamp));
+        history.base =
+            checkpoint.fingerprint().ok().map(|fingerprint| (checkpoint.id().clone(), fingerprint));
         let path = canonical(checkpoint.path());
         let folder = folder_of(&path);
         if folder::is_checkpoint(&path)
@@ -78,15 +79,20 @@ impl Lineage {
         self.0.lock().runs.clone()
     }
 
-    /// The stamp that the files of `base` had when the tables equalled it.
-    pub(crate) fn stamp(&self, base: &CheckpointId) -> Option<u64> {
-        self.0.lock().base.as_ref().filter(|(id, _)| id == base).map(|&(_, stamp)| stamp)
+    /// The fingerprint that the files of `base` had when the tables equalled it.
+    pub(crate) fn fingerprint(&self, base: &CheckpointId) -> Option<u64> {
+        self.0
+            .lock()
+            .base
+            .as_ref()
+            .filter(|(id, _)| id == base)
+            .map(|&(_, fingerprint)| fingerprint)
     }
 
-    pub(crate) fn record_save(&self, folder: &Path, id: &CheckpointId, stamp: u64) {
+    pub(crate) fn record_save(&self, folder: &Path, id: &CheckpointId, fingerprint: u64) {
         let mut history = self.0.lock();
         history.newest.insert(canonical(folder), id.number);
-        history.base = Some((id.clone(), stamp));
+        history.base = Some((id.clone(), fingerprint));
     }
 
     /// Refuses a folder whose newest checkpoint is another's. That one's save judged the older ones.

@@ -9,8 +9,8 @@ use heter_table::{Dtype, Field};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
+use crate::json::{self, Metadata};
 use crate::open_file::OpenFile;
-use crate::sealed::{self, Metadata};
 use crate::tensor_file::FileSum;
 
 pub(crate) const FILE_NAME: &str = "manifest.json";
@@ -106,11 +106,11 @@ impl ShardEntry {
 impl Manifest {
     pub(crate) fn encode(&self) -> Result<Vec<u8>> {
         self.check().map_err(Error::Invalid)?;
-        sealed::encode(FORMAT, self)
+        json::encode(FORMAT, self)
     }
 
     pub(crate) fn read(file: &OpenFile) -> Result<Self> {
-        let manifest: Self = sealed::read(FORMAT, file)?;
+        let manifest: Self = json::read(FORMAT, file)?;
         manifest.check().map_err(|reason| Error::malformed(&file.path, reason))?;
         Ok(manifest)
     }
@@ -129,10 +129,10 @@ impl Manifest {
     ///
     /// # Errors
     /// If one is missing, or has another size than was written.
-    pub(crate) fn stamp(&self, path: &Path) -> Result<u64> {
+    pub(crate) fn fingerprint(&self, path: &Path) -> Result<u64> {
         self.files().try_fold(0, |sum: u64, (name, bytes)| {
             let file = OpenFile::open(path.join(name))?;
-            file.expect_bytes(bytes).map(|()| sum.wrapping_add(file.stamp))
+            file.expect_bytes(bytes).map(|()| sum.wrapping_add(file.fingerprint))
         })
     }
 

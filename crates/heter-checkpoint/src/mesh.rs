@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Error, Result};
+use crate::error::Result;
 
 /// Ranks arranged as data × pipeline × tensor: rank `(d * pipeline + stage) * tensor + m`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,9 +48,7 @@ impl Mesh {
         if data.saturating_mul(pipeline).saturating_mul(tensor) == ranks {
             return Ok(());
         }
-        Err(Error::Invalid(format!(
-            "a mesh of {data} × {pipeline} × {tensor} does not fit {ranks} ranks"
-        )))
+        Err(invalid!("a mesh of {data} × {pipeline} × {tensor} does not fit {ranks} ranks"))
     }
 
     /// The attribute of a tensor on `rank` that has, for each of its axes, this split.

@@ -19,7 +19,7 @@ pub(crate) struct OpenFile {
     pub(crate) path: PathBuf,
     pub(crate) bytes: u64,
     /// A hash of its size and times when it was opened.
-    pub(crate) stamp: u64,
+    pub(crate) fingerprint: u64,
     /// After [`checksum`](Self::checksum): that of the bytes before each block, and of the whole.
     sums: Vec<u32>,
 }
@@ -29,8 +29,8 @@ impl OpenFile {
         let file = File::open(&path).map_err(Error::io("open", &path))?;
         let found = file.metadata().map_err(Error::io("read", &path))?;
         let times = [found.mtime(), found.mtime_nsec(), found.ctime(), found.ctime_nsec()];
-        let stamp = BuildHasherDefault::<DefaultHasher>::new().hash_one((found.len(), times));
-        Ok(Self { file, path, bytes: found.len(), stamp, sums: Vec::new() })
+        let fingerprint = BuildHasherDefault::<DefaultHasher>::new().hash_one((found.len(), times));
+        Ok(Self { file, path, bytes: found.len(), fingerprint, sums: Vec::new() })
     }
 
     /// Reads it through, and gives its CRC-32. Later reads give these same bytes, or an error.
@@ -64,7 +64,7 @@ impl OpenFile {
             head.copy_from_slice(&buffer[skip..][..head.len()]);
             (bytes, skip) = (rest, 0);
         }
-        if bytes.is_empty() { Ok(()) } else { Err(Error::damaged(&self.path, "it ends too soon")) }
+        if bytes.is_empty() { Ok(()) } else { Err(damaged!(&self.path, "it ends too soon")) }
     }
 
     /// Reads a block into `buffer`, and gives the checksum that follows from `sum`.
@@ -81,13 +81,13 @@ impl OpenFile {
     }
 
     fn overwritten(&self) -> Error {
-        Error::damaged(&self.path, "it was overwritten while it was being read")
+        damaged!(&self.path, "it was overwritten while it was being read")
     }
 
     pub(crate) fn expect_bytes(&self, written: u64) -> Result<()> {
         if self.bytes == written {
             return Ok(());
         }
-        Err(Error::damaged(&self.path, format!("{} bytes, but {written} were written", self.bytes)))
+        Err(damaged!(&self.path, "{} bytes, but {written} were written", self.bytes))
     }
 }

@@ -19,12 +19,12 @@ const ATTEMPTS: usize = 16;
 
 /// One checkpoint's own folder.
 #[derive(Debug)]
-pub(crate) struct Link {
+pub(crate) struct OwnFolder {
     pub(crate) path: PathBuf,
     pub(crate) manifest: Manifest,
 }
 
-impl Link {
+impl OwnFolder {
     /// Opens a checkpoint, with a lock under which writers spare it and all its bases.
     fn lock(path: PathBuf) -> Result<(Self, Lock)> {
         let file = OpenFile::open(path.join(manifest::FILE_NAME))?;
@@ -81,7 +81,7 @@ impl Link {
 #[derive(Debug)]
 pub struct Checkpoint {
     /// This checkpoint, then its base, and so on back to a full one.
-    pub(crate) chain: Vec<Link>,
+    pub(crate) chain: Vec<OwnFolder>,
     pub(crate) threads: usize,
     _lock: Lock,
 }
@@ -124,7 +124,7 @@ impl Checkpoint {
     }
 
     fn open_chain(path: PathBuf) -> Result<Self> {
-        let (newest, _lock) = Link::lock(path)?;
+        let (newest, _lock) = OwnFolder::lock(path)?;
         let mut chain = vec![newest];
         while let Some(base) = chain[chain.len() - 1].base()? {
             chain.push(base);
@@ -218,7 +218,7 @@ impl Checkpoint {
         let (mut faults, mut checked) = (Vec::<Error>::new(), BTreeSet::new());
         for own in listed {
             // Each walk ends at the first base that an earlier one has checked.
-            let walked = Link::lock(own.clone()).and_then(|(newest, _lock)| {
+            let walked = OwnFolder::lock(own.clone()).and_then(|(newest, _lock)| {
                 let mut next = Some(newest);
                 while let Some(link) = next.filter(|link| checked.insert(link.path.clone())) {
                     faults.extend(link.faults(workers::default_threads()));
@@ -238,9 +238,11 @@ impl Checkpoint {
         faults
     }
 
-    /// The sum of the [stamps](Manifest::stamp) of its own files and its bases'.
-    pub(crate) fn stamp(&self) -> Result<u64> {
-        let add = |sum: u64, link: &Link| Ok(sum.wrapping_add(link.manifest.stamp(&link.path)?));
+    /// The sum of the [fingerprints](Manifest::fingerprint) of its own files and its bases'.
+    pub(crate) fn fingerprint(&self) -> Result<u64> {
+        let add = |sum: u64, link: &OwnFolder| {
+            Ok(sum.wrapping_add(link.manifest.fingerprint(&link.path)?))
+        };
         self.chain.iter().try_fold(0, add)
     }
 }

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 
 use crate::error::{Error, Result};
 use crate::manifest::{Section, TableEntry};
-use crate::reader::{Checkpoint, Link};
+use crate::reader::{Checkpoint, OwnFolder};
 use crate::{shard, workers};
 
 /// Every owner hash: the range of a reader or writer that holds the whole table.
@@ -70,13 +70,13 @@ impl<'a> SavedTable<'a> {
         hashes: RangeInclusive<u64>,
         take: impl Fn(&Records) -> Result<(), E> + Sync,
     ) -> Result<(), E> {
-        let reading = Reading {
+        let reader = SectionReader {
             table: self.name(),
             hashes,
             threads: self.checkpoint.threads,
             settled: HashSet::new(),
         };
-        reading.section(&self.checkpoint.chain[0], Section::Admission, take)
+        reader.section(&self.checkpoint.chain[0], Section::Admission, take)
     }
 
     /// Hands `take` all rows on the calling thread, in an order that is the same each time.
@@ -95,15 +95,16 @@ impl<'a> SavedTable<'a> {
         threads: usize,
         take: impl Fn(&Records) -> Result<(), E> + Sync,
     ) -> Result<(), E> {
-        let mut reading = Reading { table: self.name(), hashes, threads, settled: HashSet::new() };
+        let mut reader =
+            SectionReader { table: self.name(), hashes, threads, settled: HashSet::new() };
         let (given, chain) = (AtomicU64::new(0), &self.checkpoint.chain);
         let miscounted = || {
-            let reason = format!(
+            malformed!(
+                &chain[0].manifest_path(),
                 "table '{}' should have {} rows, but its files disagree",
                 self.name(),
                 self.rows()
-            );
-            Error::malformed(&chain[0].manifest_path(), reason)
+            )
         };
         for link in chain {
             let mentioned = Mutex::new(Vec::new());
@@ -113,7 +114,7 @@ impl<'a> SavedTable<'a> {
                 }
                 Ok::<_, Error>(())
             };
-            reading.section(link, Section::Rows, |rows| {
+            reader.section(link, Section::Rows, |rows| {
                 mention(rows)?;
                 let count = rows.len() as u64;
                 if given.fetch_add(count, Relaxed) + count > self.rows() {
@@ -121,17 +122,17 @@ impl<'a> SavedTable<'a> {
                 }
                 take(rows)
             })?;
-            reading.section(link, Section::Removed, mention)?;
-            reading.settled.extend(mentioned.into_inner());
+            reader.section(link, Section::Removed, mention)?;
+            reader.settled.extend(mentioned.into_inner());
         }
-        if reading.hashes == ALL_HASHES && given.into_inner() != self.rows() {
+        if reader.hashes == ALL_HASHES && given.into_inner() != self.rows() {
             return Err(miscounted().into());
         }
         Ok(())
     }
 }
 
-struct Reading<'a> {
+struct SectionReader<'a> {
     table: &'a str,
     hashes: RangeInclusive<u64>,
     threads: usize,
@@ -139,11 +140,11 @@ struct Reading<'a> {
     settled: HashSet<u64>,
 }
 
-impl Reading<'_> {
+impl SectionReader<'_> {
     /// Hands `take` the records of one section that are in range and not settled.
     fn section<E: From<Error> + Send>(
         &self,
-        link: &Link,
+        link: &OwnFolder,
         section: Section,
         take: impl Fn(&Records) -> Result<(), E> + Sync,
     ) -> Result<(), E> {

@@ -89,9 +89,7 @@ pub(crate) fn write(
         source.read(handles, &mut block)?;
         let in_range = block.keys().iter().all(|&key| hashes.contains(&owner_hash(key)));
         if block.len() != handles.len() || *block.fields() != fields || !in_range {
-            return Err(Error::Invalid(format!(
-                "{name}: the source gave other records than it selected"
-            )));
+            return Err(invalid!("{name}: the source gave other records than it selected"));
         }
         *sum = checksum(&block);
         for (bytes, offset) in columns(&block).zip(&mut offsets) {
@@ -130,7 +128,7 @@ pub(crate) fn read<E: From<Error>>(
     let block_rows = notes.get("block_rows").and_then(|rows| rows.parse().ok());
     let block_rows = block_rows
         .filter(|&block_rows| block_rows > 0 && rows.div_ceil(block_rows) == sums.len())
-        .ok_or_else(|| Error::malformed(&file.path, "the block checksums do not cover the rows"))?;
+        .ok_or_else(|| malformed!(&file.path, "the block checksums do not cover the rows"))?;
 
     let mut block = Records::new(fields.clone());
     for (first, sum) in (0..rows).step_by(block_rows).zip(sums) {
@@ -145,19 +143,16 @@ pub(crate) fn read<E: From<Error>>(
             fill(field + 1, cast_slice_mut(words))?;
         }
         if checksum(&block) != sum {
-            let reason = format!(
+            return Err(damaged!(
+                &file.path,
                 "the checksum of rows {first} to {} does not match",
                 first + block.len() - 1
-            );
-            return Err(Error::damaged(&file.path, reason).into());
+            )
+            .into());
         }
         let hashes = entry.first_hash..=entry.last_hash;
         if let Some(key) = block.keys().iter().find(|&&key| !hashes.contains(&owner_hash(key))) {
-            return Err(Error::malformed(
-                &file.path,
-                format!("key {key} is outside the file's range"),
-            )
-            .into());
+            return Err(malformed!(&file.path, "key {key} is outside the file's range").into());
         }
         take(&block)?;
     }
@@ -169,17 +164,15 @@ fn read_header(file: &OpenFile, entry: &ShardEntry, fields: &[Field]) -> Result<
     file.expect_bytes(entry.bytes)?;
     let header = header::read(file)?;
     if crc32fast::hash(&header) != entry.header_crc32 {
-        let reason =
-            "the header's checksum does not match: the file was changed, or swapped with another";
-        return Err(Error::damaged(&file.path, reason));
+        return Err(damaged!(
+            &file.path,
+            "the header's checksum does not match: the file was changed, or swapped with another"
+        ));
     }
     let (placed, notes) = header::decode(&header, file)?;
     let offset = |wanted: TensorInfo| match placed.iter().find(|placed| placed.info == wanted) {
         Some(placed) => Ok(placed.offset),
-        None => Err(Error::malformed(
-            &file.path,
-            format!("tensor '{}' is not as the manifest says", wanted.name),
-        )),
+        None => Err(malformed!(&file.path, "tensor '{}' is not as the manifest says", wanted.name)),
     };
     Ok((
         tensors(fields, entry.rows as usize).into_iter().map(offset).collect::<Result<_>>()?,

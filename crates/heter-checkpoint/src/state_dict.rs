@@ -7,13 +7,13 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::error::{Error, Result};
-use crate::header::{Notes, Placed};
+use crate::header::{Notes, PlacedTensor};
+use crate::json::Metadata;
 use crate::lineage::{check_none_lost, missing};
 use crate::open_file::OpenFile;
 use crate::paddle::{pickle_reader, pickle_writer};
-use crate::sealed::Metadata;
 use crate::tensor::{Tensor, TensorInfo};
-use crate::tensor_file::{self, Plan};
+use crate::tensor_file::{self, FilePlan};
 
 /// The note of a safetensors file that holds the plain values.
 const VALUES_NOTE: &str = "values";
@@ -68,11 +68,11 @@ impl StateDict {
     }
 
     /// The layout of a file at `path` with these `tensors` and this one's values.
-    pub(crate) fn plan(&self, path: &Path, tensors: &[TensorInfo]) -> Result<Plan> {
+    pub(crate) fn plan(&self, path: &Path, tensors: &[TensorInfo]) -> Result<FilePlan> {
         if is_pickle(path) {
             return pickle_writer::plan(tensors, &self.values.0);
         }
-        Plan::safetensors(
+        FilePlan::safetensors(
             tensors,
             &Notes::from([(VALUES_NOTE.into(), serde_json::json!(self.values).to_string())]),
         )
@@ -91,7 +91,7 @@ fn is_pickle(path: &Path) -> bool {
 }
 
 /// The tensors and the plain values of a file.
-fn list(file: &OpenFile) -> Result<(Vec<Placed>, Metadata)> {
+fn list(file: &OpenFile) -> Result<(Vec<PlacedTensor>, Metadata)> {
     if is_pickle(&file.path) {
         return pickle_reader::list(file);
     }

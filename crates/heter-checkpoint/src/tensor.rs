@@ -117,9 +117,7 @@ impl Tensor {
     pub fn from_bytes(element: ElementType, shape: &[usize], bytes: Vec<u8>) -> Result<Self> {
         if element.bytes_of(shape) != Some(bytes.len()) {
             let found = bytes.len() as f64 / element.bytes() as f64;
-            return Err(Error::Invalid(format!(
-                "{found} values do not make a tensor of shape {shape:?}"
-            )));
+            return Err(invalid!("{found} values do not make a tensor of shape {shape:?}"));
         }
         Ok(Self { element, shape: shape.to_vec(), bytes })
     }
@@ -145,11 +143,7 @@ impl Tensor {
     /// [`Error::Invalid`] if they are of another type.
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
         if self.element != T::TYPE {
-            return Err(Error::Invalid(format!(
-                "the tensor holds {}, not {}",
-                self.element,
-                T::TYPE
-            )));
+            return Err(invalid!("the tensor holds {}, not {}", self.element, T::TYPE));
         }
         Ok(self.bytes.chunks_exact(size_of::<T>()).map(bytemuck::pod_read_unaligned).collect())
     }

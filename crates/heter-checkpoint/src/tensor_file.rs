@@ -1,6 +1,6 @@
 //! Files of dense tensors, as safetensors or as Paddle's pickles, with one checksum over the whole.
 //!
-//! Either format is some fixed bytes around the raw values. A [`Plan`] lays them out in advance, so
+//! Either format is some fixed bytes around the raw values. A [`FilePlan`] lays them out in advance, so
 //! the values can be streamed into their places.
 
 use std::collections::BTreeMap;
@@ -10,8 +10,8 @@ use crc32fast::Hasher;
 use serde::{Deserialize, Serialize};
 
 use crate::disk::{Disk, NewFile};
-use crate::error::{Error, Result, reserve};
-use crate::header::{self, Notes, Placed};
+use crate::error::{Result, reserve};
+use crate::header::{self, Notes, PlacedTensor};
 use crate::open_file::OpenFile;
 use crate::tensor::{Tensor, TensorInfo};
 
@@ -38,7 +38,7 @@ impl FileSum {
     pub(crate) fn check(&self, mut file: OpenFile) -> Result<OpenFile> {
         file.expect_bytes(self.bytes)?;
         if file.checksum()? != self.crc32 {
-            return Err(Error::damaged(&file.path, "the checksum does not match"));
+            return Err(damaged!(&file.path, "the checksum does not match"));
         }
         Ok(file)
     }
@@ -46,14 +46,14 @@ impl FileSum {
 
 /// The layout of a file. Its parts tile it.
 #[derive(Default)]
-pub(crate) struct Plan {
+pub(crate) struct FilePlan {
     /// The offset and the bytes of everything but the values.
     pub(crate) fixed: Vec<(u64, Vec<u8>)>,
     /// The offset and the size of each tensor's values.
     pub(crate) slots: Vec<(u64, u64)>,
 }
 
-impl Plan {
+impl FilePlan {
     pub(crate) fn safetensors(tensors: &[TensorInfo], notes: &Notes) -> Result<Self> {
         let (header, offsets) = header::encode(tensors, notes)?;
         let slots = offsets.into_iter().zip(tensors.iter().map(TensorInfo::bytes)).collect();
@@ -68,7 +68,7 @@ struct Span {
     hasher: Hasher,
 }
 
-/// Fills the slots of a [`Plan`], each from its start, in any interleaving.
+/// Fills the slots of a [`FilePlan`], each from its start, in any interleaving.
 pub(crate) struct PlanWriter {
     file: NewFile,
     /// What a manifest will call it.
@@ -78,7 +78,12 @@ pub(crate) struct PlanWriter {
 }
 
 impl PlanWriter {
-    pub(crate) fn create(disk: &Disk, path: PathBuf, name: String, plan: &Plan) -> Result<Self> {
+    pub(crate) fn create(
+        disk: &Disk,
+        path: PathBuf,
+        name: String,
+        plan: &FilePlan,
+    ) -> Result<Self> {
         let fixed = plan.fixed.iter().map(|(offset, bytes)| (*offset, bytes.len() as u64));
         let span = |(offset, bytes)| Span { offset, bytes, written: 0, hasher: Hasher::new() };
         let spans = plan.slots.iter().copied().chain(fixed).map(span).collect();
@@ -101,7 +106,7 @@ impl PlanWriter {
     pub(crate) fn finish(mut self) -> Result<FileSum> {
         let name = self.name;
         if self.spans.iter().any(|span| span.written != span.bytes) {
-            return Err(Error::Invalid(format!("{name}: the values do not fill their tensors")));
+            return Err(invalid!("{name}: the values do not fill their tensors"));
         }
         self.file.sync()?;
         self.spans.sort_by_key(|span| span.offset);
@@ -131,12 +136,12 @@ pub(crate) fn infos(tensors: &BTreeMap<String, Tensor>) -> Vec<TensorInfo> {
 }
 
 /// The tensors and notes of a safetensors file.
-pub(crate) fn list(file: &OpenFile) -> Result<(Vec<Placed>, Notes)> {
+pub(crate) fn list(file: &OpenFile) -> Result<(Vec<PlacedTensor>, Notes)> {
     header::decode(&header::read(file)?, file)
 }
 
 /// Reads a tensor that a parser has found to lie within `file`.
-pub(crate) fn read(file: &OpenFile, placed: &Placed) -> Result<Tensor> {
+pub(crate) fn read(file: &OpenFile, placed: &PlacedTensor) -> Result<Tensor> {
     let (mut bytes, len) = (Vec::new(), placed.info.bytes() as usize);
     reserve(&mut bytes, len)?;
     bytes.resize(len, 0);

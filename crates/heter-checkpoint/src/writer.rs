@@ -10,13 +10,13 @@ use std::sync::Arc;
 use heter_comm::Group;
 
 use crate::disk::{Disk, Interceptor, expect_shared, unique_id};
-use crate::draft::{self, Draft, Receipt, Settings};
+use crate::draft::{self, Draft, RankReport, WriteOptions};
 use crate::error::{Error, Result};
 use crate::folder::{self, Lock};
 use crate::lineage::{Lineage, check_drops_nothing};
 use crate::manifest::{self, CheckpointId, Manifest};
+use crate::ranks::SavingRanks;
 use crate::reader::Checkpoint;
-use crate::team::Team;
 use crate::workers;
 
 /// After so many deltas a save is a full one. That bounds the time of a load, the space that a chain
@@ -47,8 +47,8 @@ pub struct Writer {
     overwrite: bool,
     /// That of [`write`](Self::write).
     lineage: Arc<Lineage>,
-    settings: Settings,
-    team: Team,
+    settings: WriteOptions,
+    savers: SavingRanks,
     /// Held by the rank that commits.
     lock: Option<Lock>,
 }
@@ -69,13 +69,15 @@ impl Writer {
     /// Each rank writes its own files into the folder, which all must share, and the first one
     /// commits. The group's timeout must cover the lead of the fastest rank over the slowest.
     pub fn lock_among(folder: impl AsRef<Path>, group: &Group) -> Result<Self> {
-        let (folder, team) = (folder.as_ref(), Team(group.clone()));
+        let (folder, savers) = (folder.as_ref(), SavingRanks(group.clone()));
         let disk = Disk::default();
         let mut lock = None;
-        team.lead("lock the checkpoint folder", || {
+        savers.lead("lock the checkpoint folder", || {
             if folder::is_checkpoint(folder) && folder.join(manifest::FILE_NAME).exists() {
-                let reason = "this is one checkpoint; save to the folder that holds it";
-                return Err(Error::malformed(folder, reason));
+                return Err(malformed!(
+                    folder,
+                    "this is one checkpoint; save to the folder that holds it"
+                ));
             }
             disk.create_folder(folder)?;
             lock = Some(Lock::writer(&folder.join(".lock"))?);
@@ -84,9 +86,9 @@ impl Writer {
             Ok(())
         })?;
         let settings =
-            Settings { disk, threads: workers::default_threads(), file_bytes: 128 << 20 };
+            WriteOptions { disk, threads: workers::default_threads(), file_bytes: 128 << 20 };
         let (folder, lineage) = (folder.into(), Arc::default());
-        Ok(Self { folder, keep: 1, overwrite: false, lineage, settings, team, lock })
+        Ok(Self { folder, keep: 1, overwrite: false, lineage, settings, savers, lock })
     }
 
     /// After each commit, keeps the newest `checkpoints` (1 by default, and at least) and their bases.
@@ -149,32 +151,32 @@ impl Writer {
         base: Option<&CheckpointId>,
         fill: impl FnOnce(&mut Draft) -> Result<()>,
     ) -> Result<Saved> {
-        let bases = self.team.share("start the checkpoint", Ok(base.cloned()))?;
+        let bases = self.savers.share("start the checkpoint", Ok(base.cloned()))?;
         let base = base.filter(|_| bases.iter().all(|other| other.as_ref() == base));
-        let (id, base) = self.team.lead("start the checkpoint", || {
+        let (id, base) = self.savers.lead("start the checkpoint", || {
             Ok((self.start(lineage)?, base.filter(|base| self.can_extend(lineage, base)).cloned()))
         })?;
         let (staging, is_delta) = (folder::staging_path(&self.folder, &id), base.is_some());
         let mut draft = Draft {
             settings: self.settings.clone(),
             folder: staging.clone(),
-            rank: self.team.rank(),
+            rank: self.savers.rank(),
             is_delta,
-            receipt: Receipt::default(),
+            report: RankReport::default(),
         };
         // No rank starts on `fill`, which may communicate, unless all can write.
-        let receipt = self.team.agree("find the checkpoint folder", expect_shared(&staging, None));
-        let receipt = receipt.and_then(|()| fill(&mut draft)).map(|()| draft.receipt);
-        let committed = self.team.share("write the checkpoint", receipt).and_then(|receipts| {
-            self.team.lead("commit the checkpoint", || {
+        let report = self.savers.agree("find the checkpoint folder", expect_shared(&staging, None));
+        let report = report.and_then(|()| fill(&mut draft)).map(|()| draft.report);
+        let committed = self.savers.share("write the checkpoint", report).and_then(|reports| {
+            self.savers.lead("commit the checkpoint", || {
                 let (manifest, tensors) =
-                    draft::assemble(id.clone(), base, lineage.runs(), receipts)?;
+                    draft::assemble(id.clone(), base, lineage.runs(), reports)?;
                 self.commit(lineage, &manifest, &tensors)
             })
         });
         let mut warnings = Vec::new();
         match committed {
-            _ if self.team.rank() > 0 => {}
+            _ if self.savers.rank() > 0 => {}
             Ok(_) => warnings = self.remove_old(),
             Err(_) => self.settings.disk.discard(&staging),
         }
@@ -191,20 +193,21 @@ impl Writer {
             lineage.check_owns(&self.folder)?;
         }
         let newest = folder::numbers(&self.folder)?.pop().unwrap_or(0);
-        let number = newest
-            .checked_add(1)
-            .ok_or_else(|| Error::malformed(&self.folder, "no number is left"))?;
+        let number =
+            newest.checked_add(1).ok_or_else(|| malformed!(&self.folder, "no number is left"))?;
         let id = CheckpointId { number, id: unique_id() };
         self.settings.disk.create_folder(&folder::staging_path(&self.folder, &id))?;
         Ok(id)
     }
 
-    /// Whether a delta on `base` would load. Reading the base again would cost more than it saves.
+    /// Whether a delta on `base` would load. SectionReader the base again would cost more than it saves.
     fn can_extend(&self, lineage: &Lineage, base: &CheckpointId) -> bool {
         Checkpoint::open(folder::path(&self.folder, base.number)).is_ok_and(|found| {
             found.id() == base
                 && found.bases().count() < MAX_DELTAS
-                && found.stamp().is_ok_and(|stamp| lineage.stamp(base) == Some(stamp))
+                && found
+                    .fingerprint()
+                    .is_ok_and(|fingerprint| lineage.fingerprint(base) == Some(fingerprint))
         })
     }
 
@@ -222,21 +225,22 @@ impl Writer {
         manifest
             .files()
             .try_for_each(|(name, bytes)| expect_shared(&staging.join(name), Some(bytes)))?;
-        let mut stamp = manifest.stamp(&staging)?;
+        let mut fingerprint = manifest.fingerprint(&staging)?;
         if let Some(base) = &manifest.base {
             let found = Checkpoint::open(folder::path(&self.folder, base.number))?;
             found.chain[0].manifest.admits_delta(manifest).map_err(Error::Invalid)?;
-            let Some(before) = found.stamp().ok().filter(|&now| lineage.stamp(base) == Some(now))
+            let Some(before) =
+                found.fingerprint().ok().filter(|&now| lineage.fingerprint(base) == Some(now))
             else {
-                return Err(Error::damaged(found.path(), "it changed during the save; save again"));
+                return Err(damaged!(found.path(), "it changed during the save; save again"));
             };
-            stamp = stamp.wrapping_add(before);
+            fingerprint = fingerprint.wrapping_add(before);
         }
         disk.write(staging.join(manifest::FILE_NAME), &text)?;
         disk.sync_folder(&staging)?;
         disk.rename(&staging, &folder::path(&self.folder, id.number))?;
         disk.sync_folder(&self.folder)?;
-        lineage.record_save(&self.folder, id, stamp);
+        lineage.record_save(&self.folder, id, fingerprint);
         Ok(manifest.files().map(|(_, bytes)| bytes).sum())
     }
 

@@ -10,12 +10,12 @@ use super::prefix::{Format, Prefix};
 use super::publish::{Exported, publish};
 use super::{KEYS, WEIGHTS};
 use crate::disk::{Disk, Interceptor};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::manifest::field;
 use crate::mesh::{Attribute, Mesh, MeshAxis};
+use crate::ranks::SavingRanks;
 use crate::reader::Checkpoint;
 use crate::saved_table::SavedTable;
-use crate::team::Team;
 use crate::tensor::{ElementType, TensorInfo};
 
 /// All files are open at once, and this many stay under the usual limit on descriptors.
@@ -84,18 +84,16 @@ impl Checkpoint {
     ) -> Result<Exported> {
         let ranks = options.ranks;
         if !(1..=MAX_RANKS).contains(&ranks) {
-            return Err(Error::Invalid(format!(
-                "an export has 1 to {MAX_RANKS} ranks, not {ranks}"
-            )));
+            return Err(invalid!("an export has 1 to {MAX_RANKS} ranks, not {ranks}"));
         }
         let prefix = Prefix::new(path_prefix.as_ref(), options.format)?;
         // The layout follows the manifest's counts, which the sizes of the files must bear out first.
-        self.stamp()?;
+        self.fingerprint()?;
         let mut dense = self.tensors()?;
         dense.retain(|name, _| !name.starts_with(crate::OPTIMIZER_PREFIX));
-        let tables = self.tables().map(View::new).collect::<Result<Vec<_>>>()?;
-        let (team, metadata) = (Team(Group::alone()), &self.chain[0].manifest.metadata);
-        publish(&options.disk, &team, &prefix, ranks, metadata, options.overwrite, |export| {
+        let tables = self.tables().map(LookupView::new).collect::<Result<Vec<_>>>()?;
+        let (savers, metadata) = (SavingRanks(Group::alone()), &self.chain[0].manifest.metadata);
+        publish(&options.disk, &savers, &prefix, ranks, metadata, options.overwrite, |export| {
             let mut files = Vec::new();
             for rank in 0..ranks {
                 let whole = dense
@@ -108,7 +106,7 @@ impl Checkpoint {
             }
             for (index, table) in tables.iter().enumerate() {
                 let slot = dense.len() + 2 * index;
-                table.deal(ranks, |rank, keys, weights| {
+                table.split_rows(ranks, |rank, keys, weights| {
                     files[rank].append(slot, cast_slice(keys))?;
                     files[rank].append(slot + 1, cast_slice(weights))
                 })?;
@@ -125,14 +123,14 @@ fn described(info: TensorInfo, ranks: usize, rows: Option<MeshAxis>) -> (TensorI
 }
 
 /// A table as lookups see it.
-struct View<'a> {
+struct LookupView<'a> {
     table: SavedTable<'a>,
     /// The fields that a lookup joins, with their widths.
     fields: Vec<(&'static str, usize)>,
     dim: usize,
 }
 
-impl<'a> View<'a> {
+impl<'a> LookupView<'a> {
     fn new(table: SavedTable<'a>) -> Result<Self> {
         let field = |name| {
             let field = table
@@ -142,7 +140,7 @@ impl<'a> View<'a> {
             field.map(|field| (name, field.width))
         };
         let weights = field(field::WEIGHTS).ok_or_else(|| {
-            Error::Invalid(format!("table '{}' has no F32 field 'weights' to export", table.name()))
+            invalid!("table '{}' has no F32 field 'weights' to export", table.name())
         })?;
         let mut fields =
             CTR_HEAD.into_iter().map(field).collect::<Option<Vec<_>>>().unwrap_or_default();
@@ -165,7 +163,7 @@ impl<'a> View<'a> {
     }
 
     /// Hands `give` each rank's rows in turn.
-    fn deal(
+    fn split_rows(
         &self,
         ranks: usize,
         mut give: impl FnMut(usize, &[u64], &[f32]) -> Result<()> + Send,

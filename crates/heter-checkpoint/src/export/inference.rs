@@ -8,10 +8,10 @@ use serde::Serialize;
 use super::prefix::{Format, Prefix};
 use super::publish::{Exported, publish};
 use crate::disk::Disk;
-use crate::error::{Error, Result};
+use crate::error::Result;
+use crate::json::Metadata;
 use crate::mesh::{Attribute, Mesh, MeshAxis};
-use crate::sealed::Metadata;
-use crate::team::Team;
+use crate::ranks::SavingRanks;
 use crate::tensor::{Tensor, TensorInfo};
 
 /// Where a model that shards its parameters over the data-parallel ranks puts them together.
@@ -65,9 +65,9 @@ impl Parameter {
             || attribute.pieces(axes).is_err()
         {
             let Self { name, splits, .. } = self;
-            return Err(Error::Invalid(format!(
+            return Err(invalid!(
                 "parameter '{name}' has {axes} axes and cannot be split as {splits:?}"
-            )));
+            ));
         }
         Ok((TensorInfo::of(&self.name, &self.tensor), attribute))
     }
@@ -153,19 +153,19 @@ pub fn save_for_auto_inference(
     options: &InferenceOptions,
     group: &Group,
 ) -> Result<Exported> {
-    let (team, mesh) = (Team(group.clone()), dist_model.mesh());
+    let (savers, mesh) = (SavingRanks(group.clone()), dist_model.mesh());
     let settings = format!("{mesh:?}\nformat: {:?}\ncvt2cpu: {}", options.format, options.cvt2cpu);
     group.check_same("the export's settings", &settings)?;
     mesh.check(group.size())?;
     let prefix =
-        team.agree("name the export", Prefix::new(path_prefix.as_ref(), options.format))?;
+        savers.agree("name the export", Prefix::new(path_prefix.as_ref(), options.format))?;
     let InferenceOptions { metadata, overwrite, .. } = options;
-    publish(&Disk::default(), &team, &prefix, group.size(), metadata, *overwrite, |export| {
+    publish(&Disk::default(), &savers, &prefix, group.size(), metadata, *overwrite, |export| {
         let parameters =
             dist_model.parameters(if options.cvt2cpu { Staging::Host } else { Staging::Device });
-        let parameters = team.agree("gather the parameters", parameters)?;
-        let described = parameters.iter().map(|parameter| parameter.describe(mesh, team.rank()));
-        let mut file = export.start_rank(team.rank(), &described.collect::<Result<Vec<_>>>()?)?;
+        let parameters = savers.agree("gather the parameters", parameters)?;
+        let described = parameters.iter().map(|parameter| parameter.describe(mesh, savers.rank()));
+        let mut file = export.start_rank(savers.rank(), &described.collect::<Result<Vec<_>>>()?)?;
         file.append_all(parameters.iter().map(|parameter| &parameter.tensor))?;
         export.finish_rank(file)
     })

@@ -5,33 +5,33 @@ use std::collections::BTreeMap;
 use super::ATTRIBUTES_NOTE;
 use super::prefix::{Format, Prefix};
 use crate::error::{Error, Result};
-use crate::header::Placed;
+use crate::header::PlacedTensor;
+use crate::json::Metadata;
 use crate::mesh::{self, Attribute, Cut};
 use crate::open_file::OpenFile;
 use crate::paddle::pickle_reader;
-use crate::sealed::Metadata;
 use crate::tensor::TensorInfo;
 use crate::{tensor_file, workers};
 
 /// The files of values, by rank, and where each tensor lies in them.
 pub(super) struct Merged {
     pub(super) files: Vec<OpenFile>,
-    pub(super) tensors: BTreeMap<String, Whole>,
+    pub(super) tensors: BTreeMap<String, MergedTensor>,
 }
 
 /// A tensor with one copy of each of its pieces, row-major over `cuts`.
 #[derive(Debug)]
-pub(super) struct Whole {
+pub(super) struct MergedTensor {
     pub(super) info: TensorInfo,
     pub(super) cuts: Vec<Cut>,
     /// Each with its file's place in [`Merged::files`].
-    pub(super) pieces: Vec<(usize, Placed)>,
+    pub(super) pieces: Vec<(usize, PlacedTensor)>,
 }
 
 /// What one rank's file says of a tensor.
-struct Mention {
+struct RankTensor {
     file: usize,
-    placed: Placed,
+    placed: PlacedTensor,
     attribute: Attribute,
 }
 
@@ -59,23 +59,22 @@ pub(super) fn merge(
             Ok::<_, Error>((file, placed, attributes))
         })?;
 
-    let (mut files, mut mentions) = (Vec::new(), BTreeMap::<String, Vec<Mention>>::new());
+    let (mut files, mut entries) = (Vec::new(), BTreeMap::<String, Vec<RankTensor>>::new());
     for (rank, (file, placed, attributes)) in listed.into_iter().enumerate() {
         for placed in placed {
             let name = placed.info.name.clone();
             let attribute = attributes.get(&name, &file.path)?;
-            let attribute = attribute.ok_or_else(|| {
-                Error::malformed(&file.path, format!("tensor '{name}' has no attributes"))
-            })?;
-            mentions.entry(name).or_default().push(Mention { file: rank, placed, attribute });
+            let attribute = attribute
+                .ok_or_else(|| malformed!(&file.path, "tensor '{name}' has no attributes"))?;
+            entries.entry(name).or_default().push(RankTensor { file: rank, placed, attribute });
         }
         files.push(file);
     }
-    let whole = |(name, mentions): (String, Vec<Mention>)| match assemble(&mentions) {
+    let whole = |(name, entries): (String, Vec<RankTensor>)| match assemble(&entries) {
         Ok(whole) => Ok((name, whole)),
-        Err(reason) => Err(Error::malformed(&prefix.path(), format!("tensor '{name}': {reason}"))),
+        Err(reason) => Err(malformed!(&prefix.path(), "tensor '{name}': {reason}")),
     };
-    Ok(Merged { files, tensors: mentions.into_iter().map(whole).collect::<Result<_>>()? })
+    Ok(Merged { files, tensors: entries.into_iter().map(whole).collect::<Result<_>>()? })
 }
 
 /// A rank with the names of its files of values and of attributes, as far as they are there.
@@ -89,8 +88,7 @@ fn by_rank<'a>(prefix: &Prefix, names: &'a [String]) -> Result<Vec<RankFiles<'a>
         let is_attributes = extension != prefix.format.extensions()[0];
         let slot = &mut ranks.entry(rank).or_default()[usize::from(is_attributes)];
         if let Some(other) = slot.replace(name) {
-            let reason = format!("{other} and {name} are both for rank {rank}");
-            return Err(Error::malformed(&prefix.folder, reason));
+            return Err(malformed!(&prefix.folder, "{other} and {name} are both for rank {rank}"));
         }
     }
     let count = ranks.len().max(1);
@@ -98,11 +96,11 @@ fn by_rank<'a>(prefix: &Prefix, names: &'a [String]) -> Result<Vec<RankFiles<'a>
 }
 
 /// A file that another program wrote has no attributes, so its tensors are taken to be whole.
-fn list_safetensors(file: &OpenFile) -> Result<(Vec<Placed>, Metadata)> {
+fn list_safetensors(file: &OpenFile) -> Result<(Vec<PlacedTensor>, Metadata)> {
     let (placed, notes) = tensor_file::list(file)?;
     let Some(note) = notes.get(ATTRIBUTES_NOTE) else {
         let mut attributes = Metadata::default();
-        for Placed { info, .. } in &placed {
+        for PlacedTensor { info, .. } in &placed {
             attributes.set(
                 &info.name,
                 &mesh::Mesh::data(1).attribute(0, info.shape.iter().map(|_| None)),
@@ -111,19 +109,19 @@ fn list_safetensors(file: &OpenFile) -> Result<(Vec<Placed>, Metadata)> {
         return Ok((placed, attributes));
     };
     let attributes = serde_json::from_str(note)
-        .map_err(|error| Error::malformed(&file.path, format!("{ATTRIBUTES_NOTE}: {error}")));
+        .map_err(|error| malformed!(&file.path, "{ATTRIBUTES_NOTE}: {error}"));
     Ok((placed, attributes?))
 }
 
-/// Picks a tensor's pieces from its mentions, which are in rank order.
-fn assemble(mentions: &[Mention]) -> Result<Whole, String> {
+/// Picks a tensor's pieces from its entries, which are in rank order.
+fn assemble(entries: &[RankTensor]) -> Result<MergedTensor, String> {
     // A weight that pipeline stages share has an attribute on each. The first stage's counts.
-    let Mention { attribute, placed: first, .. } = &mentions[0];
-    let stage: Vec<_> = mentions.iter().filter(|mention| mention.attribute == *attribute).collect();
+    let RankTensor { attribute, placed: first, .. } = &entries[0];
+    let stage: Vec<_> = entries.iter().filter(|entry| entry.attribute == *attribute).collect();
     let (cuts, places) = attribute.pieces(first.info.shape.len())?;
     let group = &attribute.process_group;
     if stage.len() != group.len() {
-        let found: Vec<_> = stage.iter().map(|mention| mention.file).collect();
+        let found: Vec<_> = stage.iter().map(|entry| entry.file).collect();
         return Err(format!(
             "its attributes name the ranks {group:?}, but it is in the files of {found:?}"
         ));
@@ -131,11 +129,8 @@ fn assemble(mentions: &[Mention]) -> Result<Whole, String> {
     let mut rising = group.clone();
     rising.sort_unstable();
     let piece = |place: usize| stage[rising.partition_point(|&rank| rank < group[place])];
-    let pieces: Vec<_> = places
-        .into_iter()
-        .map(piece)
-        .map(|mention| (mention.file, mention.placed.clone()))
-        .collect();
+    let pieces: Vec<_> =
+        places.into_iter().map(piece).map(|entry| (entry.file, entry.placed.clone())).collect();
     let infos = pieces.iter().map(|(_, placed)| placed.info.clone()).collect();
-    Ok(Whole { info: mesh::join(&cuts, infos, TensorInfo::concatenate)?, cuts, pieces })
+    Ok(MergedTensor { info: mesh::join(&cuts, infos, TensorInfo::concatenate)?, cuts, pieces })
 }

@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 use crate::disk::{folder_of, names_in};
 use crate::error::{Error, Result};
 use crate::folder::Lock;
+use crate::json::{self, Metadata};
 use crate::manifest::check_file_names;
 use crate::open_file::OpenFile;
-use crate::sealed::{self, Metadata};
 use crate::tensor_file::FileSum;
 
 /// The base name for a prefix that is a folder, as Paddle documents it.
@@ -42,15 +42,15 @@ impl Format {
 
 /// Lists an export's files with their checksums. Its rename commits the export.
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Manifest {
+pub(super) struct ExportManifest {
     pub(super) id: String,
     pub(super) metadata: Metadata,
     pub(super) files: Vec<FileSum>,
 }
 
-impl Manifest {
+impl ExportManifest {
     pub(super) fn encode(&self) -> Result<Vec<u8>> {
-        sealed::encode(MANIFEST_FORMAT, self)
+        json::encode(MANIFEST_FORMAT, self)
     }
 
     pub(super) fn names(&self) -> Vec<String> {
@@ -75,10 +75,7 @@ impl Prefix {
         };
         match base.filter(|_| !folder.as_os_str().is_empty()) {
             Some(base) => Ok(Self { folder: folder.into(), base: base.into(), format }),
-            None => Err(Error::Invalid(format!(
-                "'{}' cannot be the prefix of an export",
-                path.display()
-            ))),
+            None => Err(invalid!("'{}' cannot be the prefix of an export", path.display())),
         }
     }
 
@@ -94,9 +91,9 @@ impl Prefix {
         let inside = Self::all_in(path)?;
         let bases: BTreeSet<_> = inside.iter().map(|prefix| &prefix.base).collect();
         if bases.len() > 1 {
-            return Err(Error::malformed(
+            return Err(malformed!(
                 path,
-                format!("several exports here; name the prefix of one of {bases:?}"),
+                "several exports here; name the prefix of one of {bases:?}"
             ));
         }
         Ok(inside.into_iter().next())
@@ -172,19 +169,19 @@ impl Prefix {
     }
 
     /// Opens the file `name` of the export that `manifest` describes, under whichever name it has.
-    pub(super) fn open(&self, manifest: Option<&Manifest>, name: &str) -> Result<OpenFile> {
+    pub(super) fn open(&self, manifest: Option<&ExportManifest>, name: &str) -> Result<OpenFile> {
         let open = |name: &str| OpenFile::open(self.folder.join(name));
         let partial = manifest.and_then(|manifest| open(&self.partial(&manifest.id, name)).ok());
         partial.map_or_else(|| open(name), Ok)
     }
 
     /// The manifest, which exports that Paddle wrote lack.
-    pub(super) fn manifest(&self) -> Result<Option<Manifest>> {
+    pub(super) fn manifest(&self) -> Result<Option<ExportManifest>> {
         let path = self.folder.join(self.manifest_name());
         if !path.exists() {
             return Ok(None);
         }
-        let manifest: Manifest = sealed::read(MANIFEST_FORMAT, &OpenFile::open(path.clone())?)?;
+        let manifest: ExportManifest = json::read(MANIFEST_FORMAT, &OpenFile::open(path.clone())?)?;
         check_file_names(manifest.files.iter().map(|file| &*file.name))
             .map_err(|why| Error::malformed(&path, why))?;
         Ok(Some(manifest))

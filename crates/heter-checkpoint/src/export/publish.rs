@@ -10,17 +10,17 @@ use serde_json::json;
 
 use super::ATTRIBUTES_NOTE;
 use super::merge::merge;
-use super::prefix::{Format, Manifest, Prefix};
+use super::prefix::{ExportManifest, Format, Prefix};
 use crate::disk::{Disk, expect_shared, names_in, unique_id};
 use crate::error::{Error, Result};
 use crate::header::Notes;
+use crate::json::Metadata;
 use crate::lineage::{check_none_lost, missing};
 use crate::mesh::Attribute;
 use crate::paddle::pickle_writer;
-use crate::sealed::Metadata;
-use crate::team::Team;
+use crate::ranks::SavingRanks;
 use crate::tensor::TensorInfo;
-use crate::tensor_file::{FileSum, Plan, PlanWriter};
+use crate::tensor_file::{FilePlan, FileSum, PlanWriter};
 
 /// An export that has just been written.
 #[derive(Clone, Debug)]
@@ -35,7 +35,7 @@ pub struct Exported {
 }
 
 /// An export whose files are being written.
-pub(super) struct Unpublished<'a> {
+pub(super) struct ExportWriter<'a> {
     disk: &'a Disk,
     prefix: &'a Prefix,
     id: &'a str,
@@ -43,7 +43,7 @@ pub(super) struct Unpublished<'a> {
     written: Vec<FileSum>,
 }
 
-impl Unpublished<'_> {
+impl ExportWriter<'_> {
     /// Starts the files of `rank`, with a slot for the values of each of `tensors`.
     pub(super) fn start_rank(
         &mut self,
@@ -55,7 +55,7 @@ impl Unpublished<'_> {
             tensors.iter().map(|(info, attribute)| (info.name.clone(), json!(attribute))).collect();
         let extensions = self.prefix.format.extensions();
         let plan = match self.prefix.format {
-            Format::Safetensors => Plan::safetensors(
+            Format::Safetensors => FilePlan::safetensors(
                 &infos,
                 &Notes::from([(ATTRIBUTES_NOTE.into(), json!(attributes).to_string())]),
             )?,
@@ -74,25 +74,25 @@ impl Unpublished<'_> {
         Ok(())
     }
 
-    fn create(&self, rank: usize, extension: &str, plan: &Plan) -> Result<PlanWriter> {
+    fn create(&self, rank: usize, extension: &str, plan: &FilePlan) -> Result<PlanWriter> {
         let name = self.prefix.file_name(rank, self.ranks, extension);
         let path = self.prefix.folder.join(self.prefix.partial(self.id, &name));
         PlanWriter::create(self.disk, path, name, plan)
     }
 }
 
-/// Has each member of `team` `fill` in its files, of `ranks` in all, and commits them.
+/// Has each member of `savers` `fill` in its files, of `ranks` in all, and commits them.
 pub(super) fn publish(
     disk: &Disk,
-    team: &Team,
+    savers: &SavingRanks,
     prefix: &Prefix,
     ranks: usize,
     metadata: &Metadata,
     overwrite: bool,
-    fill: impl FnOnce(&mut Unpublished<'_>) -> Result<()>,
+    fill: impl FnOnce(&mut ExportWriter<'_>) -> Result<()>,
 ) -> Result<Exported> {
     let mut lock = None;
-    let id = team.lead("start the export", || {
+    let id = savers.lead("start the export", || {
         disk.create_folder(&prefix.folder)?;
         lock = Some(prefix.lock()?);
         if !overwrite {
@@ -101,11 +101,12 @@ pub(super) fn publish(
         sweep_folder(disk, prefix);
         Ok(unique_id())
     })?;
-    let mut unpublished = Unpublished { disk, prefix, id: &id, ranks, written: Vec::new() };
-    let written = fill(&mut unpublished).map(|()| unpublished.written);
-    let published = team.share("write the export", written).and_then(|written| {
-        let manifest = Manifest { id, metadata: metadata.clone(), files: written.concat() };
-        team.lead("commit the export", || commit(disk, prefix, &manifest, overwrite))
+    let mut writer = ExportWriter { disk, prefix, id: &id, ranks, written: Vec::new() };
+    let written = fill(&mut writer).map(|()| writer.written);
+    let published = savers.share("write the export", written).and_then(|written| {
+        let manifest = ExportManifest { id, metadata: metadata.clone(), files: written.concat() };
+        savers
+            .lead("commit the export", || commit(disk, prefix, &manifest, overwrite))
             .map(|()| manifest.files)
     });
     if lock.is_some() {
@@ -132,14 +133,14 @@ fn check_is_ours(prefix: &Prefix) -> Result<()> {
     }
 }
 
-fn commit(disk: &Disk, prefix: &Prefix, manifest: &Manifest, overwrite: bool) -> Result<()> {
+fn commit(disk: &Disk, prefix: &Prefix, manifest: &ExportManifest, overwrite: bool) -> Result<()> {
     let partial = |name: &str| prefix.folder.join(prefix.partial(&manifest.id, name));
     manifest
         .files
         .iter()
         .try_for_each(|file| expect_shared(&partial(&file.name), Some(file.bytes)))?;
     // What could not be opened must not replace an export that can.
-    let tensors = |manifest: &Manifest| {
+    let tensors = |manifest: &ExportManifest| {
         merge(prefix, &manifest.names(), |name| prefix.open(Some(manifest), name))
             .map(|all| all.tensors)
     };

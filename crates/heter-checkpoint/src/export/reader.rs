@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
 
-use super::merge::{Merged, Whole, merge};
-use super::prefix::{Format, Manifest, Prefix};
+use super::merge::{Merged, MergedTensor, merge};
+use super::prefix::{ExportManifest, Format, Prefix};
 use super::{KEYS, WEIGHTS};
 use crate::disk::names_in;
 use crate::error::{Error, Result};
@@ -25,10 +25,10 @@ const ATTEMPTS: usize = 16;
 pub struct Export {
     pub(super) prefix: PathBuf,
     format: Format,
-    manifest: Option<Manifest>,
+    manifest: Option<ExportManifest>,
     /// By rank.
     pub(super) files: Vec<OpenFile>,
-    pub(super) tensors: BTreeMap<String, Whole>,
+    pub(super) tensors: BTreeMap<String, MergedTensor>,
 }
 
 impl Export {
@@ -46,8 +46,9 @@ impl Export {
     /// As [`open`](Self::open), but gives `None` where there is no export.
     pub fn find(path: impl AsRef<Path>) -> Result<Option<Self>> {
         let Some(prefix) = Prefix::find(path.as_ref())? else { return Ok(None) };
-        let id =
-            |manifest: &Option<Manifest>| manifest.as_ref().map(|manifest| manifest.id.clone());
+        let id = |manifest: &Option<ExportManifest>| {
+            manifest.as_ref().map(|manifest| manifest.id.clone())
+        };
         let mut attempt = 1;
         loop {
             let manifest = prefix.manifest()?;
@@ -59,7 +60,7 @@ impl Export {
         }
     }
 
-    fn read(prefix: &Prefix, manifest: Option<Manifest>) -> Result<Self> {
+    fn read(prefix: &Prefix, manifest: Option<ExportManifest>) -> Result<Self> {
         let names = match &manifest {
             Some(manifest) => manifest.names(),
             None => names_in(&prefix.folder)?,
@@ -147,7 +148,11 @@ impl Export {
     }
 }
 
-fn open_checked(prefix: &Prefix, manifest: Option<&Manifest>, name: &str) -> Result<OpenFile> {
+fn open_checked(
+    prefix: &Prefix,
+    manifest: Option<&ExportManifest>,
+    name: &str,
+) -> Result<OpenFile> {
     let mut file = prefix.open(manifest, name)?;
     match manifest.into_iter().flat_map(|manifest| &manifest.files).find(|sum| sum.name == name) {
         Some(sum) => sum.check(file),

@@ -36,8 +36,7 @@ impl Export {
         let (keys, weights) = tensor(KEYS)
             .zip(tensor(WEIGHTS))
             .ok_or_else(|| self.unknown("table", name, self.table_names()))?;
-        let malformed =
-            |reason| Error::malformed(&self.prefix, format!("table '{name}': {reason}"));
+        let malformed = |reason| malformed!(&self.prefix, "table '{name}': {reason}");
         let dim = match (
             keys.info.element_type,
             &keys.info.shape[..],

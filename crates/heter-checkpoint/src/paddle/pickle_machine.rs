@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::open_file::OpenFile;
 
 const BUFFER_BYTES: u64 = 64 << 10;
@@ -105,17 +105,11 @@ pub(super) fn parse(file: &OpenFile) -> Result<(Vec<Node>, Id)> {
             Ok(None) => {}
             Ok(Some(root)) => return Ok((machine.nodes, root)),
             Err(reason) => {
-                return Err(Error::malformed(
-                    &file.path,
-                    format!("pickle, byte {offset}: {reason}"),
-                ));
+                return Err(malformed!(&file.path, "pickle, byte {offset}: {reason}"));
             }
         }
     }
-    Err(Error::malformed(
-        &file.path,
-        format!("a pickle of more than {MAX_INSTRUCTIONS} instructions"),
-    ))
+    Err(malformed!(&file.path, "a pickle of more than {MAX_INSTRUCTIONS} instructions"))
 }
 
 struct Machine<'a> {

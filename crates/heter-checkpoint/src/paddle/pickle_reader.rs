@@ -5,9 +5,9 @@ use serde_json::Value;
 use super::numpy_code;
 use super::pickle_machine::{self, Id, Name, Node};
 use crate::error::{Error, Result};
-use crate::header::Placed;
+use crate::header::PlacedTensor;
+use crate::json::Metadata;
 use crate::open_file::OpenFile;
-use crate::sealed::Metadata;
 use crate::tensor::{ElementType, TensorInfo};
 
 /// Paddle's table of its own names for the keys, which says nothing about the tensors.
@@ -23,15 +23,18 @@ const MAX_SHARING: u64 = 16;
 /// The arrays of the dictionary in `file`, in order, and its other entries.
 ///
 /// An array in an inner dictionary is named `outer/inner`.
-pub(crate) fn list(file: &OpenFile) -> Result<(Vec<Placed>, Metadata)> {
+pub(crate) fn list(file: &OpenFile) -> Result<(Vec<PlacedTensor>, Metadata)> {
     let (nodes, root) = pickle_machine::parse(file)?;
     let mut graph = Graph { nodes: &nodes, budget: UNFOLD_BUDGET };
     let (arrays, values) =
         graph.list(root).map_err(|reason| Error::malformed(&file.path, reason))?;
     let bytes = arrays.iter().fold(0, |sum, array| array.info.bytes().saturating_add(sum));
     if bytes / MAX_SHARING > file.bytes {
-        let reason = format!("its tensors unfold to {bytes} bytes, in a file of {}", file.bytes);
-        return Err(Error::malformed(&file.path, reason));
+        return Err(malformed!(
+            &file.path,
+            "its tensors unfold to {bytes} bytes, in a file of {}",
+            file.bytes
+        ));
     }
     Ok((arrays, values))
 }
@@ -42,7 +45,7 @@ struct Graph<'a> {
 }
 
 impl<'a> Graph<'a> {
-    fn list(&mut self, root: Id) -> Result<(Vec<Placed>, Metadata), String> {
+    fn list(&mut self, root: Id) -> Result<(Vec<PlacedTensor>, Metadata), String> {
         let (mut arrays, mut values) = (Vec::new(), Metadata::default());
         for (name, id) in self.entries(root)? {
             let inner = if matches!(self.nodes[id], Node::Dict(_)) {
@@ -95,7 +98,7 @@ impl<'a> Graph<'a> {
         members[..].try_into().ok()
     }
 
-    fn array(&mut self, name: String, id: Id) -> Result<Placed, String> {
+    fn array(&mut self, name: String, id: Id) -> Result<PlacedTensor, String> {
         self.spend(name.len())?;
         let fault = |reason| format!("tensor '{name}' {reason}");
         let [shape, dtype, fortran, data] =
@@ -110,7 +113,7 @@ impl<'a> Graph<'a> {
             Node::Bytes { offset, len }
                 if element.bytes_of(&shape).map(|bytes| bytes as u64) == Some(len) =>
             {
-                Ok(Placed { info: TensorInfo::new(name, element, &shape), offset })
+                Ok(PlacedTensor { info: TensorInfo::new(name, element, &shape), offset })
             }
             _ => Err(fault("does not have the bytes that its shape claims")),
         }

@@ -6,17 +6,17 @@ use serde_json::{Value, json};
 
 use super::pickle_machine::op;
 use super::{MASTER_WEIGHTS, numpy_code};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::tensor::TensorInfo;
-use crate::tensor_file::Plan;
+use crate::tensor_file::FilePlan;
 
 /// Tensors named `master_weights/NAME` go in an inner dictionary, where Paddle keeps them.
-pub(crate) fn plan(tensors: &[TensorInfo], values: &BTreeMap<String, Value>) -> Result<Plan> {
+pub(crate) fn plan(tensors: &[TensorInfo], values: &BTreeMap<String, Value>) -> Result<FilePlan> {
     let mut names: std::collections::BTreeSet<_> = values.keys().collect();
     if let Some(tensor) = tensors.iter().find(|tensor| !names.insert(&tensor.name)) {
-        return Err(Error::Invalid(format!("the tensor name '{}' is taken", tensor.name)));
+        return Err(invalid!("the tensor name '{}' is taken", tensor.name));
     }
-    let plan = Plan { fixed: Vec::new(), slots: vec![(0, 0); tensors.len()] };
+    let plan = FilePlan { fixed: Vec::new(), slots: vec![(0, 0); tensors.len()] };
     let mut pickle = Pickle { plan, offset: 0, pending: vec![op::PROTO, 4, op::EMPTY_DICT] };
     let mut masters = Vec::new();
     for (slot, tensor) in tensors.iter().enumerate() {
@@ -36,7 +36,7 @@ pub(crate) fn plan(tensors: &[TensorInfo], values: &BTreeMap<String, Value>) -> 
 }
 
 struct Pickle {
-    plan: Plan,
+    plan: FilePlan,
     /// Where `pending` will start in the file.
     offset: u64,
     pending: Vec<u8>,

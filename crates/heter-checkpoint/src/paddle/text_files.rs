@@ -67,16 +67,11 @@ impl TextFormat {
     pub fn create(&self, path: impl AsRef<Path>, shards: usize) -> Result<TextWriter> {
         let path = path.as_ref();
         if !(1..=MAX_SHARDS).contains(&shards) {
-            return Err(Error::Invalid(format!(
-                "a text table has 1 to {MAX_SHARDS} shards, not {shards}"
-            )));
+            return Err(invalid!("a text table has 1 to {MAX_SHARDS} shards, not {shards}"));
         }
         let staging = Scratch::new(folder_of(path))?;
         if !names_in(path)?.is_empty() {
-            return Err(Error::Invalid(format!(
-                "{}: not empty; export to a new folder",
-                path.display()
-            )));
+            return Err(invalid!("{}: not empty; export to a new folder", path.display()));
         }
         Disk::default().create_folder(staging.path())?;
         Ok(TextWriter {
@@ -128,10 +123,10 @@ impl Modulus {
         if divisor <= found || fits {
             return Ok(());
         }
-        let reason = format!(
+        Err(damaged!(
+            path,
             "its keys are spread over {divisor} files (by key mod {divisor}), but those from shard {found} on are missing; if the table is whole, join its files into one and name that"
-        );
-        Err(Error::damaged(path, reason))
+        ))
     }
 }
 
@@ -147,15 +142,11 @@ fn part_files(path: &Path) -> Result<Vec<(PathBuf, Option<u64>)>> {
             name.len() == 3 && name.parse::<u16>().is_ok() && path.join(name).is_dir()
         };
         return match &others.iter().filter(is_table).collect::<Vec<_>>()[..] {
-            [] => Err(Error::malformed(
-                path,
-                "no part-* files here, nor a table's folder such as 000",
-            )),
+            [] => Err(malformed!(path, "no part-* files here, nor a table's folder such as 000")),
             [table] => part_files(&path.join(table)),
-            tables => Err(Error::malformed(
-                path,
-                format!("several tables here; name the folder of one of {tables:?}"),
-            )),
+            tables => {
+                Err(malformed!(path, "several tables here; name the folder of one of {tables:?}"))
+            }
         };
     }
     // Paddle writes a file even for an empty shard, so a gap in the numbers is a loss.
@@ -165,7 +156,7 @@ fn part_files(path: &Path) -> Result<Vec<(PathBuf, Option<u64>)>> {
     shards.sort_unstable();
     shards.dedup();
     if let Some((missing, _)) = (0..).zip(shards).find(|(expected, found)| expected != found) {
-        return Err(Error::damaged(path, format!("the file of shard {missing} is missing")));
+        return Err(damaged!(path, "the file of shard {missing} is missing"));
     }
     Ok(parts.into_iter().map(|name| (path.join(&name), shard(&name))).collect())
 }

@@ -8,7 +8,7 @@ use bytemuck::cast_slice;
 use heter_table::{Records, owner_hash};
 
 use super::{TextFormat, TextRow, TextWriter};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::manifest::field::*;
 
 const BLOCK_ROWS: usize = 4096;
@@ -29,15 +29,14 @@ pub fn read_records(
     let (mut counts, mut seen) = (vec![0; blocks.len()], HashSet::new());
     format.read(path, |row| {
         let Some(at) = blocks.iter().position(|block| dim(block) == row.dim) else {
-            let reason = format!("no table has dim {}, the width of this row", row.dim);
-            return Err(Error::Invalid(reason));
+            return Err(invalid!("no table has dim {}, the width of this row", row.dim));
         };
         counts[at] += 1;
         if !held.contains(&owner_hash(row.key)) {
             return Ok(());
         }
         if !seen.insert(row.key) {
-            return Err(Error::Invalid(format!("key {} has had a row already", row.key)));
+            return Err(invalid!("key {} has had a row already", row.key));
         }
         append(&mut blocks[at], row, today);
         if blocks[at].len() == BLOCK_ROWS {

@@ -25,7 +25,7 @@ impl FromStr for Layout {
         match name {
             "common" => Ok(Self::Common),
             "dymf" => Ok(Self::Dymf),
-            _ => Err(Error::Invalid(format!("unknown layout '{name}' (expected common or dymf)"))),
+            _ => Err(invalid!("unknown layout '{name}' (expected common or dymf)")),
         }
     }
 }
@@ -80,7 +80,7 @@ impl FromStr for Rule {
         let full = format!("paddle-{}", name.trim_start_matches("paddle-").replace('_', "-"));
         Self::ALL.into_iter().find(|rule| rule.name() == full).ok_or_else(|| {
             let known = Self::ALL.map(Self::name).join(", ");
-            Error::Invalid(format!("'{name}' is none of Paddle's optimizers ({known})"))
+            invalid!("'{name}' is none of Paddle's optimizers ({known})")
         })
     }
 }
@@ -128,9 +128,7 @@ impl TextFormat {
     /// [`Error::Invalid`] unless `dim` is from 1 to 65,536.
     pub fn new(layout: Layout, rule: Rule, dim: usize) -> Result<Self> {
         if !(1..=MAX_DIM).contains(&dim) {
-            return Err(Error::Invalid(format!(
-                "a vector of a text table is 1 to {MAX_DIM} wide, not {dim}"
-            )));
+            return Err(invalid!("a vector of a text table is 1 to {MAX_DIM} wide, not {dim}"));
         }
         Ok(Self { layout, rule, dim })
     }
@@ -187,9 +185,7 @@ impl TextFormat {
             || (row.vector.len(), row.vector_state.len()) != tail
         {
             let (key, rule) = (row.key, self.rule.name());
-            return Err(Error::Invalid(format!(
-                "key {key}: not a row of {rule} with a vector of {dim}"
-            )));
+            return Err(invalid!("key {key}: not a row of {rule} with a vector of {dim}"));
         }
         let TextRow { key, slot, unseen_days, .. } = row;
         let counts = Floats(&[row.delta_score, row.show, row.click, row.scalar]);

@@ -43,16 +43,13 @@ pub(crate) fn encode(format: &str, body: &impl Serialize) -> Result<Vec<u8>> {
 pub(crate) fn read<T: DeserializeOwned>(format: &str, file: &OpenFile) -> Result<T> {
     let path = &file.path;
     if file.bytes > MAX_BYTES {
-        return Err(Error::damaged(
-            path,
-            format!("{} bytes are too many for a manifest", file.bytes),
-        ));
+        return Err(damaged!(path, "{} bytes are too many for a manifest", file.bytes));
     }
     let mut text = vec![0; file.bytes as usize];
     file.read_at(&mut text, 0)?;
     let Envelope { format: found, version, body: Nothing {} } =
         serde_json::from_slice(&text).map_err(|error| Error::damaged(path, error))?;
-    // The version is judged first, since a later one may be sealed in another way.
+    // The version is judged first, since a later one may be json in another way.
     if found == format && version > FORMAT_VERSION {
         return Err(Error::NewerVersion {
             path: path.clone(),
@@ -62,19 +59,18 @@ pub(crate) fn read<T: DeserializeOwned>(format: &str, file: &OpenFile) -> Result
     }
     match text.split_at_checked(first_line(&[]).len()) {
         Some((line, rest)) if line == first_line(rest).as_bytes() => {}
-        _ => return Err(Error::damaged(path, "the checksum does not match")),
+        _ => return Err(damaged!(path, "the checksum does not match")),
     }
     if found != format {
-        return Err(Error::malformed(path, format!("this is a '{found}', not a '{format}'")));
+        return Err(malformed!(path, "this is a '{found}', not a '{format}'"));
     }
     serde_json::from_slice(&text).map_err(|error| Error::malformed(path, error))
 }
 
 /// The metadata `name` as JSON, if that gives it back.
 pub fn to_json(name: &str, value: &impl Serialize) -> Result<serde_json::Value> {
-    let invalid = |reason: &dyn Display| {
-        Error::Invalid(format!("metadata '{name}' cannot be stored as JSON: {reason}"))
-    };
+    let invalid =
+        |reason: &dyn Display| invalid!("metadata '{name}' cannot be stored as JSON: {reason}");
     let json = serde_json::to_value(value).map_err(|error| invalid(&error))?;
     // The parser bounds nesting and the writer does not: refuse now what could never be read.
     let nested = format!("[[[[{json}]]]]");
@@ -109,6 +105,6 @@ impl Metadata {
     /// `origin` is the file to blame if the value is not a `T`.
     pub(crate) fn get<T: DeserializeOwned>(&self, name: &str, origin: &Path) -> Result<Option<T>> {
         let value = self.0.get(name).map(T::deserialize).transpose();
-        value.map_err(|error| Error::malformed(origin, format!("metadata '{name}': {error}")))
+        value.map_err(|error| malformed!(origin, "metadata '{name}': {error}"))
     }
 }

@@ -7,12 +7,12 @@ use heter_comm::Group;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::error::{Error, Result};
+use crate::error::Result;
 
 #[derive(Debug)]
-pub(crate) struct Team(pub(crate) Group);
+pub(crate) struct SavingRanks(pub(crate) Group);
 
-impl Team {
+impl SavingRanks {
     /// This rank's place. The one at 0 leads.
     pub(crate) fn rank(&self) -> usize {
         self.0.position()
@@ -24,9 +24,8 @@ impl Team {
         operation: &str,
         outcome: Result<T>,
     ) -> Result<Vec<T>> {
-        let invalid = |error| {
-            Error::Invalid(format!("{operation}: the ranks do not understand each other: {error}"))
-        };
+        let invalid =
+            |error| invalid!("{operation}: the ranks do not understand each other: {error}");
         let message = self.agree(
             operation,
             outcome.and_then(|value| serde_json::to_vec(&value).map_err(invalid)),
@@ -50,6 +49,6 @@ impl Team {
         let outcome =
             if self.rank() == 0 { act().map(|value| vec![value]) } else { Ok(Vec::new()) };
         let value = self.share(operation, outcome)?.into_iter().flatten().next();
-        value.ok_or_else(|| Error::Invalid(format!("{operation}: the first rank gave no answer")))
+        value.ok_or_else(|| invalid!("{operation}: the first rank gave no answer"))
     }
 }
