@@ -101,7 +101,7 @@ impl Call<'_> {
 }
 
 /// The rank that holds `late` up, found by following who waits for whom.
-pub(crate) fn first_in_line(late: Rank, waits_for: &[Option<Rank>]) -> Rank {
+pub(crate) fn root_of_wait(late: Rank, waits_for: &[Option<Rank>]) -> Rank {
     // Ranks that wait for each other form a cycle, hence the bound.
     let line = std::iter::successors(Some(late), |rank| waits_for[rank.0]);
     line.take(waits_for.len()).find(|rank| waits_for[rank.0].is_none()).unwrap_or(late)

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use crate::stamp::odd_one_out;
+use crate::call_tag::first_outlier;
 use crate::{Element, Error, Group, Message, Reduce};
 
 /// Up to this many bytes sent per rank, a second round costs more than the bytes that it saves.
@@ -24,7 +24,7 @@ impl Group {
     ) -> Result<Vec<Vec<T>>, Error> {
         self.check_counts(operation, counts, values.len(), None)?;
         let kind = format_args!("all-to-all of {}", T::NAME);
-        self.round_with(operation, kind, deal(values, counts), parts)
+        self.round_with(operation, kind, split(values, counts), parts)
     }
 
     /// Returns the `values` of every member, by position. Their lengths may differ.
@@ -89,7 +89,7 @@ impl Group {
         self.round_with(operation, kind, |_, message| message.put(part), read)
     }
 
-    /// Combines `whole` over the members and deals it out, `counts[p]` values to position `p`,
+    /// Combines `whole` over the members and splits it, `counts[p]` values to position `p`,
     /// which gets them in `part`.
     pub fn reduce_scatter<T: Element>(
         &self,
@@ -101,7 +101,7 @@ impl Group {
     ) -> Result<(), Error> {
         self.check_counts(operation, counts, whole.len(), Some(part.len()))?;
         let kind = format_args!("scattered {how:?} of {counts:?} {}", T::NAME);
-        self.round_with(operation, kind, deal(whole, counts), |messages| {
+        self.round_with(operation, kind, split(whole, counts), |messages| {
             reduce(messages, part, how)
         })
     }
@@ -163,7 +163,7 @@ impl Group {
         if texts.iter().all(|other| other == text.as_bytes()) {
             return Ok(());
         }
-        odd_one_out(&texts).map_or(Ok(()), |(odd, usual)| {
+        first_outlier(&texts).map_or(Ok(()), |(odd, usual)| {
             let lines = |at: usize| texts[at].split(|&byte| byte == b'\n');
             let same = lines(odd).zip(lines(usual)).take_while(|(a, b)| a == b).count();
             let line = |at| String::from_utf8_lossy(lines(at).nth(same).unwrap_or(b"nothing"));
@@ -214,7 +214,7 @@ pub fn agree<T, E: Display + From<Error>>(
 }
 
 /// Fills the messages, in order, with consecutive runs of `values`.
-fn deal<T: Element>(mut values: &[T], counts: &[usize]) -> impl FnMut(usize, &mut Message) {
+fn split<T: Element>(mut values: &[T], counts: &[usize]) -> impl FnMut(usize, &mut Message) {
     move |to, message| {
         let (part, rest) = values.split_at(counts[to]);
         message.put(part);

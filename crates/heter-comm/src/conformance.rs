@@ -60,7 +60,7 @@ pub fn check_deadline(world: &Group) -> Result<(), Error> {
 }
 
 /// `len` values that tell who sent them to whom.
-fn letter(from: Rank, to: Rank, len: usize) -> Vec<u64> {
+fn traceable(from: Rank, to: Rank, len: usize) -> Vec<u64> {
     (0..len as u64).map(|at| !((from.0 as u64) << 48 | (to.0 as u64) << 32 | at)).collect()
 }
 
@@ -69,10 +69,11 @@ fn all_to_all(group: &Group) -> Result<(), Error> {
     // Nothing at all; uneven counts with zeros among them; more than any eager buffer holds.
     for scale in [0, 1, 20_000] {
         let len = |from: Rank, to: Rank| (from.0 + 2 * to.0) % 3 * scale;
-        let parts: Vec<_> = group.ranks().iter().map(|&to| letter(me, to, len(me, to))).collect();
+        let parts: Vec<_> =
+            group.ranks().iter().map(|&to| traceable(me, to, len(me, to))).collect();
         let counts: Vec<_> = parts.iter().map(Vec::len).collect();
         let received = group.all_to_all("conformance", &parts.concat(), &counts)?;
-        let expected = group.ranks().iter().map(|&from| letter(from, me, len(from, me)));
+        let expected = group.ranks().iter().map(|&from| traceable(from, me, len(from, me)));
         assert!(received.into_iter().eq(expected), "all-to-all at scale {scale} in {group:?}");
     }
     Ok(())
@@ -85,13 +86,13 @@ fn exchange(group: &Group) -> Result<(), Error> {
     for len in [300, 1, 0, 7] {
         for (message, &to) in outgoing.iter_mut().zip(group.ranks()) {
             message.put(b"odd");
-            message.put(&letter(group.rank(), to, len));
+            message.put(&traceable(group.rank(), to, len));
         }
         group.exchange("conformance", &mut outgoing, &mut incoming)?;
         for (message, &from) in incoming.iter().zip(group.ranks()) {
             let mut sections = message.sections();
             assert_eq!(sections.read(), Some(&b"odd"[..]));
-            assert_eq!(sections.read(), Some(&letter(from, group.rank(), len)[..]));
+            assert_eq!(sections.read(), Some(&traceable(from, group.rank(), len)[..]));
             assert_eq!(sections.read::<u8>(), None);
         }
     }
@@ -99,7 +100,7 @@ fn exchange(group: &Group) -> Result<(), Error> {
 }
 
 fn gathers(group: &Group) -> Result<(), Error> {
-    let of = |rank: Rank| letter(rank, rank, rank.0);
+    let of = |rank: Rank| traceable(rank, rank, rank.0);
     let all: Vec<_> = group.ranks().iter().copied().map(of).collect();
     let (mine, root) = (of(group.rank()), group.size() - 1);
     assert_eq!(group.all_gather("conformance", &mine)?, all);

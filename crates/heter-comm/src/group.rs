@@ -1,13 +1,13 @@
 //! A set of ranks, and the checked round of messages under every collective.
 
-use std::fmt;
+use std::fmt::{self, Write};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use heter_device::{Device, DeviceSlice, Stream};
 use parking_lot::Mutex;
 
-use crate::stamp::{Stamp, odd_one_out};
+use crate::call_tag::{CallTag, first_outlier};
 use crate::{Call, Collective, Error, Message, Rank, Topology};
 
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -27,15 +27,17 @@ pub struct Group {
 }
 
 struct Shared {
-    link: Mutex<Link>,
+    link: Mutex<Connection>,
     /// Apart from the link, so that a watchdog can read it while a call waits.
     activity: Mutex<(Progress, Traffic)>,
     scratch: Mutex<[Vec<Message>; 2]>,
 }
 
-struct Link {
+struct Connection {
     backend: Box<dyn Collective>,
     broken: Option<Error>,
+    /// That of the current call. It is kept so that a round allocates nothing.
+    description: String,
 }
 
 /// How far a rank has come, over all its groups.
@@ -79,7 +81,7 @@ impl Group {
     pub(crate) fn over(backend: Box<dyn Collective>, topology: Topology) -> Self {
         let position = backend.rank().0;
         let shared = Shared {
-            link: Mutex::new(Link { backend, broken: None }),
+            link: Mutex::new(Connection { backend, broken: None, description: String::new() }),
             activity: Mutex::default(),
             scratch: Mutex::default(),
         };
@@ -174,7 +176,7 @@ impl Group {
         Self { ranks, position: (self.rank().0 - first) / stride, ..self.clone() }
     }
 
-    /// Counts that deal `len` items to the members and differ by at most one.
+    /// Counts that split `len` items among the members and differ by at most one.
     pub fn even_counts(&self, len: usize) -> Vec<usize> {
         let size = self.size();
         (0..size).map(|position| len / size + usize::from(position < len % size)).collect()
@@ -245,17 +247,16 @@ impl Group {
         link.broken.clone().map_or(Ok(()), Err)?;
         std::mem::swap(&mut outgoing[self.position], &mut incoming[self.position]);
         if self.size() > 1 {
-            let (position, timeout) = (self.position, self.timeout);
-            let call = Call { operation, ranks: &self.ranks, position, timeout };
-            let stamp = Stamp::new(description, self.size());
-            call.peers().for_each(|(at, _)| stamp.attach(&mut outgoing[at]));
+            link.description.clear();
+            _ = link.description.write_fmt(description);
+            let (call, tag) = (self.call(operation), CallTag::new(&link.description, self.size()));
+            call.peers().for_each(|(at, _)| tag.attach(&mut outgoing[at]));
             self.record(&call, |at| outgoing[at].as_bytes().len());
             let outcome = link.backend.all_to_all(&call, outgoing, incoming);
             self.shared.activity.lock().0.waiting_since = None;
-            outcome
-                .and_then(|()| check_stamps(&call, stamp, incoming))
-                .map_err(|e| link.fail(e))?;
-            call.peers().for_each(|(at, _)| Stamp::detach(&mut incoming[at]));
+            let checked = outcome.and_then(|()| check_tags(&call, tag, incoming));
+            checked.map_err(|error| link.fail(error))?;
+            call.peers().for_each(|(at, _)| CallTag::detach(&mut incoming[at]));
         }
         outgoing.iter_mut().for_each(Message::clear);
         Ok(())
@@ -276,12 +277,15 @@ impl Group {
     ) -> Result<(), Error> {
         let mut link = self.shared.link.lock();
         link.broken.clone().map_or(Ok(()), Err)?;
-        let (position, timeout) = (self.position, self.timeout);
-        let call = Call { operation, ranks: &self.ranks, position, timeout };
+        let call = self.call(operation);
         self.record(&call, |at| outgoing[at].len());
         let outcome = link.backend.all_to_all_on_device(&call, stream, outgoing, incoming);
         self.shared.activity.lock().0.waiting_since = None;
         outcome.map_err(|error| link.fail(error))
+    }
+
+    fn call<'a>(&'a self, operation: &'a str) -> Call<'a> {
+        Call { operation, ranks: &self.ranks, position: self.position, timeout: self.timeout }
     }
 
     fn record(&self, call: &Call<'_>, bytes_to: impl Fn(usize) -> usize) {
@@ -297,23 +301,23 @@ impl Group {
     }
 }
 
-fn check_stamps(call: &Call<'_>, ours: Stamp, incoming: &[Message]) -> Result<(), Error> {
-    if call.peers().all(|(at, _)| Stamp::of(&incoming[at]) == ours) {
+fn check_tags(call: &Call<'_>, ours: CallTag, incoming: &[Message]) -> Result<(), Error> {
+    if call.peers().all(|(at, _)| CallTag::of(&incoming[at]) == ours) {
         return Ok(());
     }
-    let mut stamps: Vec<_> = incoming.iter().map(Stamp::of).collect();
-    stamps[call.position] = ours;
-    odd_one_out(&stamps).map_or(Ok(()), |(odd, usual)| {
+    let mut tags: Vec<_> = incoming.iter().map(CallTag::of).collect();
+    tags[call.position] = ours;
+    first_outlier(&tags).map_or(Ok(()), |(odd, usual)| {
         Err(Error::OutOfOrder {
             rank: call.ranks[odd],
-            operation: stamps[odd].text(),
+            operation: tags[odd].text(),
             other: call.ranks[usual],
-            expected: stamps[usual].text(),
+            expected: tags[usual].text(),
         })
     })
 }
 
-impl Link {
+impl Connection {
     fn fail(&mut self, error: Error) -> Error {
         if self.broken.is_none() {
             self.backend.abort(&error);

@@ -2,6 +2,7 @@
 #![deny(unsafe_code)]
 
 mod backend;
+mod call_tag;
 mod collectives;
 pub mod conformance;
 mod device;
@@ -17,7 +18,6 @@ mod mpi;
 #[allow(unsafe_code)]
 mod nccl;
 mod relaunch;
-mod stamp;
 mod threads;
 mod topology;
 

@@ -1,4 +1,4 @@
-//! Ranks that are threads of one process. Messages change hands without a copy.
+//! Ranks that are threads of one process. Messages move without a copy.
 
 use std::collections::VecDeque;
 use std::mem;
@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use parking_lot::{Condvar, Mutex};
 
-use crate::backend::first_in_line;
+use crate::backend::root_of_wait;
 use crate::{Call, Collective, Error, Group, Message, Rank, Topology};
 
 /// A job in one process: a group for each rank, in rank order, to give to a thread each.
@@ -16,14 +16,15 @@ use crate::{Call, Collective, Error, Group, Message, Rank, Topology};
 pub fn threads(topology: Topology) -> Vec<Group> {
     let size = topology.ranks();
     let state = State {
-        mail: vec![VecDeque::new(); size * size],
+        queues: vec![VecDeque::new(); size * size],
         waits_for: vec![None; size],
         left: vec![false; size],
         failure: None,
     };
-    let hub = Arc::new(Hub { state: Mutex::new(state), changed: Condvar::new() });
-    let seat = |rank| Box::new(Seat { hub: Arc::clone(&hub), rank: Rank(rank), size });
-    (0..size).map(|rank| Group::over(seat(rank), topology)).collect()
+    let mailboxes = Arc::new(Mailboxes { state: Mutex::new(state), changed: Condvar::new() });
+    let backend =
+        |rank| Box::new(ThreadRank { mailboxes: Arc::clone(&mailboxes), rank: Rank(rank), size });
+    (0..size).map(|rank| Group::over(backend(rank), topology)).collect()
 }
 
 /// Runs `rank` on a thread for each rank of `topology`, and returns the results in rank order.
@@ -36,7 +37,7 @@ pub fn run_threads<R: Send>(topology: Topology, rank: impl Fn(Group) -> R + Sync
     })
 }
 
-struct Hub {
+struct Mailboxes {
     state: Mutex<State>,
     changed: Condvar,
 }
@@ -44,19 +45,19 @@ struct Hub {
 struct State {
     /// Queues by `receiver * size + sender`. A rank cannot finish a round before its peers begin
     /// it, so a queue holds at most two messages.
-    mail: Vec<VecDeque<Message>>,
+    queues: Vec<VecDeque<Message>>,
     waits_for: Vec<Option<Rank>>,
     left: Vec<bool>,
     failure: Option<Error>,
 }
 
-struct Seat {
-    hub: Arc<Hub>,
+struct ThreadRank {
+    mailboxes: Arc<Mailboxes>,
     rank: Rank,
     size: usize,
 }
 
-impl Collective for Seat {
+impl Collective for ThreadRank {
     fn rank(&self) -> Rank {
         self.rank
     }
@@ -72,27 +73,27 @@ impl Collective for Seat {
         incoming: &mut [Message],
     ) -> Result<(), Error> {
         let (me, deadline) = (self.rank.0, Instant::now() + call.timeout());
-        let mut state = self.hub.state.lock();
+        let mut state = self.mailboxes.state.lock();
         for (at, peer) in call.peers() {
             // The last round's buffer becomes the next to send, so a steady round allocates nothing.
             let message = mem::replace(&mut outgoing[at], mem::take(&mut incoming[at]));
-            state.mail[peer.0 * self.size + me].push_back(message);
+            state.queues[peer.0 * self.size + me].push_back(message);
         }
-        self.hub.changed.notify_all();
+        self.mailboxes.changed.notify_all();
         for (at, peer) in call.peers() {
             incoming[at] = loop {
-                if let Some(message) = state.mail[me * self.size + peer.0].pop_front() {
+                if let Some(message) = state.queues[me * self.size + peer.0].pop_front() {
                     break message;
                 }
                 if state.failure.is_none() && state.left[peer.0] {
                     state.failure = Some(call.left(peer));
                 }
                 if state.failure.is_none() && Instant::now() >= deadline {
-                    state.failure = Some(call.timed_out(first_in_line(peer, &state.waits_for)));
+                    state.failure = Some(call.timed_out(root_of_wait(peer, &state.waits_for)));
                 }
                 state.failure.clone().map_or(Ok(()), Err)?;
                 state.waits_for[me] = Some(peer);
-                self.hub.changed.wait_until(&mut state, deadline);
+                self.mailboxes.changed.wait_until(&mut state, deadline);
                 state.waits_for[me] = None;
             };
         }
@@ -100,14 +101,14 @@ impl Collective for Seat {
     }
 
     fn abort(&mut self, cause: &Error) {
-        self.hub.state.lock().failure.get_or_insert_with(|| cause.clone());
-        self.hub.changed.notify_all();
+        self.mailboxes.state.lock().failure.get_or_insert_with(|| cause.clone());
+        self.mailboxes.changed.notify_all();
     }
 }
 
-impl Drop for Seat {
+impl Drop for ThreadRank {
     fn drop(&mut self) {
-        self.hub.state.lock().left[self.rank.0] = true;
-        self.hub.changed.notify_all();
+        self.mailboxes.state.lock().left[self.rank.0] = true;
+        self.mailboxes.changed.notify_all();
     }
 }

@@ -27,13 +27,11 @@ impl Topology {
     /// # Errors
     /// If either is zero, or there would be more than 2^31 − 1 ranks.
     pub fn new(nodes: usize, devices: usize) -> Result<Self, Error> {
-        match nodes.checked_mul(devices) {
-            Some(1..=0x7fff_ffff) => Ok(Self { nodes, devices }),
-            _ => Err(Error::invalid(
-                "topology",
-                format!("a job cannot have {nodes} nodes of {devices} devices"),
-            )),
+        if !matches!(nodes.checked_mul(devices), Some(1..=0x7fff_ffff)) {
+            let reason = format!("a job cannot have {nodes} nodes of {devices} devices");
+            return Err(Error::invalid("topology", reason));
         }
+        Ok(Self { nodes, devices })
     }
 
     pub(crate) fn one_node(devices: usize) -> Self {

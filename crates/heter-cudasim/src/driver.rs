@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 use std::time::Duration;
 
-use crate::fault::{Code, Fault, Result};
+use crate::fault::{Fault, Result, fault};
 use crate::machine::{Function, Machine};
-use crate::memory::{Memory, User};
+use crate::memory::{Accessor, Memory};
 use crate::nccl::Fabric;
 use crate::ptx::Program;
 use crate::settings::Settings;
@@ -85,13 +85,11 @@ pub(crate) fn until(mut attempt: impl FnMut(&mut Driver) -> Result<bool>) -> Res
 }
 
 pub(crate) fn current() -> Result<usize> {
-    CURRENT
-        .get()
-        .ok_or_else(|| Code::InvalidContext.because("no context is current on this thread"))
+    CURRENT.get().ok_or_else(|| fault!(InvalidContext, "no context is current on this thread"))
 }
 
 pub(crate) fn unknown(what: &str) -> Fault {
-    Code::InvalidHandle.because(format!("no such {what} in this context"))
+    fault!(InvalidHandle, "no such {what} in this context")
 }
 
 impl Driver {
@@ -101,8 +99,8 @@ impl Driver {
     }
 
     /// What work queued now on `device` may touch.
-    pub(crate) fn user(&self, device: usize) -> User {
-        User { device, reach: self.devices[device].reach, serial: self.streams.next_serial() }
+    pub(crate) fn user(&self, device: usize) -> Accessor {
+        Accessor { device, reach: self.devices[device].reach, serial: self.streams.next_serial() }
     }
 
     pub(crate) fn alloc(&mut self, device: Option<usize>, bytes: usize) -> Result<u64> {
@@ -111,8 +109,8 @@ impl Driver {
         self.settings.trace(current()?, format_args!("allocate {bytes} {kind} bytes"));
         let free = device.map_or(usize::MAX, |device| self.free_bytes(device));
         match bytes {
-            0 => Err(Code::InvalidValue.because("an allocation of no bytes")),
-            _ if bytes > free => Err(Code::OutOfMemory.because("out of memory")),
+            0 => Err(fault!(InvalidValue, "an allocation of no bytes")),
+            _ if bytes > free => Err(fault!(OutOfMemory, "out of memory")),
             _ => self.memory.alloc(device, bytes),
         }
     }

@@ -29,9 +29,10 @@ pub(crate) struct Fault {
     pub(crate) message: String,
 }
 
-impl Code {
-    #[cold]
-    pub(crate) fn because(self, message: impl Into<String>) -> Fault {
-        Fault { code: self, message: message.into() }
-    }
+/// A [`Fault`] with the [`Code`] of that name and a formatted message.
+macro_rules! fault {
+    ($code:ident, $($message:tt)*) => {
+        $crate::fault::Fault { code: $crate::fault::Code::$code, message: format!($($message)*) }
+    };
 }
+pub(crate) use fault;

@@ -7,6 +7,5 @@ mod machine;
 mod memory;
 mod nccl;
 mod ptx;
-mod random;
 mod settings;
 mod streams;

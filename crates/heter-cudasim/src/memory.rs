@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::ptr::NonNull;
 
-use crate::fault::{Code, Result};
+use crate::fault::{Result, fault};
 use crate::machine::Word;
 
 const DEVICE_TAG: u64 = 1 << 62;
@@ -31,7 +31,7 @@ unsafe impl Send for Region {}
 
 impl Region {
     pub(crate) fn new(len: usize) -> Result<Self> {
-        let no_room = || Code::OutOfMemory.because(format!("the host has no room for {len} bytes"));
+        let no_room = || fault!(OutOfMemory, "the host has no room for {len} bytes");
         let layout = Layout::from_size_align(len.max(1), 256).map_err(|_| no_room())?;
         // SAFETY: the layout's size is not zero.
         let start = NonNull::new(unsafe { alloc::alloc(layout) }).ok_or_else(no_room)?;
@@ -40,20 +40,20 @@ impl Region {
         Ok(Self { start, layout, len, shadow: Box::default() })
     }
 
-    fn bytes(&mut self) -> &mut [u8] {
+    /// The bytes, and the record of each word, which is empty until a kernel touches the region.
+    fn parts(&mut self) -> (&mut [u8], &mut [Word]) {
         // SAFETY: this is the allocation. A correct host program leaves alone the pinned bytes that
         // queued work uses, and the work touches no others.
-        unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.len) }
+        (unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.len) }, &mut self.shadow)
     }
 
-    /// The bytes, and the record of each word.
+    /// The bytes and their record, for a kernel.
     pub(crate) fn shadowed(&mut self) -> (&mut [u8], &mut [Word]) {
         if self.shadow.is_empty() {
             // SAFETY: a `Word` is integers, so zeros are valid. Untouched pages cost nothing.
             self.shadow = unsafe { Box::new_zeroed_slice(self.len.div_ceil(4)).assume_init() };
         }
-        // SAFETY: as in `bytes`.
-        (unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.len) }, &mut self.shadow)
+        self.parts()
     }
 }
 
@@ -68,14 +68,13 @@ impl Drop for Region {
 pub(crate) fn bounded(offset: usize, len: usize, size: usize) -> Result<Range<usize>> {
     match offset.checked_add(len) {
         Some(end) if end <= size => Ok(offset..end),
-        _ => Err(Code::IllegalAddress
-            .because(format!("out of bounds: {len} bytes at offset {offset} of {size}"))),
+        _ => Err(fault!(IllegalAddress, "out of bounds: {len} bytes at offset {offset} of {size}")),
     }
 }
 
 /// The piece of queued work that touches memory.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct User {
+pub(crate) struct Accessor {
     pub(crate) device: usize,
     /// A bit for each device whose memory it may touch.
     pub(crate) reach: u64,
@@ -109,7 +108,7 @@ impl Memory {
     /// Allocates on `device`, or pinned memory if there is none.
     pub(crate) fn alloc(&mut self, device: Option<usize>, len: usize) -> Result<u64> {
         if len >> (OFFSET_BITS - 1) != 0 {
-            return Err(Code::OutOfMemory.because(format!("{len} bytes are too many")));
+            return Err(fault!(OutOfMemory, "{len} bytes are too many"));
         }
         let (region, number) = (Region::new(len)?, self.allocations.len());
         let address = if let Some(device) = device {
@@ -126,8 +125,7 @@ impl Memory {
     /// A driver waits for the device here. Keeping the bytes for the work queued before `serial`
     /// has the same effect on them, and hides no missing wait elsewhere.
     pub(crate) fn free(&mut self, address: u64, serial: u64) -> Result<()> {
-        let invalid =
-            || Code::InvalidValue.because(format!("{address:#x} starts no live allocation"));
+        let invalid = || fault!(InvalidValue, "{address:#x} starts no live allocation");
         let Some((number, 0)) = self.locate(address) else { return Err(invalid()) };
         let allocation = self.allocations.get_mut(number).and_then(Option::as_mut);
         let allocation = allocation.filter(|found| found.freed_at.is_none()).ok_or_else(invalid)?;
@@ -169,8 +167,8 @@ impl Memory {
 
     /// The region that `address` points into, and the offset there.
     #[inline]
-    pub(crate) fn region(&mut self, address: u64, user: User) -> Result<(&mut Region, usize)> {
-        let illegal = |why: &str| Code::IllegalAddress.because(format!("{address:#x} {why}"));
+    pub(crate) fn region(&mut self, address: u64, user: Accessor) -> Result<(&mut Region, usize)> {
+        let illegal = |why: &str| fault!(IllegalAddress, "{address:#x} {why}");
         let found = self.locate(address).and_then(|(number, offset)| {
             Some((self.allocations.get_mut(number)?.as_mut()?, offset))
         });
@@ -185,17 +183,16 @@ impl Memory {
         Ok((&mut allocation.region, offset))
     }
 
-    pub(crate) fn bytes(&mut self, address: u64, len: usize, user: User) -> Result<&mut [u8]> {
+    pub(crate) fn bytes(&mut self, address: u64, len: usize, user: Accessor) -> Result<&mut [u8]> {
         let (region, offset) = self.region(address, user)?;
         let range = bounded(offset, len, region.len)?;
-        Ok(&mut region.bytes()[range])
+        Ok(&mut region.parts().0[range])
     }
 
     /// Forgets who touched what, so that blocks can be numbered afresh.
     pub(crate) fn clear_shadows(&mut self) {
-        self.allocations
-            .iter_mut()
-            .flatten()
-            .for_each(|found| found.region.shadow = Box::default());
+        for allocation in self.allocations.iter_mut().flatten() {
+            allocation.region.shadow = Box::default();
+        }
     }
 }

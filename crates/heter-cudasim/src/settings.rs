@@ -2,7 +2,9 @@
 
 use std::fmt::Display;
 
-use crate::fault::{Code, Result};
+use fastrand::Rng;
+
+use crate::fault::{Result, fault};
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Settings {
@@ -27,6 +29,11 @@ impl Settings {
         })
     }
 
+    /// The `sequence`th generator of the scheduler's choices under this seed.
+    pub(crate) fn random(&self, sequence: u64) -> Rng {
+        Rng::with_seed(Rng::with_seed(self.seed).u64(..) ^ sequence)
+    }
+
     pub(crate) fn trace(&self, device: usize, what: impl Display) {
         if self.trace {
             eprintln!("heter-cudasim: cuda:{device}: {what}");
@@ -36,28 +43,6 @@ impl Settings {
 
 fn read(name: &str, default: u64) -> Result<u64> {
     let Some(text) = std::env::var_os(name) else { return Ok(default) };
-    text.to_str().and_then(number).ok_or_else(|| {
-        Code::InvalidValue.because(format!("{name}={text:?} is not a number such as 12 or 64M"))
-    })
-}
-
-fn number(text: &str) -> Option<u64> {
-    let scaled = |(suffix, shift)| Some((text.strip_suffix(suffix)?, shift));
-    let (digits, shift) =
-        [('K', 10), ('M', 20), ('G', 30)].into_iter().find_map(scaled).unwrap_or((text, 0));
-    digits.parse::<u64>().ok()?.checked_mul(1 << shift)
-}
-
-#[test]
-fn numbers_take_binary_suffixes() {
-    let cases = [
-        ("7", Some(7)),
-        ("64M", Some(64 << 20)),
-        ("M", None),
-        ("-1", None),
-        ("99999999999G", None),
-    ];
-    for (text, expected) in cases {
-        assert_eq!(number(text), expected, "{text}");
-    }
+    let number = parse_size::Config::new().with_binary().parse_size(text.as_encoded_bytes());
+    number.map_err(|_| fault!(InvalidValue, "{name}={text:?} is not a number such as 12 or 64M"))
 }

@@ -9,9 +9,8 @@ use std::time::Instant;
 use crate::driver::{Driver, Handle, current, unknown};
 use crate::fault::{Fault, Result};
 use crate::machine::Launch;
-use crate::memory::User;
+use crate::memory::Accessor;
 use crate::nccl::Transfer;
-use crate::random::Random;
 
 /// A driver's queues are bounded too.
 const MAX_QUEUED: usize = 1024;
@@ -70,7 +69,7 @@ pub(crate) struct Event {
 #[derive(Default)]
 struct Stream {
     device: usize,
-    queue: VecDeque<(Work, User)>,
+    queue: VecDeque<(Work, Accessor)>,
     done: u64,
     /// A GPU loses its whole context to a fault. Here only the stream and those that wait for it
     /// fail, so that one failing test leaves the others in its process alone.
@@ -135,21 +134,22 @@ impl Stream {
 }
 
 impl Driver {
+    /// Queues `work` in the current context's stream `handle`.
+    pub(crate) fn queue(&mut self, handle: Handle, work: Work) -> Result<()> {
+        self.submit(self.streams.end(handle)?, work).map(drop)
+    }
+
     /// Queues `work` in the stream of `end`, and gives the point after it.
     pub(crate) fn submit(&mut self, end: Point, work: Work) -> Result<Point> {
         let stream =
             self.streams.by_handle.get_mut(&end.stream).ok_or_else(|| unknown("stream"))?;
         self.settings.trace(stream.device, &work);
         // The copy engines reach every device.
-        let reach = if matches!(work, Work::Copy { .. }) {
-            u64::MAX
-        } else {
-            self.devices[stream.device].reach
-        };
-        stream.queue.push_back((
-            work,
-            User { device: stream.device, reach, serial: self.streams.next_serial },
-        ));
+        let (device, is_copy) = (stream.device, matches!(work, Work::Copy { .. }));
+        let reach = if is_copy { u64::MAX } else { self.devices[device].reach };
+        stream
+            .queue
+            .push_back((work, Accessor { device, reach, serial: self.streams.next_serial }));
         self.streams.next_serial += 1;
         let end = stream.end(end.stream);
         if stream.queue.len() > MAX_QUEUED {
@@ -191,12 +191,8 @@ impl Driver {
 
     fn advance(&mut self, point: Point) -> bool {
         loop {
-            let stream = self
-                .streams
-                .by_handle
-                .get_mut(&point.stream)
-                .filter(|stream| stream.done < point.count);
-            let Some(stream) = stream else { return true };
+            let stream = self.streams.by_handle.get_mut(&point.stream);
+            let Some(stream) = stream.filter(|s| s.done < point.count) else { return true };
             let (position, failed) = (stream.done, stream.fault.is_some());
             let Some((mut work, user)) = stream.queue.pop_front() else { return true };
             let outcome = if failed { Ok(true) } else { self.perform(&mut work, user, position) };
@@ -222,18 +218,12 @@ impl Driver {
     }
 
     /// Does the piece of work at `position` in its stream, unless it is blocked.
-    fn perform(&mut self, work: &mut Work, user: User, position: u64) -> Result<bool> {
+    fn perform(&mut self, work: &mut Work, user: Accessor, position: u64) -> Result<bool> {
         match work {
             Work::Launch(launch) => {
                 // The schedule depends on no other stream, so it repeats whatever other threads do.
-                let random = Random::new(self.settings.seed, position);
-                self.machine.run(
-                    launch,
-                    &mut self.memory,
-                    user,
-                    random,
-                    self.settings.max_slices,
-                )?;
+                let (random, slices) = (self.settings.random(position), self.settings.max_slices);
+                self.machine.run(launch, &mut self.memory, user, random, slices)?;
             }
             Work::Upload { to, bytes } => {
                 self.memory.bytes(*to, bytes.len(), user)?.copy_from_slice(bytes)

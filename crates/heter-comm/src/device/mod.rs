@@ -66,13 +66,8 @@ impl DeviceGroup {
         let of = |from: usize| if from == root { values } else { values.slice(..0) };
         let outgoing = vec![of(self.group.position()); self.group.size()];
         let incoming: Vec<_> = (0..self.group.size()).map(of).collect();
-        self.transfer(
-            operation,
-            format_args!("broadcast from {root}"),
-            stream,
-            &outgoing,
-            &incoming,
-        )
+        let kind = format_args!("broadcast from {root}");
+        self.transfer(operation, kind, stream, &outgoing, &incoming)
     }
 
     /// Fills `whole` with the `part` of each member in turn, `counts[p]` values from position `p`.
@@ -86,17 +81,12 @@ impl DeviceGroup {
         counts: &[usize],
     ) -> Result<(), Error> {
         self.group.check_counts(operation, counts, whole.len(), Some(part.len()))?;
-        let (outgoing, incoming) = (vec![part; counts.len()], deal(whole, counts));
-        self.transfer(
-            operation,
-            format_args!("all-gather of {counts:?}"),
-            stream,
-            &outgoing,
-            &incoming,
-        )
+        let (outgoing, incoming) = (vec![part; counts.len()], split(whole, counts));
+        let kind = format_args!("all-gather of {counts:?}");
+        self.transfer(operation, kind, stream, &outgoing, &incoming)
     }
 
-    /// Sums `whole` over the members in rank order and deals it out, `counts[p]` values to position
+    /// Sums `whole` over the members in rank order and splits it, `counts[p]` values to position
     /// `p`, which gets them in `part`. That may be its place in `whole`.
     pub fn reduce_scatter(
         &mut self,
@@ -111,7 +101,7 @@ impl DeviceGroup {
         self.reserve(room).map_err(self.failed(operation))?;
         let addends = self.addends.slice(..room);
         let (outgoing, incoming) =
-            (deal(whole, counts), deal(addends, &vec![part.len(); counts.len()]));
+            (split(whole, counts), split(addends, &vec![part.len(); counts.len()]));
         let kind = format_args!("scattered sum of {counts:?}");
         self.transfer(operation, kind, stream, &outgoing, &incoming)?;
         // The wait frees the addends for the next call, which may come with another stream.
@@ -127,7 +117,7 @@ impl DeviceGroup {
         values: DeviceSlice<'_, f32>,
     ) -> Result<(), Error> {
         let counts = self.group.even_counts(values.len());
-        let part = deal(values, &counts)[self.group.position()];
+        let part = split(values, &counts)[self.group.position()];
         self.reduce_scatter(operation, stream, values, part, &counts)?;
         self.all_gather_into(operation, stream, part, values, &counts)
     }
@@ -152,7 +142,7 @@ impl DeviceGroup {
 }
 
 /// Consecutive runs of `values`.
-fn deal<'a, T: Element>(
+fn split<'a, T: Element>(
     mut values: DeviceSlice<'a, T>,
     counts: &[usize],
 ) -> Vec<DeviceSlice<'a, T>> {

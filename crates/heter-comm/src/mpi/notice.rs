@@ -7,13 +7,13 @@ use mpi::request::StaticScope;
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::{Communicator, Destination, Equivalence, Source};
 
-use crate::backend::first_in_line;
+use crate::backend::root_of_wait;
 use crate::{Call, Error, Message, Rank};
 
 const TAG: i32 = 2;
 
 /// How long the ranks get to say whom they wait for.
-const ROLL_CALL: Duration = Duration::from_millis(500);
+const REPORT_WAIT: Duration = Duration::from_millis(500);
 
 /// Keeps a notice under the size from which MPI waits for the receiver.
 const MAX_TEXT: usize = 1024;
@@ -43,7 +43,7 @@ pub(super) fn check(call: &Call<'_>, awaited: Rank, run_out: bool) -> Result<(),
     waits_for[world.rank() as usize] = Some(awaited);
     announce(&[late, awaited], &[]);
     let start = Instant::now();
-    while notice.is_some() || start.elapsed() < ROLL_CALL {
+    while notice.is_some() || start.elapsed() < REPORT_WAIT {
         match notice {
             Some(Notice::Failed(error)) => return Err(error),
             Some(Notice::Stuck { sender, awaited, .. }) => waits_for[sender.0] = Some(awaited),
@@ -51,7 +51,7 @@ pub(super) fn check(call: &Call<'_>, awaited: Rank, run_out: bool) -> Result<(),
         }
         notice = receive();
     }
-    Err(call.timed_out(first_in_line(late, &waits_for)))
+    Err(call.timed_out(root_of_wait(late, &waits_for)))
 }
 
 pub(super) fn announce_failure(error: &Error) {

@@ -18,7 +18,7 @@ pub(super) const MAX_BYTES: usize = i32::MAX as usize * size_of::<u64>();
 
 /// How long a wait only yields its core between polls, before it starts to sleep.
 const EAGER: Duration = Duration::from_millis(2);
-const NAP: Duration = Duration::from_micros(100);
+const POLL_SLEEP: Duration = Duration::from_micros(100);
 
 /// A transfer moves only while it is polled, so each of its words adds this to the eager time.
 const EAGER_PER_WORD: Duration = Duration::from_nanos(16);
@@ -62,7 +62,7 @@ fn poll<'a, 's>(
     let (mut eager, sent_words) =
         (EAGER, |at: usize| outgoing[at].as_bytes().len() / size_of::<u64>());
     loop {
-        let mut unheard = None;
+        let mut silent = None;
         for (at, rank) in call.peers() {
             let Some(slot) = slots[at].take() else { continue };
             if let Some((message, status)) = process(rank).immediate_matched_probe_with_tag(TAG) {
@@ -73,14 +73,14 @@ fn poll<'a, 's>(
                 transfers.push((rank, message.immediate_matched_receive_into(scope, words)));
             } else {
                 slots[at] = Some(slot);
-                unheard.get_or_insert(rank);
+                silent.get_or_insert(rank);
             }
         }
         for at in (0..transfers.len()).rev() {
             let (rank, request) = transfers.swap_remove(at);
             transfers.extend(request.test().err().map(|request| (rank, request)));
         }
-        let Some(late) = unheard.or(transfers.first().map(|(rank, _)| *rank)) else {
+        let Some(late) = silent.or(transfers.first().map(|(rank, _)| *rank)) else {
             return Ok(());
         };
         let waited = start.elapsed();
@@ -88,7 +88,7 @@ fn poll<'a, 's>(
             std::thread::yield_now();
         } else {
             notice::check(call, late, waited >= call.timeout())?;
-            std::thread::sleep(NAP);
+            std::thread::sleep(POLL_SLEEP);
         }
     }
 }

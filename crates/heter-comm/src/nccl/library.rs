@@ -71,9 +71,8 @@ impl Library {
         unsafe {
             let library = Box::leak(Box::new(libloading::Library::new(&path)?));
             let mut version = 0;
-            library.get::<unsafe extern "C" fn(*mut c_int) -> c_int>("ncclGetVersion")?(
-                &mut version,
-            );
+            let get = library.get::<unsafe extern "C" fn(*mut c_int) -> c_int>("ncclGetVersion")?;
+            get(&mut version);
             if version < OLDEST_VERSION {
                 return Err(format!("version code {version} is older than 2.14").into());
             }
@@ -100,10 +99,8 @@ impl Library {
         }
         // SAFETY: NCCL gives a string for every status.
         let message = unsafe { CStr::from_ptr((self.error_string)(status)) }.to_string_lossy();
-        Err(format!(
-            "{call} failed with NCCL error {status}: {message} (NCCL_DEBUG=WARN says more)"
-        )
-        .into())
+        let hint = "NCCL_DEBUG=WARN says more";
+        Err(format!("{call} failed with NCCL error {status}: {message} ({hint})").into())
     }
 
     pub(super) fn unique_id(&self) -> Result<UniqueId> {

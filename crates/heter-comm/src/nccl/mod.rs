@@ -74,11 +74,8 @@ impl Nccl {
 
     fn await_ranks(&self, world: &Group) -> Result<()> {
         let joined = poll(Instant::now() + world.timeout(), || self.communicator()?.is_settled())?;
-        if joined {
-            Ok(())
-        } else {
-            Err(format!("NCCL did not connect within {:?}", world.timeout()).into())
-        }
+        let late = || format!("NCCL did not connect within {:?}", world.timeout()).into();
+        joined.then_some(()).ok_or_else(late)
     }
 
     fn communicator(&self) -> Result<&Communicator> {
@@ -106,10 +103,8 @@ impl Nccl {
             end = start + bytes as usize;
             start..end
         };
-        let places: Vec<_> = call
-            .peers()
-            .map(|(_, rank)| [lengths[rank.0], heard[rank.0]].map(&mut place))
-            .collect();
+        let places = call.peers().map(|(_, rank)| [lengths[rank.0], heard[rank.0]].map(&mut place));
+        let places: Vec<_> = places.collect();
         if end > self.staging.len() {
             self.staging = self.stream.device().alloc(0)?;
             self.staging = self.stream.device().alloc(end + end / 4)?;

@@ -3,10 +3,9 @@
 use std::ffi::{c_char, c_int, c_uint};
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::{Out, give, status, write_text};
+use super::{Out, output, status, write_text};
 use crate::driver::{self, CURRENT, Handle, current};
-use crate::fault::{Code, Result};
-use crate::random::Random;
+use crate::fault::{Result, fault};
 
 const NAME: &str = "heter-cudasim (not a GPU)";
 
@@ -14,7 +13,7 @@ static INITIALIZED: AtomicBool = AtomicBool::new(false);
 
 fn count() -> Result<usize> {
     if !INITIALIZED.load(Ordering::Relaxed) {
-        return Err(Code::NotInitialized.because("cuInit has not succeeded"));
+        return Err(fault!(NotInitialized, "cuInit has not succeeded"));
     }
     driver::with(|driver| Ok(driver.devices.len()))
 }
@@ -22,12 +21,12 @@ fn count() -> Result<usize> {
 fn known(device: c_int) -> Result<usize> {
     let count = count()?;
     let device = usize::try_from(device).ok().filter(|&device| device < count);
-    device.ok_or_else(|| Code::InvalidDevice.because("invalid device ordinal"))
+    device.ok_or_else(|| fault!(InvalidDevice, "invalid device ordinal"))
 }
 
 fn device_of(context: Handle) -> Result<usize> {
     let device = c_int::try_from(context).ok().and_then(|context| known(context - 1).ok());
-    device.ok_or_else(|| Code::InvalidContext.because("no such context"))
+    device.ok_or_else(|| fault!(InvalidContext, "no such context"))
 }
 
 /// Devices are linked in pairs, so that both kinds of copy between devices are exercised.
@@ -39,7 +38,7 @@ fn are_peers(a: usize, b: usize) -> bool {
 extern "C" fn cuInit(_flags: c_uint) -> c_int {
     status(|| {
         if driver::with(|driver| Ok(driver.devices.is_empty()))? {
-            return Err(Code::NoDevice.because("no CUDA-capable device is detected"));
+            return Err(fault!(NoDevice, "no CUDA-capable device is detected"));
         }
         INITIALIZED.store(true, Ordering::Relaxed);
         Ok(())
@@ -48,17 +47,17 @@ extern "C" fn cuInit(_flags: c_uint) -> c_int {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuDriverGetVersion(version: Out<'_, c_int>) -> c_int {
-    status(|| give(version, 12_000))
+    status(|| output(version, 12_000))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuDeviceGetCount(devices: Out<'_, c_int>) -> c_int {
-    status(|| give(devices, count()? as c_int))
+    status(|| output(devices, count()? as c_int))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuDeviceGet(device: Out<'_, c_int>, ordinal: c_int) -> c_int {
-    status(|| give(device, known(ordinal)? as c_int))
+    status(|| output(device, known(ordinal)? as c_int))
 }
 
 #[unsafe(no_mangle)]
@@ -78,21 +77,21 @@ extern "C" fn cuDeviceGetAttribute(
     const MINOR: c_int = 76;
     status(|| match known(device).map(|_| attribute)? {
         // So few that small inputs take a grid-stride loop round several times.
-        MULTIPROCESSORS => give(value, 2),
-        MAJOR => give(value, 9),
-        MINOR => give(value, 0),
-        _ => Err(Code::InvalidValue.because(format!("the stand-in lacks attribute {attribute}"))),
+        MULTIPROCESSORS => output(value, 2),
+        MAJOR => output(value, 9),
+        MINOR => output(value, 0),
+        _ => Err(fault!(InvalidValue, "the stand-in lacks attribute {attribute}")),
     })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuDeviceCanAccessPeer(can: Out<'_, c_int>, device: c_int, peer: c_int) -> c_int {
-    status(|| give(can, are_peers(known(device)?, known(peer)?).into()))
+    status(|| output(can, are_peers(known(device)?, known(peer)?).into()))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuDevicePrimaryCtxRetain(context: Out<'_, Handle>, device: c_int) -> c_int {
-    status(|| give(context, known(device)? + 1))
+    status(|| output(context, known(device)? + 1))
 }
 
 #[unsafe(no_mangle)]
@@ -102,7 +101,7 @@ extern "C" fn cuDevicePrimaryCtxRelease_v2(device: c_int) -> c_int {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuCtxGetCurrent(context: Out<'_, Handle>) -> c_int {
-    status(|| give(context, CURRENT.get().map_or(0, |device| device + 1)))
+    status(|| output(context, CURRENT.get().map_or(0, |device| device + 1)))
 }
 
 #[unsafe(no_mangle)]
@@ -117,7 +116,7 @@ extern "C" fn cuCtxSynchronize() -> c_int {
     status(|| {
         let mut ends = driver::with(|driver| {
             let mut ends = driver.streams.ends(current()?);
-            Random::new(driver.settings.seed, driver.streams.next_serial()).shuffle(&mut ends);
+            driver.settings.random(driver.streams.next_serial()).shuffle(&mut ends);
             Ok(ends)
         })?;
         ends.drain(..).try_for_each(|end| driver::until(|driver| driver.reach(end)))
@@ -129,14 +128,12 @@ extern "C" fn cuCtxEnablePeerAccess(peer: Handle, _flags: c_uint) -> c_int {
     status(|| {
         let (device, peer) = (current()?, device_of(peer)?);
         if !are_peers(device, peer) {
-            return Err(Code::PeerAccessUnsupported.because("the devices are not linked"));
+            return Err(fault!(PeerAccessUnsupported, "the devices are not linked"));
         }
         driver::with(|driver| {
             let reach = &mut driver.devices[device].reach;
             if *reach >> peer & 1 == 1 {
-                return Err(
-                    Code::PeerAccessAlreadyEnabled.because("peer access is already enabled")
-                );
+                return Err(fault!(PeerAccessAlreadyEnabled, "peer access is already enabled"));
             }
             *reach |= 1 << peer;
             Ok(())

@@ -2,10 +2,10 @@
 
 use std::ffi::{c_int, c_uint};
 
-use super::{Out, give, status};
+use super::{Out, locked, output, status};
 use crate::driver::{self, Driver, Handle, current};
-use crate::fault::{Code, Result};
-use crate::memory::User;
+use crate::fault::{Code, Fault, Result, fault};
+use crate::memory::Accessor;
 use crate::streams::Work;
 
 /// Queues `work` once each of its ranges, `len` bytes from an address, is found allocated.
@@ -14,21 +14,19 @@ fn queue(stream: Handle, addresses: &[u64], len: usize, work: Work) -> Result<()
         for &address in addresses {
             bytes(driver, address, len)?;
         }
-        driver.submit(driver.streams.end(stream)?, work).map(drop)
+        driver.queue(stream, work)
     })
 }
 
 fn bytes(driver: &mut Driver, address: u64, len: usize) -> Result<&mut [u8]> {
-    let user = User { reach: u64::MAX, ..driver.user(current()?) };
-    driver
-        .memory
-        .bytes(address, len, user)
-        .map_err(|fault| Code::InvalidValue.because(fault.message))
+    let user = Accessor { reach: u64::MAX, ..driver.user(current()?) };
+    let bytes = driver.memory.bytes(address, len, user);
+    bytes.map_err(|fault| Fault { code: Code::InvalidValue, ..fault })
 }
 
 fn copy(to: u64, from: u64, len: usize, stream: Handle) -> Result<()> {
     if to.abs_diff(from) < len as u64 {
-        return Err(Code::InvalidValue.because("the two sides of a copy overlap"));
+        return Err(fault!(InvalidValue, "the two sides of a copy overlap"));
     }
     queue(stream, &[to, from], len, Work::Copy { to, from, len })
 }
@@ -39,42 +37,38 @@ fn is_pinned(address: *const u8) -> Result<bool> {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuMemGetInfo_v2(free: Out<'_, usize>, total: Out<'_, usize>) -> c_int {
-    status(|| {
-        driver::with(|driver| {
-            give(free, driver.free_bytes(current()?))?;
-            give(total, driver.settings.memory_bytes)
-        })
+    locked(|driver| {
+        output(free, driver.free_bytes(current()?))?;
+        output(total, driver.settings.memory_bytes)
     })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuMemAlloc_v2(address: Out<'_, u64>, len: usize) -> c_int {
-    status(|| driver::with(|driver| give(address, driver.alloc(Some(current()?), len)?)))
+    locked(|driver| output(address, driver.alloc(Some(current()?), len)?))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuMemFree_v2(address: u64) -> c_int {
-    status(|| driver::with(|driver| driver.free(address)))
+    locked(|driver| driver.free(address))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuMemHostAlloc(address: Out<'_, u64>, len: usize, _flags: c_uint) -> c_int {
-    status(|| {
-        current().and_then(|_| driver::with(|driver| give(address, driver.alloc(None, len)?)))
-    })
+    locked(|driver| output(address, driver.alloc(None, len)?))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuMemFreeHost(address: u64) -> c_int {
-    status(|| driver::with(|driver| driver.free(address)))
+    locked(|driver| driver.free(address))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuMemHostGetFlags(flags: Out<'_, c_uint>, address: *const u8) -> c_int {
     const PORTABLE_AND_MAPPED: c_uint = 3;
     status(|| match is_pinned(address)? {
-        true => give(flags, PORTABLE_AND_MAPPED),
-        false => Err(Code::InvalidValue.because("the memory is not pinned")),
+        true => output(flags, PORTABLE_AND_MAPPED),
+        false => Err(fault!(InvalidValue, "the memory is not pinned")),
     })
 }
 
@@ -143,6 +137,6 @@ extern "C" fn cuMemsetD32Async(to: u64, value: u32, count: usize, stream: Handle
     let (word, len) = (value.to_le_bytes(), count.saturating_mul(4));
     status(|| match to % 4 {
         0 => queue(stream, &[to], len, Work::Fill { to, word, len }),
-        _ => Err(Code::InvalidValue.because("the target of a fill is not aligned")),
+        _ => Err(fault!(InvalidValue, "the target of a fill is not aligned")),
     })
 }

@@ -14,7 +14,8 @@ use std::cell::RefCell;
 use std::ffi::{CString, c_char, c_int};
 use std::mem::MaybeUninit;
 
-use crate::fault::{Code, Result};
+use crate::driver::{self, Driver};
+use crate::fault::{Result, fault};
 
 pub(crate) type Out<'a, T> = Option<&'a mut MaybeUninit<T>>;
 
@@ -22,8 +23,8 @@ thread_local! {
     static LAST_MESSAGE: RefCell<CString> = RefCell::default();
 }
 
-pub(crate) fn give<T>(out: Out<'_, T>, value: T) -> Result<()> {
-    out.ok_or_else(|| Code::InvalidValue.because("a null pointer for a result"))?.write(value);
+pub(crate) fn output<T>(out: Out<'_, T>, value: T) -> Result<()> {
+    out.ok_or_else(|| fault!(InvalidValue, "a null pointer for a result"))?.write(value);
     Ok(())
 }
 
@@ -34,6 +35,11 @@ pub(crate) fn status(body: impl FnOnce() -> Result<()>) -> c_int {
     let _ =
         LAST_MESSAGE.try_with(|last| last.replace(CString::new(fault.message).unwrap_or_default()));
     fault.code as c_int
+}
+
+/// As [`status`], for a body that holds the driver's lock throughout.
+pub(crate) fn locked(body: impl FnOnce(&mut Driver) -> Result<()>) -> c_int {
+    status(|| driver::with(body))
 }
 
 /// The message of this thread's last failure. It is valid until the next one.
@@ -59,5 +65,5 @@ unsafe fn write_text(to: *mut c_char, room: usize, text: &str) {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuGetErrorString(_status: c_int, text: Out<'_, *const c_char>) -> c_int {
-    status(|| give(text, last_message()))
+    status(|| output(text, last_message()))
 }

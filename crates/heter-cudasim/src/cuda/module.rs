@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::ffi::{CStr, c_char, c_int, c_uint};
 use std::sync::Arc;
 
-use super::{Out, give, status, write_text};
+use super::{Out, locked, output, status, write_text};
 use crate::driver::{self, Driver, Handle, Module, current, unknown};
-use crate::fault::{Code, Result};
+use crate::fault::{Code, Result, fault};
 use crate::machine::{Function, Launch};
 use crate::ptx;
 use crate::streams::Work;
@@ -26,10 +26,8 @@ fn load(driver: &mut Driver, text: &str) -> Result<Handle> {
     let (program, mut globals) = (driver.programs[text].clone(), Vec::new());
     for contents in &program.globals {
         let address = driver.alloc(Some(device), contents.len())?;
-        driver
-            .memory
-            .bytes(address, contents.len(), driver.user(device))?
-            .copy_from_slice(contents);
+        let user = driver.user(device);
+        driver.memory.bytes(address, contents.len(), user)?.copy_from_slice(contents);
         globals.push(address);
     }
     let handle = driver.new_handle();
@@ -55,28 +53,21 @@ unsafe extern "C" fn cuModuleLoadDataEx(
         let pairs = (0..options as usize).map(|i| unsafe { (*keys.add(i), *values.add(i)) });
         let value =
             |wanted| pairs.clone().find(|&(key, _)| key == wanted).map_or(0, |(_, value)| value);
+        let (log, room) = (value(JIT_ERROR_LOG) as *mut c_char, value(JIT_ERROR_LOG_BYTES));
         // SAFETY: the caller's log is as long as it says.
-        unsafe {
-            write_text(
-                value(JIT_ERROR_LOG) as *mut c_char,
-                value(JIT_ERROR_LOG_BYTES),
-                &fault.message,
-            )
-        };
+        unsafe { write_text(log, room, &fault.message) };
     }
-    status(|| give(module, loaded?))
+    status(|| output(module, loaded?))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cuModuleUnload(module: Handle) -> c_int {
-    status(|| {
-        driver::with(|driver| {
-            let module = driver.modules.remove(&module).ok_or_else(|| unknown("module"))?;
-            for function in module.functions.values() {
-                driver.functions.remove(function);
-            }
-            module.globals.into_iter().try_for_each(|address| driver.free(address))
-        })
+    locked(|driver| {
+        let module = driver.modules.remove(&module).ok_or_else(|| unknown("module"))?;
+        for function in module.functions.values() {
+            driver.functions.remove(function);
+        }
+        module.globals.into_iter().try_for_each(|address| driver.free(address))
     })
 }
 
@@ -88,17 +79,15 @@ unsafe extern "C" fn cuModuleGetFunction(
 ) -> c_int {
     // SAFETY: the name is a string.
     let name = unsafe { CStr::from_ptr(name) }.to_string_lossy();
-    status(|| {
-        driver::with(|driver| {
-            let fresh = driver.new_handle();
-            let module = driver.modules.get_mut(&module).ok_or_else(|| unknown("module"))?;
-            let entry = module.program.entries.iter().find(|entry| entry.name == name);
-            let entry = entry.ok_or_else(|| Code::NotFound.because("named symbol not found"))?;
-            let handle = *module.functions.entry(name.into_owned()).or_insert(fresh);
-            let new = || (module.device, Arc::new(Function::new(entry.clone(), &module.globals)));
-            driver.functions.entry(handle).or_insert_with(new);
-            give(function, handle)
-        })
+    locked(|driver| {
+        let fresh = driver.new_handle();
+        let module = driver.modules.get_mut(&module).ok_or_else(|| unknown("module"))?;
+        let entry = module.program.entries.iter().find(|entry| entry.name == name);
+        let entry = entry.ok_or_else(|| fault!(NotFound, "named symbol not found"))?;
+        let handle = *module.functions.entry(name.into_owned()).or_insert(fresh);
+        let new = || (module.device, Arc::new(Function::new(entry.clone(), &module.globals)));
+        driver.functions.entry(handle).or_insert_with(new);
+        output(function, handle)
     })
 }
 
@@ -136,24 +125,24 @@ unsafe extern "C" fn cuLaunchKernel(
     pointers: *const usize,
     extra: *const usize,
 ) -> c_int {
-    status(|| {
-        driver::with(|driver| {
-            if !pointers.is_null() {
-                return Err(Code::InvalidValue
-                    .because("the stand-in takes arguments packed in `extra` only"));
-            }
-            let device = current()?;
-            let function = driver.functions.get(&function).filter(|(home, _)| *home == device);
-            let launch = Launch {
-                function: function.ok_or_else(|| unknown("function"))?.1.clone(),
-                blocks: [blocks_x, blocks_y, blocks_z],
-                threads: [threads_x, threads_y, threads_z],
-                shared_bytes: shared_bytes as usize,
-                // SAFETY: the caller's `extra` is as the driver API describes.
-                params: unsafe { arguments(extra) },
-            };
-            launch.check()?;
-            driver.submit(driver.streams.end(stream)?, Work::Launch(launch)).map(drop)
-        })
+    locked(|driver| {
+        if !pointers.is_null() {
+            return Err(fault!(
+                InvalidValue,
+                "the stand-in takes arguments packed in `extra` only"
+            ));
+        }
+        let device = current()?;
+        let function = driver.functions.get(&function).filter(|(home, _)| *home == device);
+        let launch = Launch {
+            function: function.ok_or_else(|| unknown("function"))?.1.clone(),
+            blocks: [blocks_x, blocks_y, blocks_z],
+            threads: [threads_x, threads_y, threads_z],
+            shared_bytes: shared_bytes as usize,
+            // SAFETY: the caller's `extra` is as the driver API describes.
+            params: unsafe { arguments(extra) },
+        };
+        launch.check()?;
+        driver.queue(stream, Work::Launch(launch))
     })
 }

@@ -1,11 +1,11 @@
 //! Loads, stores and atomics, with their checks.
 
-use super::race::{Past, Touch, Word, Words};
+use super::race::{Past, Record, Word, Words};
 use super::registers::{Lanes, each, is_uniform};
 use super::warp::{LaneFault, Warp};
 use super::{Block, Run};
-use crate::fault::{Code, Result};
-use crate::memory::{Memory, Region, User, bounded};
+use crate::fault::{Result, fault};
+use crate::memory::{Accessor, Memory, Region, bounded};
 use crate::ptx::{
     Access, LOCAL_WINDOW, Order, PARAM_WINDOW, Reg, SHARED_BITS, SHARED_WINDOW, Space, Type, Update,
 };
@@ -13,7 +13,7 @@ use crate::ptx::{
 /// Everything that a warp can address.
 struct Spaces<'a> {
     memory: &'a mut Memory,
-    user: User,
+    user: Accessor,
     params: &'a mut [u8],
     shared: &'a mut [Region],
     /// The local memory of each lane in turn.
@@ -32,13 +32,13 @@ struct Window<'a> {
 }
 
 /// One instruction of one warp.
-struct Visit<'a> {
+struct WarpAccess<'a> {
     spaces: Spaces<'a>,
     past: Past<'a>,
     access: &'a Access,
     bases: Lanes,
     /// An access by lane 0.
-    touch: Touch,
+    touch: Record,
 }
 
 impl Spaces<'_> {
@@ -52,8 +52,7 @@ impl Spaces<'_> {
         writes: bool,
     ) -> Result<Window<'_>> {
         if !address.is_multiple_of(len as u64) {
-            let problem = format!("{address:#x} is not aligned to {len} bytes");
-            return Err(Code::MisalignedAddress.because(problem));
+            return Err(fault!(MisalignedAddress, "{address:#x} is not aligned to {len} bytes"));
         }
         let (space, within) = match (space, address & !u64::from(u32::MAX)) {
             (Space::Generic, SHARED_WINDOW) => (Space::Shared, address - SHARED_WINDOW),
@@ -63,7 +62,7 @@ impl Spaces<'_> {
         };
         let ((bytes, shadow), offset): ((&mut [u8], &mut [Word]), _) = match space {
             Space::Param if writes => {
-                return Err(Code::IllegalAddress.because("a write to the kernel's parameters"));
+                return Err(fault!(IllegalAddress, "a write to the kernel's parameters"));
             }
             Space::Param => ((self.params, &mut []), within as usize),
             Space::Local => {
@@ -73,7 +72,7 @@ impl Spaces<'_> {
             Space::Shared => {
                 let variable =
                     self.shared.get_mut(((within >> SHARED_BITS) as usize).wrapping_sub(1));
-                let wild = || Code::IllegalAddress.because("out of bounds: in no shared variable");
+                let wild = || fault!(IllegalAddress, "out of bounds: in no shared variable");
                 (variable.ok_or_else(wild)?.shadowed(), (within % (1 << SHARED_BITS)) as usize)
             }
             Space::Global | Space::Generic => {
@@ -87,7 +86,7 @@ impl Spaces<'_> {
     }
 }
 
-impl Visit<'_> {
+impl WarpAccess<'_> {
     /// Gives `work` each lane with its `len` bytes and their shadow.
     #[inline(always)]
     fn each(
@@ -148,7 +147,7 @@ fn put(bytes: &mut [u8], i: usize, size: usize, value: u64) -> bool {
 /// Borrows what an access of a warp needs, and leaves its registers free.
 macro_rules! visit {
     ($warp:expr, $access:expr, $block:expr, $run:expr) => {
-        Visit {
+        WarpAccess {
             spaces: Spaces {
                 memory: $run.memory,
                 user: $run.user,
@@ -159,7 +158,7 @@ macro_rules! visit {
             past: Past::new($run.first_block, $block.barrier, &$warp.clock, &$run.fences),
             access: $access,
             bases: *$warp.registers.get($access.base),
-            touch: Touch::new($block.serial, $block.time, $warp.first_thread, $access.order),
+            touch: Record::new($block.serial, $block.time, $warp.first_thread, $access.order),
         }
     };
 }
@@ -243,17 +242,13 @@ impl Warp {
         block: &mut Block,
         run: &mut Run<'_>,
     ) -> Result<(), LaneFault> {
-        let (start, size) = (run.random.below(32), access.element.bytes());
+        let (start, size) = (run.random.usize(..32), access.element.bytes());
         let (mut visit, registers) = (visit!(self, access, block, run), &mut self.registers);
         let turns = each(lanes.rotate_right(start as u32)).map(|turn| (turn + start) % 32);
         visit.each(turns, size, true, |lane, bytes, words| {
             let old = get(bytes, 0, size, false);
-            put(
-                bytes,
-                0,
-                size,
-                update(old, registers.get(regs[1])[lane], registers.get(regs[2])[lane]),
-            );
+            let new = update(old, registers.get(regs[1])[lane], registers.get(regs[2])[lane]);
+            put(bytes, 0, size, new);
             registers.get_mut(regs[0])[lane] = old;
             words.write(false)
         })

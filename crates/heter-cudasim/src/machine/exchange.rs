@@ -3,7 +3,7 @@
 use super::Block;
 use super::registers::{each, lanes_where};
 use super::warp::{LaneFault, Warp};
-use crate::fault::Code;
+use crate::fault::fault;
 use crate::memory::GARBAGE;
 use crate::ptx::{Exchange, Reg, Shuffle};
 
@@ -23,11 +23,8 @@ impl Warp {
             let mask = masks[rest.trailing_zeros() as usize];
             let team = rest & lanes_where(|lane| masks[lane] == mask);
             if let Some(lane) = each(team & !mask).next() {
-                return Err((
-                    lane,
-                    Code::LaunchFailed
-                        .because(format!("the mask {mask:#010x} omits the lane itself")),
-                ));
+                let fault = fault!(LaunchFailed, "the mask {mask:#010x} omits the lane itself");
+                return Err((lane, fault));
             }
             rest &= !team;
             if team == mask & self.live {

@@ -9,15 +9,15 @@ mod warp;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use race::Touch;
+use fastrand::Rng;
+use race::Record;
 pub(crate) use race::Word;
 pub(crate) use registers::{Lanes, Registers, lanes_where};
 use warp::{State, Warp};
 
-use crate::fault::{Code, Fault, Result};
-use crate::memory::{Memory, Region, User};
-use crate::ptx::{Constant, Entry, Op, Tally};
-use crate::random::Random;
+use crate::fault::{Fault, Result, fault};
+use crate::memory::{Accessor, Memory, Region};
+use crate::ptx::{BarrierVote, Constant, Entry, Op};
 
 const RESIDENT_BLOCKS: usize = 3;
 const MAX_TURNS_PER_SLICE: usize = 32;
@@ -55,7 +55,7 @@ impl Launch {
     /// Refuses what a driver refuses before it queues a launch.
     pub(crate) fn check(&self) -> Result<()> {
         let Self { blocks, threads, .. } = self;
-        let entry = &self.function.entry;
+        let (entry, given) = (&self.function.entry, self.params.len());
         let volume = |sides: &[u32; 3]| {
             sides.iter().fold(1u64, |all, &side| all.saturating_mul(side.into()))
         };
@@ -68,16 +68,12 @@ impl Launch {
                 format!("blocks of {threads:?} threads, where {max_threads} is the most")
             } else if shared > MAX_SHARED_BYTES {
                 format!("{shared} bytes of shared memory")
-            } else if self.params.len() != entry.param_bytes {
-                format!(
-                    "{} bytes of arguments, where it takes {}",
-                    self.params.len(),
-                    entry.param_bytes
-                )
+            } else if given != entry.param_bytes {
+                format!("{given} bytes of arguments, where it takes {}", entry.param_bytes)
             } else {
                 return Ok(());
             };
-        Err(Code::InvalidValue.because(format!("`{}` cannot run with {problem}", entry.name)))
+        Err(fault!(InvalidValue, "`{}` cannot run with {problem}", entry.name))
     }
 
     fn threads_per_block(&self) -> u32 {
@@ -101,8 +97,8 @@ struct Run<'a> {
     launch: &'a Launch,
     params: Vec<u8>,
     memory: &'a mut Memory,
-    user: User,
-    random: Random,
+    user: Accessor,
+    random: Rng,
     first_block: u32,
     fences: HashMap<u32, u32>,
 }
@@ -121,11 +117,11 @@ impl Machine {
         &mut self,
         launch: &Launch,
         memory: &mut Memory,
-        user: User,
-        random: Random,
+        user: Accessor,
+        random: Rng,
         max_slices: u64,
     ) -> Result<()> {
-        if self.blocks_started > Touch::MAX_BLOCK - MAX_BLOCKS as u32 {
+        if self.blocks_started > Record::MAX_BLOCK - MAX_BLOCKS as u32 {
             memory.clear_shadows();
             self.blocks_started = 0;
         }
@@ -134,7 +130,7 @@ impl Machine {
             Run { launch, params, memory, user, random, first_block, fences: HashMap::new() };
         let mut waiting: Vec<u32> = (0..launch.blocks.iter().product()).collect();
         run.random.shuffle(&mut waiting);
-        let mut resident = Vec::new();
+        let (mut resident, name) = (Vec::new(), &launch.function.entry.name);
         for _ in 0..max_slices {
             while resident.len() < RESIDENT_BLOCKS
                 && let Some(index) = waiting.pop()
@@ -144,25 +140,21 @@ impl Machine {
             if resident.is_empty() {
                 return Ok(());
             }
-            let chosen = run.random.below(resident.len());
+            let chosen = run.random.usize(..resident.len());
             let (block, warps) = &mut resident[chosen];
             // Half of the clock's range is far more than one slice can add.
-            if block.time > Touch::MAX_TIME / 2 {
-                let problem =
-                    format!("`{}` has passed {} barriers", launch.function.entry.name, block.time);
-                return Err(Code::LaunchTimeout.because(problem));
+            if block.time > Record::MAX_TIME / 2 {
+                return Err(fault!(LaunchTimeout, "`{name}` has passed {} barriers", block.time));
             }
-            let start = run.random.below(warps.len());
+            let start = run.random.usize(..warps.len());
             if let Some(ready) = (start..warps.len()).chain(0..start).find(|&i| warps[i].is_ready())
             {
-                warps[ready].run(1 + run.random.below(MAX_TURNS_PER_SLICE), block, &mut run)?;
+                warps[ready].run(1 + run.random.usize(..MAX_TURNS_PER_SLICE), block, &mut run)?;
             } else if !run.pass_barrier(block, warps)? {
                 self.idle_warps.append(&mut resident.swap_remove(chosen).1);
             }
         }
-        let name = &launch.function.entry.name;
-        Err(Code::LaunchTimeout
-            .because(format!("`{name}` does not end within HETER_SIM_MAX_SLICES={max_slices}")))
+        Err(fault!(LaunchTimeout, "`{name}` does not end within HETER_SIM_MAX_SLICES={max_slices}"))
     }
 
     fn start_block(&mut self, index: u32, run: &Run<'_>) -> Result<(Block, Vec<Warp>)> {
@@ -188,22 +180,14 @@ impl Run<'_> {
         let paths =
             || warps.iter().flat_map(|warp| warp.paths.iter().map(move |path| (warp, path)));
         let Some(pc) = paths().next().map(|(_, path)| path.pc) else { return Ok(false) };
-        let stuck = paths()
-            .find(|(_, path)| path.state == State::AwaitingLanes)
-            .map(|at| (at, "lanes of its mask never come"));
-        let astray = || {
-            paths()
-                .find(|(_, path)| path.pc != pc)
-                .map(|at| (at, "other threads wait at another barrier"))
-        };
-        if let Some(((warp, path), why)) = stuck.or_else(astray) {
-            let fault = Code::LaunchFailed.because(format!("divergence: {why}"));
-            return Err(self.locate(
-                fault,
-                block,
-                warp.first_thread + path.lanes.trailing_zeros(),
-                path.pc,
-            ));
+        let stuck = paths().find(|(_, path)| path.state == State::AwaitingLanes);
+        if let Some((warp, path)) = stuck.or_else(|| paths().find(|(_, path)| path.pc != pc)) {
+            let fault = match stuck {
+                Some(_) => fault!(LaunchFailed, "divergence: lanes of its mask never come"),
+                None => fault!(LaunchFailed, "divergence: other threads wait at another barrier"),
+            };
+            let thread = warp.first_thread + path.lanes.trailing_zeros();
+            return Err(self.locate(fault, block, thread, path.pc));
         }
         if let Op::Barrier(Some(tally)) = self.launch.function.entry.code[pc].op {
             count_votes(tally, warps);
@@ -221,36 +205,27 @@ impl Run<'_> {
     fn locate(&self, fault: Fault, block: &Block, thread: u32, pc: usize) -> Fault {
         let entry = &self.launch.function.entry;
         let line = entry.code[pc].line as usize;
-        let text = entry
-            .source
-            .lines()
-            .nth(line - 1)
-            .unwrap_or("")
-            .split_whitespace()
-            .collect::<Vec<_>>()
-            .join(" ");
-        let (name, index, message) = (&entry.name, block.index, fault.message);
-        fault.code.because(format!(
-            "`{name}`, block {index:?}, thread {thread}, PTX line {line} `{text}`: {message}"
-        ))
+        let text = entry.source.lines().nth(line - 1).unwrap_or("");
+        let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
+        let (name, index) = (&entry.name, block.index);
+        let place = format!("`{name}`, block {index:?}, thread {thread}, PTX line {line} `{text}`");
+        Fault { message: format!("{place}: {}", fault.message), ..fault }
     }
 }
 
-fn count_votes(tally: Tally, warps: &mut [Warp]) {
-    let (Tally::Count(_, vote) | Tally::Any(_, vote) | Tally::All(_, vote)) = tally;
+fn count_votes(tally: BarrierVote, warps: &mut [Warp]) {
+    let (BarrierVote::Count(_, vote) | BarrierVote::Any(_, vote) | BarrierVote::All(_, vote)) =
+        tally;
     let count = |vote| {
         warps.iter().map(|warp| (warp.registers.test(vote) & warp.live).count_ones()).sum::<u32>()
     };
     let (yes, no) = (count(vote), count(vote.not()));
     for Warp { registers, live, .. } in warps {
+        let where_true = |holds: bool| if holds { *live } else { 0 };
         match tally {
-            Tally::Count(to, _) => registers.set(to, *live, |_| yes.into()),
-            Tally::Any(to, _) => {
-                registers.set_predicate(to, *live, if yes > 0 { *live } else { 0 })
-            }
-            Tally::All(to, _) => {
-                registers.set_predicate(to, *live, if no == 0 { *live } else { 0 })
-            }
+            BarrierVote::Count(to, _) => registers.set(to, *live, |_| yes.into()),
+            BarrierVote::Any(to, _) => registers.set_predicate(to, *live, where_true(yes > 0)),
+            BarrierVote::All(to, _) => registers.set_predicate(to, *live, where_true(no == 0)),
         }
     }
 }

@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use crate::fault::{Code, Fault, Result};
+use crate::fault::{Fault, Result, fault};
 use crate::ptx::Order;
 
 /// One access to a word. 0 is an access before every launch.
@@ -14,7 +14,7 @@ use crate::ptx::Order;
 /// start; the thread; the block's clock, which each barrier advances; whether it is strong; and a
 /// bit for each byte of the word.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Touch(u64);
+pub(super) struct Record(u64);
 
 const BYTES: u64 = 0xf;
 const STRONG: u64 = 0x10;
@@ -22,7 +22,7 @@ const TIME_SHIFT: u32 = 5;
 const THREAD_SHIFT: u32 = 28;
 const BLOCK_SHIFT: u32 = 38;
 
-impl Touch {
+impl Record {
     pub(super) const MAX_TIME: u32 = (1 << (THREAD_SHIFT - TIME_SHIFT)) - 1;
     pub(super) const MAX_BLOCK: u32 = (1 << (64 - BLOCK_SHIFT)) - 1;
 
@@ -54,14 +54,14 @@ impl Touch {
 
 /// The record of four bytes. All zeros is that of untouched ones.
 pub(crate) struct Word {
-    write: Touch,
-    reads: [Touch; 2],
+    write: Record,
+    reads: [Record; 2],
 }
 
 /// What the threads of one warp know to have happened before now.
 pub(super) struct Past<'a> {
     /// Every access below it belongs to an earlier launch.
-    launch: Touch,
+    launch: Record,
     /// The time of the block's last barrier.
     barrier: u32,
     warp: &'a WarpClock,
@@ -102,17 +102,17 @@ impl<'a> Past<'a> {
         warp: &'a WarpClock,
         fences: &'a HashMap<u32, u32>,
     ) -> Self {
-        Self { launch: Touch::new(first_block, 0, 0, Order::Plain), barrier, warp, fences }
+        Self { launch: Record::new(first_block, 0, 0, Order::Plain), barrier, warp, fences }
     }
 
     /// Whether `old` is of an earlier launch or of the same thread, as nearly all are.
     #[inline(always)]
-    fn plainly_orders(&self, old: Touch, new: Touch) -> bool {
+    fn plainly_orders(&self, old: Record, new: Record) -> bool {
         (old < self.launch) | ((old.0 ^ new.0) >> THREAD_SHIFT == 0)
     }
 
     #[inline(always)]
-    fn orders(&self, old: Touch, new: Touch) -> bool {
+    fn orders(&self, old: Record, new: Record) -> bool {
         let (a, b) = (old.thread(), new.thread());
         let in_block =
             || old.time() < self.barrier || a / 32 == b / 32 && old.time() < self.warp.met(a, b);
@@ -120,13 +120,13 @@ impl<'a> Past<'a> {
     }
 
     #[inline(always)]
-    fn races(&self, old: Touch, new: Touch) -> bool {
+    fn races(&self, old: Record, new: Record) -> bool {
         let both = old.0 & new.0;
         !self.orders(old, new) && both & BYTES != 0 && both & STRONG == 0 && !self.is_published(old)
     }
 
     #[inline(never)]
-    fn is_published(&self, old: Touch) -> bool {
+    fn is_published(&self, old: Record) -> bool {
         self.fences.get(&old.block()).is_some_and(|&fence| fence > old.time())
     }
 }
@@ -134,7 +134,7 @@ impl<'a> Past<'a> {
 /// The words under one lane's access.
 pub(super) struct Words<'a> {
     words: &'a mut [Word],
-    new: Touch,
+    new: Record,
     past: &'a Past<'a>,
 }
 
@@ -145,12 +145,12 @@ impl<'a> Words<'a> {
         shadow: &'a mut [Word],
         offset: usize,
         len: usize,
-        touch: Touch,
+        touch: Record,
         past: &'a Past<'a>,
     ) -> Self {
         let bytes = if len < 4 { ((1 << len) - 1) << (offset % 4) } else { BYTES };
         let words = shadow.get_mut(offset / 4..offset / 4 + len.div_ceil(4)).unwrap_or_default();
-        Self { words, new: Touch(touch.0 | bytes), past }
+        Self { words, new: Record(touch.0 | bytes), past }
     }
 
     /// A `read_only` load goes through a cache that misses the kernel's own writes.
@@ -163,9 +163,7 @@ impl<'a> Words<'a> {
                     return Err(race("reads", "wrote", *write, new));
                 }
                 if read_only && write.0 & new.0 & BYTES != 0 {
-                    return Err(
-                        Code::LaunchFailed.because("a read-only load of what this launch wrote")
-                    );
+                    return Err(fault!(LaunchFailed, "a read-only load of what this launch wrote"));
                 }
             }
             // The first read stays until it is in the past, so that a later reader cannot hide it.
@@ -194,11 +192,12 @@ impl<'a> Words<'a> {
 }
 
 #[cold]
-fn race(does: &str, did: &str, old: Touch, new: Touch) -> Fault {
+fn race(does: &str, did: &str, old: Record, new: Record) -> Fault {
     let block = if old.block() == new.block() { "the same block" } else { "another block" };
     let how = if old.0 & STRONG != 0 { " atomically" } else { "" };
-    Code::LaunchFailed.because(format!(
+    fault!(
+        LaunchFailed,
         "data race: it {does} what thread {} of {block} {did}{how}, with no barrier between",
         old.thread()
-    ))
+    )
 }

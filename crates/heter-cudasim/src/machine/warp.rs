@@ -3,7 +3,7 @@
 use super::race::WarpClock;
 use super::registers::Registers;
 use super::{Block, Run, coordinate};
-use crate::fault::{Code, Fault, Result};
+use crate::fault::{Fault, Result, fault};
 use crate::memory::GARBAGE;
 use crate::ptx::{Op, Special};
 
@@ -79,7 +79,7 @@ impl Warp {
         block: &mut Block,
         run: &mut Run<'_>,
     ) -> Result<()> {
-        let foremost = self.paths.len() > 1 && run.random.below(16) == 0;
+        let foremost = self.paths.len() > 1 && run.random.usize(..16) == 0;
         while turns > 0 {
             let (mut paths, ready) = (self.paths.iter(), |path: &Path| path.state == State::Ready);
             let Some(next) =
@@ -212,7 +212,7 @@ impl Warp {
                 run.fences.insert(block.serial, block.time);
             }
             Op::Trap => {
-                return Err((lanes.trailing_zeros() as usize, Code::LaunchFailed.because("trap")));
+                return Err((lanes.trailing_zeros() as usize, fault!(LaunchFailed, "trap")));
             }
             Op::Branch(_) | Op::Exit | Op::Barrier(_) | Op::Exchange(..) => {
                 unreachable!("`follow` steers")

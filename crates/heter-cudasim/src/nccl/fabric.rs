@@ -3,8 +3,8 @@
 use std::collections::{HashMap, VecDeque};
 
 use crate::driver::Handle;
-use crate::fault::{Code, Result};
-use crate::memory::{Memory, User};
+use crate::fault::{Result, fault};
+use crate::memory::{Accessor, Memory};
 use crate::streams::Point;
 
 /// One send or receive.
@@ -39,7 +39,7 @@ pub(super) struct Job {
     /// The device of each rank that has joined.
     pub(super) devices: Vec<Option<usize>>,
     /// By sender and receiver.
-    mail: HashMap<(usize, usize), VecDeque<Vec<u8>>>,
+    in_flight: HashMap<(usize, usize), VecDeque<Vec<u8>>>,
 }
 
 #[derive(Default)]
@@ -55,33 +55,34 @@ impl Fabric {
         &mut self,
         transfer: &mut Transfer,
         memory: &mut Memory,
-        user: User,
+        user: Accessor,
     ) -> Result<bool> {
         let Some(&Communicator { job, rank, .. }) = self.communicators.get(&transfer.communicator)
         else {
             return Ok(true);
         };
-        let mail = &mut self.jobs.entry(job).or_default().mail;
+        let in_flight = &mut self.jobs.entry(job).or_default().in_flight;
         for Part { peer, address, len } in transfer.sends.drain(..) {
-            mail.entry((rank, peer))
-                .or_default()
-                .push_back(memory.bytes(address, len, user)?.to_vec());
+            let bytes = memory.bytes(address, len, user)?.to_vec();
+            in_flight.entry((rank, peer)).or_default().push_back(bytes);
         }
         for part @ Part { peer, address, len } in std::mem::take(&mut transfer.receives) {
-            match mail.get_mut(&(peer, rank)).and_then(VecDeque::pop_front) {
+            match in_flight.get_mut(&(peer, rank)).and_then(VecDeque::pop_front) {
                 None => transfer.receives.push(part),
                 Some(bytes) if bytes.len() == len => {
                     memory.bytes(address, len, user)?.copy_from_slice(&bytes)
                 }
                 Some(bytes) => {
                     let sent = bytes.len();
-                    return Err(Code::LaunchFailed.because(format!(
+                    return Err(fault!(
+                        LaunchFailed,
                         "NCCL: rank {peer} sent {sent} bytes, and rank {rank} expects {len}"
-                    )));
+                    ));
                 }
             }
         }
-        let unread = mail.iter().any(|(&(from, _), messages)| from == rank && !messages.is_empty());
+        let unread =
+            in_flight.iter().any(|(&(from, _), messages)| from == rank && !messages.is_empty());
         Ok(transfer.receives.is_empty() && !unread)
     }
 }

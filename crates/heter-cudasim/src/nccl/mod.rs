@@ -13,9 +13,9 @@ use std::ffi::{c_char, c_int, c_uint};
 use fabric::{Communicator, Job, Part};
 pub(crate) use fabric::{Fabric, Transfer};
 
-use crate::cuda::{Out, give, last_message, status};
-use crate::driver::{self, Driver, Handle, current, unknown};
-use crate::fault::{Code, Fault, Result};
+use crate::cuda::{Out, last_message, locked, output};
+use crate::driver::{Driver, Handle, current, unknown};
+use crate::fault::{Result, fault};
 use crate::streams::Work;
 
 const SUCCESS: c_int = 0;
@@ -40,13 +40,9 @@ thread_local! {
     static GROUP: RefCell<Option<(Option<Handle>, Transfer)>> = const { RefCell::new(None) };
 }
 
-fn misuse(what: &str) -> Fault {
-    Code::InvalidValue.because(what)
-}
-
 /// Runs the body of a C function, which returns `outcome` unless it fails.
 fn call(outcome: c_int, body: impl FnOnce(&mut Driver) -> Result<()>) -> c_int {
-    if status(|| driver::with(body)) == 0 { outcome } else { INVALID_USAGE }
+    if locked(body) == 0 { outcome } else { INVALID_USAGE }
 }
 
 fn communicator(driver: &mut Driver, handle: Handle) -> Result<&mut Communicator> {
@@ -55,7 +51,7 @@ fn communicator(driver: &mut Driver, handle: Handle) -> Result<&mut Communicator
 
 #[unsafe(no_mangle)]
 extern "C" fn ncclGetVersion(version: Out<'_, c_int>) -> c_int {
-    call(SUCCESS, |_| give(version, 21_403))
+    call(SUCCESS, |_| output(version, 21_403))
 }
 
 #[unsafe(no_mangle)]
@@ -70,7 +66,7 @@ extern "C" fn ncclGetUniqueId(id: Out<'_, UniqueId>) -> c_int {
         driver.fabric.jobs.insert(job, Job::default());
         bytes[..8].copy_from_slice(&job.to_le_bytes());
         bytes[8..12].copy_from_slice(&std::process::id().to_le_bytes());
-        give(id, UniqueId(bytes))
+        output(id, UniqueId(bytes))
     })
 }
 
@@ -84,31 +80,29 @@ extern "C" fn ncclCommInitRankConfig(
 ) -> c_int {
     call(IN_PROGRESS, |driver| {
         if !matches!(config, Some(Config { magic: CONFIG_MAGIC, blocking: 0, .. })) {
-            return Err(misuse("the stand-in has only non-blocking communicators"));
+            return Err(fault!(InvalidValue, "the stand-in has only non-blocking communicators"));
         }
         let (device, handle, job) =
             (current()?, driver.new_handle(), Handle::from_le_bytes(id.0.as_chunks().0[0]));
         let ours = id.0[8..12] == std::process::id().to_le_bytes();
         let found = driver.fabric.jobs.get_mut(&job).filter(|_| ours);
-        let devices = &mut found
-            .ok_or_else(|| misuse("the stand-in joins only ranks of one process"))?
-            .devices;
+        let Some(Job { devices, .. }) = found else {
+            return Err(fault!(InvalidValue, "the stand-in joins only ranks of one process"));
+        };
         if devices.is_empty() {
             devices.resize(size.clamp(0, 1 << 16) as usize, None);
         }
         let rank = rank as usize;
         if devices.len() != size as usize || devices.get(rank) != Some(&None) {
-            return Err(misuse("the ranks disagree on their number or their places"));
+            return Err(fault!(InvalidValue, "the ranks disagree on their number or their places"));
         }
         if devices.contains(&Some(device)) {
-            return Err(misuse("duplicate GPU detected"));
+            return Err(fault!(InvalidValue, "duplicate GPU detected"));
         }
         devices[rank] = Some(device);
-        driver
-            .fabric
-            .communicators
-            .insert(handle, Communicator { job, rank, device, ready: false, pending: None });
-        give(out, handle)
+        let communicator = Communicator { job, rank, device, ready: false, pending: None };
+        driver.fabric.communicators.insert(handle, communicator);
+        output(out, handle)
     })
 }
 
@@ -122,7 +116,7 @@ extern "C" fn ncclCommGetAsyncError(handle: Handle, state: Out<'_, c_int>) -> c_
         if let Some((stream, transfer)) = communicator.pending.take() {
             driver.submit(stream, Work::Transfer(transfer))?;
         }
-        give(state, if ready { SUCCESS } else { IN_PROGRESS })
+        output(state, if ready { SUCCESS } else { IN_PROGRESS })
     })
 }
 
@@ -147,14 +141,14 @@ extern "C" fn ncclCommAbort(handle: Handle) -> c_int {
 extern "C" fn ncclGroupStart() -> c_int {
     call(SUCCESS, |_| match GROUP.replace(Some(Default::default())) {
         None => Ok(()),
-        Some(_) => Err(misuse("the stand-in lacks nested groups")),
+        Some(_) => Err(fault!(InvalidValue, "the stand-in lacks nested groups")),
     })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn ncclGroupEnd() -> c_int {
     match GROUP.take() {
-        None => call(SUCCESS, |_| Err(misuse("no group has started"))),
+        None => call(SUCCESS, |_| Err(fault!(InvalidValue, "no group has started"))),
         Some((None, _)) => SUCCESS,
         Some((Some(stream), transfer)) => call(IN_PROGRESS, |driver| {
             let (stream, handle) = (driver.streams.end(stream)?, transfer.communicator);
@@ -175,10 +169,13 @@ fn add(
         let &mut Communicator { job, device, ready, ref pending, .. } =
             communicator(driver, handle)?;
         if !ready || pending.is_some() {
-            return Err(misuse("the communicator's last call is still in progress"));
+            return Err(fault!(InvalidValue, "the communicator's last call is still in progress"));
         }
         if device != current()? || part.peer >= driver.fabric.jobs[&job].devices.len() {
-            return Err(misuse("the current device or the peer is not the communicator's"));
+            return Err(fault!(
+                InvalidValue,
+                "the current device or the peer is not the communicator's"
+            ));
         }
         GROUP.with_borrow_mut(|group| match group {
             Some((used, transfer))
@@ -190,8 +187,9 @@ fn add(
                 list(transfer).push(part);
                 Ok(())
             }
-            _ => Err(misuse(
-                "the stand-in moves bytes, in groups of one communicator and one stream",
+            _ => Err(fault!(
+                InvalidValue,
+                "the stand-in moves bytes, in groups of one communicator and one stream"
             )),
         })
     })
@@ -206,13 +204,8 @@ extern "C" fn ncclSend(
     handle: Handle,
     stream: Handle,
 ) -> c_int {
-    add(
-        |transfer| &mut transfer.sends,
-        Part { peer: peer as usize, address, len },
-        data_type,
-        handle,
-        stream,
-    )
+    let part = Part { peer: peer as usize, address, len };
+    add(|transfer| &mut transfer.sends, part, data_type, handle, stream)
 }
 
 #[unsafe(no_mangle)]
@@ -224,11 +217,6 @@ extern "C" fn ncclRecv(
     handle: Handle,
     stream: Handle,
 ) -> c_int {
-    add(
-        |transfer| &mut transfer.receives,
-        Part { peer: peer as usize, address, len },
-        data_type,
-        handle,
-        stream,
-    )
+    let part = Part { peer: peer as usize, address, len };
+    add(|transfer| &mut transfer.receives, part, data_type, handle, stream)
 }

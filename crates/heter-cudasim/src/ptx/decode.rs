@@ -4,8 +4,8 @@ use super::arithmetic::{self, COPY};
 use super::lexer::Result;
 use super::scope::Scope;
 use super::{
-    Access, Exchange, Instruction, LOCAL_WINDOW, Logic, Op, Order, PARAM_WINDOW, Pred, Reg,
-    SHARED_WINDOW, Shuffle, Space, Special, Tally, Type,
+    Access, BarrierVote, Exchange, Instruction, LOCAL_WINDOW, Logic, Op, Order, PARAM_WINDOW, Pred,
+    Reg, SHARED_WINDOW, Shuffle, Space, Special, Type,
 };
 
 /// An opcode such as `ld.global.v2.f32`, split at its dots.
@@ -231,9 +231,9 @@ impl Scope<'_, '_> {
         Ok(Op::Barrier(
             match opcode.modifiers.strip_suffix(&["aligned"]).unwrap_or(&opcode.modifiers) {
                 ["sync"] => zero(self).map(|()| None)?,
-                ["red", "popc"] => Some(Tally::Count(self.target()?, vote(self)?)),
-                ["red", "or"] => Some(Tally::Any(self.predicate()?, vote(self)?)),
-                ["red", "and"] => Some(Tally::All(self.predicate()?, vote(self)?)),
+                ["red", "popc"] => Some(BarrierVote::Count(self.target()?, vote(self)?)),
+                ["red", "or"] => Some(BarrierVote::Any(self.predicate()?, vote(self)?)),
+                ["red", "and"] => Some(BarrierVote::All(self.predicate()?, vote(self)?)),
                 _ => return Err(opcode.lacking()),
             },
         ))

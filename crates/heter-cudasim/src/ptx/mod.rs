@@ -121,7 +121,7 @@ pub(crate) enum Op {
     },
     Fence,
     Branch(u32),
-    Barrier(Option<Tally>),
+    Barrier(Option<BarrierVote>),
     /// Waits for the lanes of the mask in the register, and then exchanges with them.
     Exchange(Reg, Exchange),
     Exit,
@@ -169,7 +169,7 @@ pub(crate) struct Access {
 
 /// What a barrier makes of the number of threads whose predicate holds.
 #[derive(Debug, Clone, Copy)]
-pub(crate) enum Tally {
+pub(crate) enum BarrierVote {
     Count(Reg, Pred),
     Any(Pred, Pred),
     All(Pred, Pred),

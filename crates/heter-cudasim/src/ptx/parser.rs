@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::lexer::{Result, Tokens};
 use super::scope::{Outer, Scope};
 use super::{Constant, Entry, Instruction, Op, Pred, Program, Type};
-use crate::fault::{Code, Fault};
+use crate::fault::{Fault, fault};
 
 const MAX_PARAM_BYTES: usize = 4096;
 const MAX_VARIABLE_BYTES: u64 = 1 << 30;
@@ -14,7 +14,7 @@ const MAX_VARIABLE_BYTES: u64 = 1 << 30;
 pub(crate) fn parse(source: &Arc<str>) -> Result<Program, Fault> {
     let mut tokens = Tokens::new(source);
     module(&mut tokens, source)
-        .map_err(|problem| Code::InvalidPtx.because(format!("line {}: {problem}", tokens.line)))
+        .map_err(|problem| fault!(InvalidPtx, "line {}: {problem}", tokens.line))
 }
 
 fn module(tokens: &mut Tokens<'_>, source: &Arc<str>) -> Result<Program> {
