@@ -6,8 +6,8 @@ use heter_checkpoint::OPTIMIZER_PREFIX;
 use heter_comm::Group;
 use heter_optim::Optimizer;
 
-use crate::dense::Stored;
-use crate::layout::{Layout, Slot};
+use crate::dense::HostUnit;
+use crate::layout::{Slot, UnitLayout};
 use crate::{Dense, Error, Strategy};
 
 const OPERATION: &str = "the dense parameters";
@@ -63,19 +63,20 @@ impl Builder {
         self.group.check_same(OPERATION, &self.describe())?;
         self.validate()?;
         let Self { optimizer, strategy, group, units } = self;
-        let plan = strategy.plan(&group);
+        let sharding = strategy.sharding(&group);
         let units = units.into_iter().map(|(parameters, values)| {
             let values = group.broadcast(OPERATION, 0, &values)?;
             let is_bad = |slot: &&Slot| !values[slot.range.clone()].iter().all(|x| x.is_finite());
             if let Some(Slot { name, .. }) = parameters.iter().find(is_bad) {
                 return Err(Error::Invalid(format!("'{name}' has a non-finite value")));
             }
-            let mut unit = Stored::new(Layout::new(parameters, &plan.shards), &plan, &optimizer);
-            unit.set_weights(&plan, &values);
+            let mut unit =
+                HostUnit::new(UnitLayout::new(parameters, &sharding.shards), &sharding, &optimizer);
+            unit.set_weights(&sharding, &values);
             Ok(unit)
         });
         let units = units.collect::<Result<_, Error>>()?;
-        Ok(Dense { optimizer, strategy, group, plan, units, gathered: None })
+        Ok(Dense { optimizer, strategy, group, sharding, units, gathered: None })
     }
 
     /// Everything that `validate` reads, so that it fails on all ranks or on none.

@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use heter_checkpoint::Error as SaveError;
 use heter_checkpoint::{DistModel, Mesh, OPTIMIZER_PREFIX, Parameter, Staging, StateDict, Tensor};
 use heter_comm::internal::agree;
 
@@ -14,8 +15,10 @@ use crate::{Dense, Error, Unit};
 
 const SAVE: &str = "the dense save";
 
+pub(crate) type Tensors = BTreeMap<String, Tensor>;
+
 /// One piece of a unit's optimizer state.
-struct Piece {
+struct StatePiece {
     slots: Vec<Slot>,
     /// What this rank holds of the whole piece, without padding.
     own: Range<usize>,
@@ -35,11 +38,14 @@ impl Dense {
     }
 
     /// This rank's tensors for a checkpoint, which stores the union over the ranks. A collective.
+    ///
+    /// # Errors
+    /// On all ranks, if a step has overflowed: a NaN or an infinity would not load again.
     pub fn tensors(&mut self) -> Result<BTreeMap<String, Tensor>, Error> {
         let (position, size) = (self.group.position(), self.group.size());
         let mut tensors = self.parameters_of(|unit| unit % size == position)?;
         let mut state = self.state_tensors()?;
-        if self.plan.replicas.position() == 0 {
+        if self.sharding.replicas.position() == 0 {
             tensors.append(&mut state);
         }
         Ok(tensors)
@@ -58,30 +64,27 @@ impl Dense {
         self.load(tensors, false)
     }
 
-    fn load(&mut self, tensors: &BTreeMap<String, Tensor>, with_state: bool) -> Result<(), Error> {
+    fn load(&mut self, tensors: &Tensors, with_state: bool) -> Result<(), Error> {
         let read = |unit: usize| {
             let weights = join(tensors, &self.units[unit].layout.parameters)?;
             let pieces = if with_state { self.pieces(unit) } else { Vec::new() };
-            let own = |piece: Piece| Ok(join(tensors, &piece.slots)?[piece.own].to_vec());
+            let own = |piece: StatePiece| Ok(join(tensors, &piece.slots)?[piece.own].to_vec());
             Ok((weights, pieces.into_iter().map(own).collect::<Result<Vec<_>, Error>>()?))
         };
         let units = (0..self.units.len()).map(read).collect::<Result<Vec<_>, Error>>();
         let units = agree(&self.group, "the dense load", units)?;
         self.gathered = None;
-        for (stored, (weights, state)) in self.units.iter_mut().zip(units) {
-            stored.set_weights(&self.plan, &weights);
-            for (piece, values) in stored.state.iter_mut().zip(state) {
+        for (held, (weights, state)) in self.units.iter_mut().zip(units) {
+            held.set_weights(&self.sharding, &weights);
+            for (piece, values) in held.state.iter_mut().zip(state) {
                 piece[..values.len()].copy_from_slice(&values);
             }
         }
         Ok(())
     }
 
-    fn parameters_of(
-        &mut self,
-        keep: impl Fn(usize) -> bool,
-    ) -> Result<BTreeMap<String, Tensor>, Error> {
-        let mut tensors = BTreeMap::new();
+    pub(crate) fn parameters_of(&mut self, keep: impl Fn(usize) -> bool) -> Result<Tensors, Error> {
+        let mut tensors = Tensors::new();
         for unit in 0..self.units.len() {
             let slots = self.units[unit].layout.parameters.clone();
             let whole = self.gather(Unit(unit))?;
@@ -90,35 +93,40 @@ impl Dense {
             }
         }
         self.gathered = None;
-        Ok(tensors)
+        self.check_finite(tensors)
     }
 
-    fn state_tensors(&self) -> Result<BTreeMap<String, Tensor>, Error> {
-        let (shards, mut tensors) = (&self.plan.shards, BTreeMap::new());
+    /// Refuses, on all ranks, to hand out for a save what would not load again.
+    pub(crate) fn check_finite(&self, tensors: Tensors) -> Result<Tensors, Error> {
+        let checked = tensors.iter().try_for_each(|(name, tensor)| values(name, tensor).map(drop));
+        agree(&self.group, SAVE, checked.map(|()| tensors))
+    }
+
+    fn state_tensors(&self) -> Result<Tensors, Error> {
+        let (shards, mut tensors) = (&self.sharding.shards, Tensors::new());
         let pieces = self.units.iter().enumerate();
-        let pieces =
-            pieces.flat_map(|(unit, stored)| self.pieces(unit).into_iter().zip(&stored.state));
+        let pieces = pieces.flat_map(|(unit, held)| self.pieces(unit).into_iter().zip(&held.state));
         for ((piece, values), root) in pieces.zip((0..shards.size()).cycle()) {
             let parts = shards.gather(SAVE, &[root], &values[..piece.own.len()])?;
             if root == shards.position() {
                 split(&parts.concat(), piece.slots, &mut tensors)?;
             }
         }
-        Ok(tensors)
+        self.check_finite(tensors)
     }
 
-    fn pieces(&self, unit: usize) -> Vec<Piece> {
+    fn pieces(&self, unit: usize) -> Vec<StatePiece> {
         let layout = &self.units[unit].layout;
         let name = |owner: &str, piece: &str| format!("{OPTIMIZER_PREFIX}{owner}.{piece}");
         let pieces = self.optimizer.state_fields("", ROW).into_iter().map(|field| {
             if field.width == ROW {
                 let mut slots = layout.parameters.clone();
                 slots.iter_mut().for_each(|slot| slot.name = name(&slot.name, &field.name));
-                return Piece { slots, own: layout.own() };
+                return StatePiece { slots, own: layout.own() };
             }
             let (name, rows) =
                 (name(&format!("unit{unit}"), &field.name), layout.len.div_ceil(ROW));
-            Piece {
+            StatePiece {
                 slots: vec![Slot { name, shape: vec![rows], range: 0..rows }],
                 own: layout.rows.clone(),
             }
@@ -127,33 +135,41 @@ impl Dense {
     }
 }
 
-pub(crate) fn split(
-    whole: &[f32],
-    slots: Vec<Slot>,
-    to: &mut BTreeMap<String, Tensor>,
-) -> Result<(), Error> {
+pub(crate) fn split(whole: &[f32], slots: Vec<Slot>, to: &mut Tensors) -> Result<(), Error> {
     for Slot { name, shape, range } in slots {
         to.insert(name, Tensor::new(&shape, &whole[range])?);
     }
     Ok(())
 }
 
-fn join(tensors: &BTreeMap<String, Tensor>, slots: &[Slot]) -> Result<Vec<f32>, Error> {
+fn join(tensors: &Tensors, slots: &[Slot]) -> Result<Vec<f32>, Error> {
     let mut whole = Vec::new();
     for Slot { name, shape, .. } in slots {
-        let refuse = |reason: &str| Error::Invalid(format!("the dense tensor '{name}' {reason}"));
-        let tensor = tensors.get(name).ok_or_else(|| refuse("is missing"))?;
+        let tensor = tensors.get(name).ok_or_else(|| refuse(name, "is missing"))?;
         if tensor.shape() != shape {
-            return Err(refuse(&format!("has shape {:?}, expected {shape:?}", tensor.shape())));
+            return Err(refuse(
+                name,
+                &format!("has shape {:?}, expected {shape:?}", tensor.shape()),
+            ));
         }
-        let values =
-            tensor.to_vec::<f32>().map_err(|error| refuse(&format!("is wrong: {error}")))?;
-        if !values.iter().all(|value| value.is_finite()) {
-            return Err(refuse("has a non-finite value"));
-        }
-        whole.extend(values);
+        whole.extend(values(name, tensor)?);
     }
     Ok(whole)
+}
+
+fn values(name: &str, tensor: &Tensor) -> Result<Vec<f32>, Error> {
+    let values = tensor.to_vec::<f32>().map_err(|e| refuse(name, &format!("is wrong: {e}")))?;
+    let is_finite = values.iter().all(|value| value.is_finite());
+    is_finite.then_some(values).ok_or_else(|| refuse(name, "has a non-finite value"))
+}
+
+fn refuse(name: &str, reason: &str) -> Error {
+    Error::Invalid(format!("the dense tensor '{name}' {reason}"))
+}
+
+pub(crate) fn as_parameters(tensors: Result<Tensors, Error>) -> Result<Vec<Parameter>, SaveError> {
+    let tensors = tensors.map_err(|error| SaveError::Source(error.into()))?;
+    Ok(tensors.into_iter().map(|(name, tensor)| Parameter::new(name, tensor)).collect())
 }
 
 /// Units are put together in host memory, whichever staging is asked for.
@@ -162,9 +178,7 @@ impl DistModel for Dense {
         Mesh::data(self.group.size())
     }
 
-    fn parameters(&mut self, _: Staging) -> Result<Vec<Parameter>, heter_checkpoint::Error> {
-        let tensors = self.parameters_of(|_| true);
-        let tensors = tensors.map_err(|error| heter_checkpoint::Error::Source(error.into()))?;
-        Ok(tensors.into_iter().map(|(n, t)| Parameter::new(n, t)).collect())
+    fn parameters(&mut self, _: Staging) -> Result<Vec<Parameter>, SaveError> {
+        as_parameters(self.parameters_of(|_| true))
     }
 }

@@ -6,8 +6,8 @@ use std::ops::Range;
 use heter_comm::{Group, Reduce};
 use heter_optim::Optimizer;
 
-use crate::layout::{Layout, ROW};
-use crate::strategy::Plan;
+use crate::layout::{ROW, UnitLayout};
+use crate::strategy::Sharding;
 use crate::{Builder, Error, Strategy, Unit};
 
 /// The largest summed gradient that a step accepts, as for a table's rows.
@@ -25,15 +25,15 @@ pub struct Dense {
     pub(crate) optimizer: Optimizer,
     pub(crate) strategy: Strategy,
     pub(crate) group: Group,
-    pub(crate) plan: Plan,
-    pub(crate) units: Vec<Stored>,
+    pub(crate) sharding: Sharding,
+    pub(crate) units: Vec<HostUnit>,
     /// The one unit that is whole for the moment, where parameters are split.
     pub(crate) gathered: Option<(Unit, Vec<f32>)>,
 }
 
 /// What a rank keeps of one unit.
-pub(crate) struct Stored {
-    pub(crate) layout: Layout,
+pub(crate) struct HostUnit {
+    pub(crate) layout: UnitLayout,
     pub(crate) weights: Vec<f32>,
     pub(crate) gradients: Vec<f32>,
     pub(crate) state: Vec<Vec<f32>>,
@@ -77,8 +77,8 @@ impl Dense {
 
     /// The unit of the parameter called `name`, and its place there.
     pub fn locate(&self, name: &str) -> Option<(Unit, Range<usize>)> {
-        self.units.iter().enumerate().find_map(|(unit, stored)| {
-            let found = stored.layout.parameters.iter().find(|parameter| parameter.name == name)?;
+        self.units.iter().enumerate().find_map(|(unit, held)| {
+            let found = held.layout.parameters.iter().find(|parameter| parameter.name == name)?;
             Some((Unit(unit), found.range.clone()))
         })
     }
@@ -87,8 +87,8 @@ impl Dense {
     /// another unit is gathered, gradients are added or a step is taken.
     pub fn gather(&mut self, unit: Unit) -> Result<&[f32], Error> {
         let len = self.len_of(unit, GATHER)?;
-        let Stored { layout, weights, .. } = &self.units[unit.0];
-        if !self.plan.splits_parameters {
+        let HostUnit { layout, weights, .. } = &self.units[unit.0];
+        if !self.sharding.splits_parameters {
             return Ok(&weights[..len]);
         }
         let whole = match self.gathered.take().filter(|(held, _)| *held == unit) {
@@ -96,7 +96,12 @@ impl Dense {
             None => {
                 let (part, mut whole) = (&weights[layout.own_part(true)], vec![0.0; len]);
                 let operation = format!("{GATHER} of unit {}", unit.0);
-                self.plan.shards.all_gather_into(&operation, part, &mut whole, &layout.counts)?;
+                self.sharding.shards.all_gather_into(
+                    &operation,
+                    part,
+                    &mut whole,
+                    &layout.counts,
+                )?;
                 whole
             }
         };
@@ -111,16 +116,16 @@ impl Dense {
             return Err(self.refuse(REDUCE, reason));
         }
         self.gathered = None;
-        let stored = &mut self.units[unit.0];
+        let held = &mut self.units[unit.0];
         let part;
-        let addend = if self.plan.splits_gradients {
+        let addend = if self.sharding.splits_gradients {
             let operation = format!("{REDUCE} of unit {}", unit.0);
-            part = scatter(&self.plan.shards, &operation, &stored.layout, gradients)?;
+            part = scatter(&self.sharding.shards, &operation, &held.layout, gradients)?;
             &part
         } else {
             gradients
         };
-        stored.gradients.iter_mut().zip(addend).for_each(|(sum, value)| *sum += value);
+        held.gradients.iter_mut().zip(addend).for_each(|(sum, value)| *sum += value);
         Ok(())
     }
 
@@ -154,8 +159,8 @@ impl Dense {
 
     /// Leaves the sum over all ranks in this rank's part of each unit's gradients.
     fn reduce(&mut self) -> Result<(), Error> {
-        let Plan { shards, replicas, splits_gradients, .. } = &self.plan;
-        for Stored { layout, gradients, .. } in &mut self.units {
+        let Sharding { shards, replicas, splits_gradients, .. } = &self.sharding;
+        for HostUnit { layout, gradients, .. } in &mut self.units {
             let own = layout.own_part(*splits_gradients);
             if shards.size() > 1 && !splits_gradients {
                 let part = scatter(shards, STEP, layout, &gradients[..layout.len])?;
@@ -168,32 +173,36 @@ impl Dense {
         Ok(())
     }
 
-    /// Replicas hold the same sums, so only the shards of one copy need to agree.
     fn check(&self) -> Result<(), Error> {
         let is_good = |gradient: &f32| gradient.abs() <= MAX_GRADIENT;
-        let (mut first_bad, mut before) = ([u64::MAX], 0);
-        for Stored { layout, gradients, .. } in &self.units {
-            let own = &gradients[layout.own_part(self.plan.splits_gradients)];
+        let mut before = 0;
+        for HostUnit { layout, gradients, .. } in &self.units {
+            let own = &gradients[layout.own_part(self.sharding.splits_gradients)];
             // Without an early exit the usual case vectorises.
             if !own.iter().fold(true, |good, gradient| good & is_good(gradient)) {
                 let at = layout.own().start + own.iter().take_while(|g| is_good(g)).count();
-                let within = layout.parameters.partition_point(|p| p.range.end <= at);
-                first_bad = [(before + within) as u64];
-                break;
+                return self.agree_on_gradients((before + at) as u64);
             }
-            before += layout.parameters.len();
+            before += layout.len;
         }
-        self.plan.shards.all_reduce(STEP, &mut first_bad, Reduce::Min)?;
-        let mut parameters = self.units.iter().flat_map(|unit| &unit.layout.parameters);
-        match parameters.nth(usize::try_from(first_bad[0]).unwrap_or(usize::MAX)) {
-            Some(bad) => Err(Error::BadGradient { parameter: bad.name.clone() }),
-            None => Ok(()),
-        }
+        self.agree_on_gradients(u64::MAX)
+    }
+
+    /// Refuses the step if any rank has a bad sum. `first_bad` is the position of this rank's among
+    /// the values of all units, or `u64::MAX`. Replicas hold the same sums, so only shards compare.
+    pub(crate) fn agree_on_gradients(&self, first_bad: u64) -> Result<(), Error> {
+        let (mut first_bad, mut end) = ([first_bad], 0);
+        self.sharding.shards.all_reduce(STEP, &mut first_bad, Reduce::Min)?;
+        let bad = self.units.iter().flat_map(|unit| &unit.layout.parameters).find(|parameter| {
+            end += parameter.range.len() as u64;
+            first_bad[0] < end
+        });
+        bad.map_or(Ok(()), |bad| Err(Error::BadGradient { parameter: bad.name.clone() }))
     }
 
     fn update(&mut self) -> Result<(), Error> {
-        let Plan { shards, splits_gradients, splits_parameters, .. } = &self.plan;
-        for Stored { layout, weights, gradients, state } in &mut self.units {
+        let Sharding { shards, splits_gradients, splits_parameters, .. } = &self.sharding;
+        for HostUnit { layout, weights, gradients, state } in &mut self.units {
             let mut state: Vec<_> = state.iter_mut().map(Vec::as_mut_slice).collect();
             let gradients = &gradients[layout.part(*splits_gradients)];
             let part = &mut weights[layout.part(*splits_parameters)];
@@ -208,8 +217,8 @@ impl Dense {
 
     pub(crate) fn len_of(&self, unit: Unit, operation: &str) -> Result<usize, Error> {
         let missing = || format!("there is no unit {}, only {}", unit.0, self.units.len());
-        let stored = self.units.get(unit.0).ok_or_else(|| self.refuse(operation, missing()))?;
-        Ok(stored.layout.len)
+        let held = self.units.get(unit.0).ok_or_else(|| self.refuse(operation, missing()))?;
+        Ok(held.layout.len)
     }
 
     /// The error for a wrong argument. The other ranks go on to a collective that this one will
@@ -225,7 +234,7 @@ impl Dense {
 fn scatter(
     shards: &Group,
     operation: &str,
-    layout: &Layout,
+    layout: &UnitLayout,
     whole: &[f32],
 ) -> Result<Vec<f32>, Error> {
     let mut part = vec![0.0; layout.own().len()];
@@ -233,19 +242,19 @@ fn scatter(
     Ok(part)
 }
 
-impl Stored {
-    pub(crate) fn new(layout: Layout, plan: &Plan, optimizer: &Optimizer) -> Self {
+impl HostUnit {
+    pub(crate) fn new(layout: UnitLayout, sharding: &Sharding, optimizer: &Optimizer) -> Self {
         let rows = layout.rows.len();
         Self {
-            weights: vec![0.0; layout.stored_len(plan.splits_parameters)],
-            gradients: vec![0.0; layout.stored_len(plan.splits_gradients)],
+            weights: vec![0.0; layout.stored_len(sharding.splits_parameters)],
+            gradients: vec![0.0; layout.stored_len(sharding.splits_gradients)],
             state: optimizer.initial_state(ROW).iter().map(|row| row.repeat(rows)).collect(),
             layout,
         }
     }
 
-    pub(crate) fn set_weights(&mut self, plan: &Plan, whole: &[f32]) {
-        let kept = if plan.splits_parameters { &whole[self.layout.own()] } else { whole };
+    pub(crate) fn set_weights(&mut self, sharding: &Sharding, whole: &[f32]) {
+        let kept = if sharding.splits_parameters { &whole[self.layout.own()] } else { whole };
         self.weights[..kept.len()].copy_from_slice(kept);
     }
 }

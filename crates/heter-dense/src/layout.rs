@@ -21,7 +21,7 @@ pub(crate) struct Slot {
 }
 
 #[derive(Clone)]
-pub(crate) struct Layout {
+pub(crate) struct UnitLayout {
     pub(crate) parameters: Vec<Slot>,
     /// The values of the unit, without padding.
     pub(crate) len: usize,
@@ -31,7 +31,7 @@ pub(crate) struct Layout {
     pub(crate) rows: Range<usize>,
 }
 
-impl Layout {
+impl UnitLayout {
     pub(crate) fn new(parameters: Vec<Slot>, shards: &Group) -> Self {
         let len = parameters.last().map_or(0, |parameter| parameter.range.end);
         let rows = shards.even_counts(len.div_ceil(ROW));

@@ -42,14 +42,14 @@ impl Strategy {
         }
     }
 
-    pub(crate) fn plan(self, group: &Group) -> Plan {
+    pub(crate) fn sharding(self, group: &Group) -> Sharding {
         let (shards, replicas) = match self {
             Self::NoShard => (group.solo(), group.clone()),
             Self::Hybrid => (group.inner(), group.inter()),
             Self::Optimizer | Self::GradOp | Self::Full => (group.clone(), group.solo()),
         };
         let split = shards.size() > 1;
-        Plan {
+        Sharding {
             splits_gradients: split && self != Self::Optimizer,
             splits_parameters: split && matches!(self, Self::Full | Self::Hybrid),
             shards,
@@ -59,7 +59,7 @@ impl Strategy {
 }
 
 /// A strategy applied to a group.
-pub(crate) struct Plan {
+pub(crate) struct Sharding {
     /// The ranks that step different parts of one copy.
     pub(crate) shards: Group,
     /// The ranks that step the same part.

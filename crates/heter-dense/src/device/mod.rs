@@ -3,7 +3,6 @@
 mod step;
 mod unit;
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -14,8 +13,8 @@ use heter_device::{DeviceBuffer, Stream};
 use heter_optim::internal::DeviceRule;
 use unit::DeviceUnit;
 
-use crate::checkpoint::split;
-use crate::dense::Stored;
+use crate::checkpoint::{Tensors, as_parameters, split};
+use crate::dense::HostUnit;
 use crate::{Dense, Error, Memory, Unit};
 
 /// The options of [`Dense::to_device`].
@@ -75,11 +74,11 @@ impl Dense {
     /// The same configuration, with the vectors that `contents` gives each unit.
     fn with_units(
         &self,
-        mut contents: impl FnMut(usize, &mut Stored) -> Result<(), Error>,
+        mut contents: impl FnMut(usize, &mut HostUnit) -> Result<(), Error>,
     ) -> Result<Self, Error> {
         let units = self.units.iter().enumerate().map(|(at, unit)| {
             let (weights, gradients, state) = Default::default();
-            let mut unit = Stored { layout: unit.layout.clone(), weights, gradients, state };
+            let mut unit = HostUnit { layout: unit.layout.clone(), weights, gradients, state };
             contents(at, &mut unit).map(|()| unit)
         });
         Ok(Self {
@@ -87,7 +86,7 @@ impl Dense {
             optimizer: self.optimizer.clone(),
             strategy: self.strategy,
             group: self.group.clone(),
-            plan: self.strategy.plan(&self.group),
+            sharding: self.strategy.sharding(&self.group),
             gathered: None,
         })
     }
@@ -95,7 +94,7 @@ impl Dense {
 
 impl DeviceDense {
     fn new(dense: &Dense, stream: Arc<Stream>, options: &DeviceOptions) -> Result<Self, Error> {
-        let (device, plan) = (stream.device(), &dense.plan);
+        let (device, sharding) = (stream.device(), &dense.sharding);
         let layouts = dense.units.iter().map(|unit| &unit.layout);
         let whole = layouts.clone().map(|layout| layout.len).max();
         let addend = layouts.map(|layout| layout.own().len()).max();
@@ -105,12 +104,12 @@ impl DeviceDense {
             host: dense.with_units(|_, _| Ok(()))?,
             rule: DeviceRule::new(device, &dense.optimizer)?,
             vectors: Vectors::new(device)?,
-            shards: DeviceGroup::new(plan.shards.clone(), device)?,
-            replicas: DeviceGroup::new(plan.replicas.clone(), device)?,
+            shards: DeviceGroup::new(sharding.shards.clone(), device)?,
+            replicas: DeviceGroup::new(sharding.replicas.clone(), device)?,
             units: units.collect::<Result<_, _>>()?,
-            whole: device.alloc(whole.filter(|_| plan.splits_parameters).unwrap_or(0))?,
+            whole: device.alloc(whole.filter(|_| sharding.splits_parameters).unwrap_or(0))?,
             gathered: None,
-            addend: device.alloc(addend.filter(|_| plan.splits_gradients).unwrap_or(0))?,
+            addend: device.alloc(addend.filter(|_| sharding.splits_gradients).unwrap_or(0))?,
             first_bad: device.alloc(1)?,
             stream,
         })
@@ -141,9 +140,9 @@ impl DeviceDense {
     /// time and takes it out again, with the same result.
     ///
     /// # Errors
-    /// If memory runs out. Each unit's state is then whole, in one place or the other.
+    /// If memory runs out. All state then stays where it was.
     pub fn offload(&mut self) -> Result<(), Error> {
-        Ok(self.units.iter_mut().try_for_each(|unit| unit.offload(&self.stream))?)
+        self.move_state(true)
     }
 
     /// Brings offloaded state back for good.
@@ -151,7 +150,27 @@ impl DeviceDense {
     /// # Errors
     /// As [`offload`](Self::offload).
     pub fn reload(&mut self) -> Result<(), Error> {
-        Ok(self.units.iter_mut().try_for_each(|unit| unit.reload(&self.stream))?)
+        self.move_state(false)
+    }
+
+    fn move_state(&mut self, offloaded: bool) -> Result<(), Error> {
+        let copies = self.units.iter().map(|unit| unit.copy_state(&self.stream, offloaded));
+        let copies = copies.collect::<Result<Vec<_>, _>>()?;
+        self.stream.synchronize()?;
+        for (unit, copy) in self.units.iter_mut().zip(copies) {
+            copy.into_iter().for_each(|state| unit.state = state);
+        }
+        Ok(())
+    }
+
+    /// Every parameter, each unit put together on the device.
+    fn download_parameters(&mut self) -> Result<Tensors, Error> {
+        let (mut tensors, stream) = (Tensors::new(), self.stream.clone());
+        for unit in 0..self.units.len() {
+            let whole = stream.to_vec(self.gather(Unit(unit))?)?;
+            split(&whole, self.host.units[unit].layout.parameters.clone(), &mut tensors)?;
+        }
+        self.host.check_finite(tensors)
     }
 
     /// The device memory that this rank holds between steps. The room for a gathered unit counts as
@@ -174,17 +193,9 @@ impl DistModel for DeviceDense {
     }
 
     fn parameters(&mut self, staging: Staging) -> Result<Vec<Parameter>, heter_checkpoint::Error> {
-        let failed = |error: Error| heter_checkpoint::Error::Source(error.into());
-        if staging == Staging::Host {
-            return DistModel::parameters(&mut self.to_host().map_err(failed)?, staging);
-        }
-        let (mut tensors, stream, units) =
-            (BTreeMap::new(), self.stream.clone(), 0..self.units.len());
-        let add = |unit| {
-            let whole = stream.to_vec(self.gather(Unit(unit))?)?;
-            split(&whole, self.host.units[unit].layout.parameters.clone(), &mut tensors)
-        };
-        units.into_iter().try_for_each(add).map_err(failed)?;
-        Ok(tensors.into_iter().map(|(name, tensor)| Parameter::new(name, tensor)).collect())
+        as_parameters(match staging {
+            Staging::Host => self.to_host().and_then(|mut host| host.parameters_of(|_| true)),
+            _ => self.download_parameters(),
+        })
     }
 }

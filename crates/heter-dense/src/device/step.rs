@@ -1,13 +1,12 @@
 //! Gathering, reducing and stepping on the device, in the order that the host keeps.
 
-use heter_comm::Reduce;
 use heter_device::{DeviceBuffer, DeviceSlice};
 
 use super::DeviceDense;
 use super::unit::DeviceUnit;
 use crate::dense::{GATHER, MAX_GRADIENT, REDUCE, STEP};
 use crate::layout::ROW;
-use crate::strategy::Plan;
+use crate::strategy::Sharding;
 use crate::{Error, Unit};
 
 impl DeviceDense {
@@ -15,7 +14,7 @@ impl DeviceDense {
     pub fn gather(&mut self, unit: Unit) -> Result<DeviceSlice<'_, f32>, Error> {
         let len = self.host.len_of(unit, GATHER)?;
         let (layout, weights) = (&self.host.units[unit.0].layout, &self.units[unit.0].weights);
-        if !self.host.plan.splits_parameters {
+        if !self.host.sharding.splits_parameters {
             return Ok(weights.slice(..len));
         }
         let (part, whole) = (weights.slice(layout.own_part(true)), self.whole.slice(..len));
@@ -43,21 +42,15 @@ impl DeviceDense {
         }
         self.gathered = None;
         let (layout, mut addend) = (&self.host.units[unit.0].layout, gradients);
-        if self.host.plan.splits_gradients {
+        if self.host.sharding.splits_gradients {
             let operation = format!("{REDUCE} of unit {}", unit.0);
             addend = self.addend.slice(..layout.own().len());
-            self.shards.reduce_scatter(
-                &operation,
-                &self.stream,
-                gradients,
-                addend,
-                &layout.counts,
-            )?;
+            let (stream, counts) = (&self.stream, &layout.counts);
+            self.shards.reduce_scatter(&operation, stream, gradients, addend, counts)?;
         }
         let sums = self.units[unit.0].gradients.slice(..addend.len());
-        self.vectors
-            .sum(&self.stream, sums, sums, addend)
-            .map_err(|e| self.give_up(REDUCE, e.into()))
+        let summed = self.vectors.sum(&self.stream, sums, sums, addend);
+        summed.map_err(|error| self.abort_job(REDUCE, error.into()))
     }
 
     /// As [`Dense::step`](crate::Dense::step). It waits for the stream once, to learn whether the
@@ -67,7 +60,7 @@ impl DeviceDense {
     /// [`Error::BadGradient`], or no memory for offloaded state, with parameters and state unchanged.
     pub fn step(&mut self) -> Result<(), Error> {
         self.gathered = None;
-        let outcome = self.try_step().map_err(|error| self.give_up(STEP, error));
+        let outcome = self.try_step().map_err(|error| self.abort_job(STEP, error));
         outcome.and(self.clear_gradients())
     }
 
@@ -86,9 +79,9 @@ impl DeviceDense {
     }
 
     fn reduce(&mut self) -> Result<(), Error> {
-        let Plan { shards, replicas, splits_gradients, .. } = &self.host.plan;
-        for (stored, DeviceUnit { gradients, .. }) in self.host.units.iter().zip(&self.units) {
-            let layout = &stored.layout;
+        let Sharding { shards, replicas, splits_gradients, .. } = &self.host.sharding;
+        for (held, DeviceUnit { gradients, .. }) in self.host.units.iter().zip(&self.units) {
+            let layout = &held.layout;
             let own = gradients.slice(layout.own_part(*splits_gradients));
             if shards.size() > 1 && !splits_gradients {
                 let whole = gradients.slice(..layout.len);
@@ -103,37 +96,30 @@ impl DeviceDense {
 
     /// Finds the first bad sum by its position among the values of all units.
     fn check(&self) -> Result<(), Error> {
-        let (plan, found, mut before) = (&self.host.plan, self.first_bad.as_slice(), 0);
+        let (sharding, found, mut before) = (&self.host.sharding, self.first_bad.as_slice(), 0);
         self.stream.fill_bytes(found, u8::MAX)?;
-        for (stored, unit) in self.host.units.iter().zip(&self.units) {
-            let own = unit.gradients.slice(stored.layout.own_part(plan.splits_gradients));
-            let base = (before + stored.layout.own().start) as u64;
+        for (held, unit) in self.host.units.iter().zip(&self.units) {
+            let own = unit.gradients.slice(held.layout.own_part(sharding.splits_gradients));
+            let base = (before + held.layout.own().start) as u64;
             self.vectors.find_excess(&self.stream, found, own, base, MAX_GRADIENT)?;
-            before += stored.layout.len;
+            before += held.layout.len;
         }
         let mut first_bad = [0];
         self.stream.download(&mut first_bad, found)?;
-        plan.shards.all_reduce(STEP, &mut first_bad, Reduce::Min)?;
-        let mut end = 0;
-        let mut parameters = self.host.units.iter().flat_map(|unit| &unit.layout.parameters);
-        let bad = parameters.find(|parameter| {
-            end += parameter.range.len() as u64;
-            first_bad[0] < end
-        });
-        bad.map_or(Ok(()), |bad| Err(Error::BadGradient { parameter: bad.name.clone() }))
+        self.host.agree_on_gradients(first_bad[0])
     }
 
     fn update(&mut self, room: &DeviceBuffer<f32>) -> Result<(), Error> {
-        let Plan { shards, splits_gradients, splits_parameters, .. } = &self.host.plan;
+        let Sharding { shards, splits_gradients, splits_parameters, .. } = &self.host.sharding;
         let (stream, optimizer) = (&*self.stream, &self.host.optimizer);
-        for (stored, unit) in self.host.units.iter().zip(&mut self.units) {
-            let layout = &stored.layout;
+        for (held, unit) in self.host.units.iter().zip(&mut self.units) {
+            let layout = &held.layout;
             unit.with_state(stream, room, |unit, state| {
                 let weights = unit.weights.slice(layout.part(*splits_parameters));
                 let gradients = unit.gradients.slice(layout.part(*splits_gradients));
-                Ok::<_, Error>(
-                    self.rule.step_rows(stream, optimizer, ROW, weights, gradients, state)?,
-                )
+                let stepped =
+                    self.rule.step_rows(stream, optimizer, ROW, weights, gradients, state);
+                stepped.map_err(Error::from)
             })?;
             if shards.size() > 1 && !splits_parameters {
                 let (part, whole) =
@@ -145,7 +131,7 @@ impl DeviceDense {
     }
 
     /// Tells the other ranks of a failure that only this one knows of.
-    fn give_up(&self, operation: &str, error: Error) -> Error {
+    fn abort_job(&self, operation: &str, error: Error) -> Error {
         if self.host.group.size() > 1 && matches!(error, Error::Device(_) | Error::Optimizer(_)) {
             self.host.group.abort(operation, &error);
         }

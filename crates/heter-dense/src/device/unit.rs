@@ -2,7 +2,7 @@
 
 use heter_device::{DeviceBuffer, DeviceSlice, PinnedBuffer, Result, Stream};
 
-use crate::dense::Stored;
+use crate::dense::HostUnit;
 
 #[derive(Debug)]
 pub(super) struct DeviceUnit {
@@ -10,18 +10,18 @@ pub(super) struct DeviceUnit {
     pub(super) gradients: DeviceBuffer<f32>,
     /// The pieces of state, one after the other. Those kept per element come first and are whole
     /// rows long, so each of them is aligned for wide accesses.
-    state: State,
+    pub(super) state: State,
     piece_lens: Vec<usize>,
 }
 
 #[derive(Debug)]
-enum State {
+pub(super) enum State {
     Resident(DeviceBuffer<f32>),
     Offloaded(PinnedBuffer<f32>),
 }
 
 impl DeviceUnit {
-    pub(super) fn new(stream: &Stream, from: &Stored, offloaded: bool) -> Result<Self> {
+    pub(super) fn new(stream: &Stream, from: &HostUnit, offloaded: bool) -> Result<Self> {
         let upload = |values: &[f32]| {
             let buffer = stream.device().alloc(values.len())?;
             stream.upload(&buffer, values).map(|()| buffer)
@@ -42,7 +42,7 @@ impl DeviceUnit {
         })
     }
 
-    pub(super) fn download(&self, stream: &Stream, to: &mut Stored) -> Result<()> {
+    pub(super) fn download(&self, stream: &Stream, to: &mut HostUnit) -> Result<()> {
         (to.weights, to.gradients) =
             (stream.to_vec(&self.weights)?, stream.to_vec(&self.gradients)?);
         let pieces = match &self.state {
@@ -53,24 +53,22 @@ impl DeviceUnit {
         Ok(())
     }
 
-    pub(super) fn offload(&mut self, stream: &Stream) -> Result<()> {
-        if let State::Resident(buffer) = &self.state {
-            let mut pinned = stream.device().pinned(buffer.len())?;
-            stream.download_async(&mut pinned, 0, buffer)?;
-            stream.synchronize()?;
-            self.state = State::Offloaded(pinned);
-        }
-        Ok(())
-    }
-
-    pub(super) fn reload(&mut self, stream: &Stream) -> Result<()> {
-        if let State::Offloaded(pinned) = &self.state {
-            let buffer = stream.device().alloc(pinned.len())?;
-            stream.upload_async(&buffer, pinned, 0)?;
-            stream.synchronize()?;
-            self.state = State::Resident(buffer);
-        }
-        Ok(())
+    /// Queues a copy of the state to the host if `offloaded`, or else to the device. Gives nothing
+    /// if it is there already.
+    pub(super) fn copy_state(&self, stream: &Stream, offloaded: bool) -> Result<Option<State>> {
+        Ok(match &self.state {
+            State::Resident(buffer) if offloaded => {
+                let mut pinned = stream.device().pinned(buffer.len())?;
+                stream.download_async(&mut pinned, 0, buffer)?;
+                Some(State::Offloaded(pinned))
+            }
+            State::Offloaded(pinned) if !offloaded => {
+                let buffer = stream.device().alloc(pinned.len())?;
+                stream.upload_async(&buffer, pinned, 0)?;
+                Some(State::Resident(buffer))
+            }
+            _ => None,
+        })
     }
 
     pub(super) fn resident_bytes(&self) -> usize {
@@ -82,7 +80,7 @@ impl DeviceUnit {
         if let State::Offloaded(pinned) = &self.state { pinned.len() } else { 0 }
     }
 
-    /// Lets `work` queue a step on the pieces of state. Offloaded state visits `room` for that.
+    /// Lets `work` queue a step on the pieces of state. Offloaded state is copied to `room` for that.
     pub(super) fn with_state<E: From<heter_device::Error>>(
         &mut self,
         stream: &Stream,

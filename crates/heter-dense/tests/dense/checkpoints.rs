@@ -4,7 +4,7 @@ use heter_checkpoint::{
     Export, InferenceOptions, SaveOptions, StateType, Tensor, load, save, save_for_auto_inference,
 };
 use heter_comm::Group;
-use heter_dense::{Dense, Strategy};
+use heter_dense::{Dense, Strategy, Unit};
 
 use crate::model::{builder, on, step, weights};
 
@@ -89,4 +89,19 @@ fn a_load_that_fails_on_one_rank_changes_none() {
         assert_ne!(weights(&mut dense), before);
         assert_eq!(dense.optimizer_state().unwrap(), state);
     });
+}
+
+#[test]
+fn parameters_that_have_overflowed_are_not_handed_to_a_save() {
+    for &strategy in Strategy::ALL {
+        on(2, 2, |world| {
+            let mut dense = builder("sgd", strategy, world).build().unwrap();
+            dense.set_hyperparameter("lr", 1e30).unwrap();
+            dense.add_gradients(Unit(1), &[1e14]).unwrap();
+            dense.step().unwrap();
+            for error in [dense.tensors().unwrap_err(), dense.parameters().unwrap_err()] {
+                assert!(error.to_string().contains("'b.weight' has a non-finite value"), "{error}");
+            }
+        });
+    }
 }

@@ -100,7 +100,10 @@ fn offloaded_state_takes_no_device_memory_between_steps() {
     device.set_memory_limit(rest + resident.state / 2 - 1);
     assert!(matches!(dense.step(), Err(Error::Device(heter_device::Error::OutOfMemory { .. }))));
     assert!(dense.reload().is_err());
+    // One unit's state fits, and a reload that cannot bring both brings none.
     device.set_memory_limit(rest + resident.state / 2);
+    assert!(dense.reload().is_err());
+    assert_eq!((dense.memory().state, device.allocated_bytes()), (0, rest));
     for seed in 2..5 {
         step(&mut dense, seed);
         assert_eq!((dense.memory().state, device.allocated_bytes()), (0, rest));
