@@ -98,18 +98,18 @@ impl Builder {
         let mut names = HashSet::new();
         for Slot { name, shape, range } in self.units.iter().flat_map(|unit| &unit.0) {
             let len = range.len();
-            if !names.insert(name) {
-                return Err(Error::Invalid(format!("two parameters are called '{name}'")));
-            }
-            if name.starts_with(OPTIMIZER_PREFIX) {
-                return Err(Error::Invalid(format!(
+            let reason = if !names.insert(name) {
+                format!("two parameters are called '{name}'")
+            } else if name.starts_with(OPTIMIZER_PREFIX) {
+                format!(
                     "a parameter cannot be called '{name}': an export takes it for optimizer state"
-                )));
-            }
-            if shape.iter().try_fold(1usize, |all, &axis| all.checked_mul(axis)) != Some(len) {
-                let reason = format!("'{name}' has {len} values, which do not fill {shape:?}");
-                return Err(Error::Invalid(reason));
-            }
+                )
+            } else if shape.iter().copied().try_fold(1, usize::checked_mul) != Some(len) {
+                format!("'{name}' has {len} values, which do not fill {shape:?}")
+            } else {
+                continue;
+            };
+            return Err(Error::Invalid(reason));
         }
         Ok(())
     }

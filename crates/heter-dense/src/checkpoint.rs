@@ -126,10 +126,8 @@ impl Dense {
             }
             let (name, rows) =
                 (name(&format!("unit{unit}"), &field.name), layout.len.div_ceil(ROW));
-            StatePiece {
-                slots: vec![Slot { name, shape: vec![rows], range: 0..rows }],
-                own: layout.rows.clone(),
-            }
+            let slots = vec![Slot { name, shape: vec![rows], range: 0..rows }];
+            StatePiece { slots, own: layout.rows.clone() }
         });
         pieces.collect()
     }
@@ -146,11 +144,9 @@ fn join(tensors: &Tensors, slots: &[Slot]) -> Result<Vec<f32>, Error> {
     let mut whole = Vec::new();
     for Slot { name, shape, .. } in slots {
         let tensor = tensors.get(name).ok_or_else(|| refuse(name, "is missing"))?;
-        if tensor.shape() != shape {
-            return Err(refuse(
-                name,
-                &format!("has shape {:?}, expected {shape:?}", tensor.shape()),
-            ));
+        let found = tensor.shape();
+        if found != shape {
+            return Err(refuse(name, &format!("has shape {found:?}, expected {shape:?}")));
         }
         whole.extend(values(name, tensor)?);
     }

@@ -88,7 +88,8 @@ impl Dense {
     pub fn gather(&mut self, unit: Unit) -> Result<&[f32], Error> {
         let len = self.len_of(unit, GATHER)?;
         let HostUnit { layout, weights, .. } = &self.units[unit.0];
-        if !self.sharding.splits_parameters {
+        let Sharding { shards, splits_parameters, .. } = &self.sharding;
+        if !splits_parameters {
             return Ok(&weights[..len]);
         }
         let whole = match self.gathered.take().filter(|(held, _)| *held == unit) {
@@ -96,12 +97,7 @@ impl Dense {
             None => {
                 let (part, mut whole) = (&weights[layout.own_part(true)], vec![0.0; len]);
                 let operation = format!("{GATHER} of unit {}", unit.0);
-                self.sharding.shards.all_gather_into(
-                    &operation,
-                    part,
-                    &mut whole,
-                    &layout.counts,
-                )?;
+                shards.all_gather_into(&operation, part, &mut whole, &layout.counts)?;
                 whole
             }
         };
@@ -117,11 +113,9 @@ impl Dense {
         }
         self.gathered = None;
         let held = &mut self.units[unit.0];
-        let part;
         let addend = if self.sharding.splits_gradients {
             let operation = format!("{REDUCE} of unit {}", unit.0);
-            part = scatter(&self.sharding.shards, &operation, &held.layout, gradients)?;
-            &part
+            &scatter(&self.sharding.shards, &operation, &held.layout, gradients)?
         } else {
             gradients
         };

@@ -35,19 +35,11 @@ impl UnitLayout {
     pub(crate) fn new(parameters: Vec<Slot>, shards: &Group) -> Self {
         let len = parameters.last().map_or(0, |parameter| parameter.range.end);
         let rows = shards.even_counts(len.div_ceil(ROW));
-        let mut left = len;
-        let counts = rows.iter().map(|rows| {
-            let count = left.min(rows * ROW);
-            left -= count;
-            count
-        });
-        let first = rows[..shards.position()].iter().sum();
-        Self {
-            parameters,
-            len,
-            counts: counts.collect(),
-            rows: first..first + rows[shards.position()],
-        }
+        let start = |position: usize| rows[..position].iter().sum::<usize>();
+        let first_value = |position| len.min(start(position) * ROW);
+        let counts = (0..rows.len()).map(|at| first_value(at + 1) - first_value(at)).collect();
+        let rows = start(shards.position())..start(shards.position() + 1);
+        Self { parameters, len, counts, rows }
     }
 
     /// The values that this rank steps, with padding.

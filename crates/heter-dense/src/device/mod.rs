@@ -95,9 +95,8 @@ impl Dense {
 impl DeviceDense {
     fn new(dense: &Dense, stream: Arc<Stream>, options: &DeviceOptions) -> Result<Self, Error> {
         let (device, sharding) = (stream.device(), &dense.sharding);
-        let layouts = dense.units.iter().map(|unit| &unit.layout);
-        let whole = layouts.clone().map(|layout| layout.len).max();
-        let addend = layouts.map(|layout| layout.own().len()).max();
+        let whole = dense.units.iter().map(|unit| unit.layout.len).max();
+        let addend = dense.units.iter().map(|unit| unit.layout.own().len()).max();
         let units =
             dense.units.iter().map(|unit| DeviceUnit::new(&stream, unit, options.offloaded));
         Ok(Self {

@@ -117,13 +117,10 @@ impl DeviceDense {
             unit.with_state(stream, room, |unit, state| {
                 let weights = unit.weights.slice(layout.part(*splits_parameters));
                 let gradients = unit.gradients.slice(layout.part(*splits_gradients));
-                let stepped =
-                    self.rule.step_rows(stream, optimizer, ROW, weights, gradients, state);
-                stepped.map_err(Error::from)
+                Ok(self.rule.step_rows(stream, optimizer, ROW, weights, gradients, state)?)
             })?;
             if shards.size() > 1 && !splits_parameters {
-                let (part, whole) =
-                    (unit.weights.slice(layout.own()), unit.weights.slice(..layout.len));
+                let [part, whole] = [layout.own(), 0..layout.len].map(|at| unit.weights.slice(at));
                 self.shards.all_gather_into(STEP, stream, part, whole, &layout.counts)?;
             }
         }

@@ -2,6 +2,7 @@
 
 use heter_device::{DeviceBuffer, DeviceSlice, PinnedBuffer, Result, Stream};
 
+use crate::Error;
 use crate::dense::HostUnit;
 
 #[derive(Debug)]
@@ -34,17 +35,18 @@ impl DeviceUnit {
         } else {
             State::Resident(upload(&pieces)?)
         };
+        let (weights, gradients) = (upload(&from.weights)?, upload(&from.gradients)?);
         Ok(Self {
-            weights: upload(&from.weights)?,
-            gradients: upload(&from.gradients)?,
+            weights,
+            gradients,
             state,
             piece_lens: from.state.iter().map(Vec::len).collect(),
         })
     }
 
     pub(super) fn download(&self, stream: &Stream, to: &mut HostUnit) -> Result<()> {
-        (to.weights, to.gradients) =
-            (stream.to_vec(&self.weights)?, stream.to_vec(&self.gradients)?);
+        to.weights = stream.to_vec(&self.weights)?;
+        to.gradients = stream.to_vec(&self.gradients)?;
         let pieces = match &self.state {
             State::Resident(buffer) => &stream.to_vec(buffer)?,
             State::Offloaded(pinned) => pinned.host()?,
@@ -81,12 +83,12 @@ impl DeviceUnit {
     }
 
     /// Lets `work` queue a step on the pieces of state. Offloaded state is copied to `room` for that.
-    pub(super) fn with_state<E: From<heter_device::Error>>(
+    pub(super) fn with_state(
         &mut self,
         stream: &Stream,
         room: &DeviceBuffer<f32>,
-        work: impl FnOnce(&Self, &[DeviceSlice<'_, f32>]) -> Result<(), E>,
-    ) -> Result<(), E> {
+        work: impl FnOnce(&Self, &[DeviceSlice<'_, f32>]) -> Result<(), Error>,
+    ) -> Result<(), Error> {
         let room = room.slice(..self.offloaded_len());
         let state = match &self.state {
             State::Resident(buffer) => buffer.as_slice(),
