@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use crate::error::{Error, Result};
 use crate::open_file::OpenFile;
+use crate::{Error, Result};
 
 /// A change to the file system that is about to be made.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -7,14 +7,11 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::disk::Disk;
-use crate::error::Result;
 use crate::header::Notes;
 use crate::json::Metadata;
-use crate::manifest::{self, CheckpointId, Manifest, Section, SectionEntry, TableEntry};
-use crate::source::Source;
-use crate::tensor::Tensor;
+use crate::manifest::{self, Manifest, SectionEntry, TableEntry};
 use crate::tensor_file::{self, FilePlan, FileSum, PlanWriter};
-use crate::{shard, workers};
+use crate::{CheckpointId, Result, Section, Source, Tensor, shard, workers};
 
 /// Each file costs the source one pass over its keys, so beyond this number files grow instead.
 const MAX_FILES: u64 = 32;
@@ -64,12 +61,7 @@ impl Draft {
     ) -> TableDraft<'_> {
         let hashes = hashes.into().filter(|hashes| !hashes.is_empty());
         let rows = if hashes.is_some() { rows } else { 0 };
-        let entry = TableEntry {
-            name: name.into(),
-            rows,
-            metadata: Metadata::default(),
-            sections: BTreeMap::new(),
-        };
+        let entry = TableEntry { name: name.into(), rows, ..TableEntry::default() };
         self.report.tables.push((entry, hashes));
         TableDraft { index: self.report.tables.len() - 1, draft: self }
     }
@@ -159,20 +151,17 @@ pub(crate) fn assemble(
     runs: Vec<String>,
     reports: Vec<RankReport>,
 ) -> Result<(Manifest, BTreeSet<String>)> {
-    let mut whole = RankReport::default();
-    let mut ranges: Vec<Vec<RangeInclusive<u64>>> = Vec::new();
+    let (mut whole, mut tables) = (RankReport::default(), Vec::new());
     for (rank, report) in reports.into_iter().enumerate() {
-        if rank == 0 {
-            ranges =
-                report.tables.iter().map(|(_, hashes)| hashes.iter().cloned().collect()).collect();
-            whole.tables = report.tables;
-        } else if report.tables.len() != whole.tables.len() {
+        if rank > 0 && report.tables.len() != tables.len() {
             return Err(invalid!("ranks 0 and {rank} save different numbers of tables"));
-        } else {
-            for (at, (share, hashes)) in report.tables.into_iter().enumerate() {
-                merge(&mut whole.tables[at].0, share, rank)?;
-                ranges[at].extend(hashes);
+        }
+        for (at, (share, hashes)) in report.tables.into_iter().enumerate() {
+            match rank {
+                0 => tables.push((share, Vec::new())),
+                _ => merge(&mut tables[at].0, share, rank)?,
             }
+            tables[at].1.extend(hashes);
         }
         whole.tensor_files.extend(report.tensor_files);
         whole.tensor_names.extend(report.tensor_names);
@@ -180,8 +169,8 @@ pub(crate) fn assemble(
             whole.metadata.0.entry(name).or_insert(value);
         }
     }
-    for ((table, _), mut ranges) in whole.tables.iter().zip(ranges) {
-        ranges.sort_by_key(|range| *range.start());
+    for (table, ranges) in &mut tables {
+        ranges.sort_by_key(|range: &RangeInclusive<u64>| *range.start());
         let follow = |next, range: &RangeInclusive<u64>| {
             (u128::from(*range.start()) == next).then(|| u128::from(*range.end()) + 1)
         };
@@ -196,7 +185,7 @@ pub(crate) fn assemble(
     if let Some(name) = whole.tensor_names.into_iter().find_map(|name| tensors.replace(name)) {
         return Err(invalid!("tensor '{name}' is saved twice; let one rank save it"));
     }
-    let tables = whole.tables.into_iter().map(|(table, _)| table).collect();
+    let tables = tables.into_iter().map(|(table, _)| table).collect();
     let (metadata, tensor_files) = (whole.metadata, whole.tensor_files);
     Ok((Manifest { checkpoint, base, runs, metadata, tables, tensor_files }, tensors))
 }

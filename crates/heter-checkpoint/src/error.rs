@@ -1,5 +1,6 @@
 //! One variant for each way in which saving or loading can go wrong.
 
+use std::collections::HashSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -148,12 +149,12 @@ macro_rules! invalid {
 
 /// An [`Error::Damaged`] of a path, with a formatted reason.
 macro_rules! damaged {
-    ($path:expr, $($reason:tt)*) => { $crate::Error::damaged($path, format!($($reason)*)) };
+    ($path:expr, $($reason:tt)*) => { $crate::Error::Damaged { path: $path.into(), reason: format!($($reason)*) } };
 }
 
 /// An [`Error::Malformed`] of a path, with a formatted reason.
 macro_rules! malformed {
-    ($path:expr, $($reason:tt)*) => { $crate::Error::malformed($path, format!($($reason)*)) };
+    ($path:expr, $($reason:tt)*) => { $crate::Error::Malformed { path: $path.into(), reason: format!($($reason)*) } };
 }
 
 impl Error {
@@ -161,12 +162,14 @@ impl Error {
         move |cause| Self::Io { path: path.into(), action, cause }
     }
 
-    pub(crate) fn damaged(path: &Path, reason: impl ToString) -> Self {
-        Self::Damaged { path: path.into(), reason: reason.to_string() }
-    }
-
-    pub(crate) fn malformed(path: &Path, reason: impl ToString) -> Self {
-        Self::Malformed { path: path.into(), reason: reason.to_string() }
+    pub(crate) fn unknown(
+        path: &Path,
+        kind: &'static str,
+        name: &str,
+        known: impl Iterator<Item = impl Into<String>>,
+    ) -> Self {
+        let known = known.map(Into::into).collect();
+        Self::Unknown { path: path.into(), kind, name: name.into(), known }
     }
 }
 
@@ -174,6 +177,12 @@ impl Error {
 pub fn reserve<T>(buffer: &mut Vec<T>, additional: usize) -> Result<()> {
     let bytes = additional.saturating_mul(size_of::<T>());
     buffer.try_reserve(additional).map_err(|_| Error::OutOfMemory { bytes })
+}
+
+/// As [`reserve`], for a set of keys.
+pub(crate) fn reserve_keys(keys: &mut HashSet<u64>, additional: usize) -> Result<()> {
+    let bytes = (keys.len() + additional) * size_of::<u64>();
+    keys.try_reserve(additional).map_err(|_| Error::OutOfMemory { bytes })
 }
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use crate::disk::{Disk, folder_of, names_in, open_to_append};
-use crate::error::{Error, Result};
-use crate::manifest::{self, CheckpointId, Manifest};
+use crate::manifest::{self, Manifest};
+use crate::{CheckpointId, Error, Result};
 
 const PREFIX: &str = "checkpoint-";
 /// Marks what is not yet, or no longer, a checkpoint. Readers pass over it and writers remove it.

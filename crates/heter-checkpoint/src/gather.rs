@@ -7,13 +7,11 @@ use std::str::FromStr;
 use heter_comm::Group;
 
 use crate::disk::{Disk, folder_of};
-use crate::error::{Error, Result};
-use crate::mesh::Mesh;
-use crate::ranks::SavingRanks;
+use crate::open_file::OpenFile;
+use crate::ranks::{agree, share};
 use crate::scratch::Scratch;
-use crate::state_dict::StateDict;
-use crate::tensor::{ElementType, TensorInfo};
 use crate::tensor_file::{self, PlanWriter};
+use crate::{Error, Mesh, Result, StateDict, TensorInfo, state_dict};
 
 /// What a [`StateDict`] holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -110,19 +108,18 @@ impl SaveOptions {
     }
 
     fn check(&self, roots: &[usize], ranks: usize) -> Result<()> {
-        let invalid = |reason: String| Err(Error::Invalid(reason));
         if roots.is_empty() || roots.iter().any(|&root| root >= ranks) {
-            return invalid(format!("gather_to {roots:?} must name some of the {ranks} ranks"));
+            return Err(invalid!("gather_to {roots:?} must name some of the {ranks} ranks"));
         }
         if ranks > 1 && self.state_type.is_none() {
-            return invalid("gather_to needs a state_type: Params or Opt".into());
+            return Err(invalid!("gather_to needs a state_type: Params or Opt"));
         }
-        match self.mesh {
-            Some(mesh) if !mesh.is_data_parallel() => {
-                invalid("gather_to cannot merge tensor or pipeline parallel state; use save_for_auto_inference".into())
-            }
-            mesh => mesh.map_or(Ok(()), |mesh| mesh.check(ranks)),
+        if self.mesh.is_some_and(|mesh| !mesh.is_data_parallel()) {
+            return Err(invalid!(
+                "gather_to cannot merge tensor or pipeline parallel state; use save_for_auto_inference"
+            ));
         }
+        self.mesh.map_or(Ok(()), |mesh| mesh.check(ranks))
     }
 }
 
@@ -143,34 +140,30 @@ pub fn save(
 ) -> Result<()> {
     let (path, infos) = (path.as_ref(), tensor_file::infos(&state_dict.tensors));
     let save_own = || {
-        let mut output = Output::create(path, state_dict, &infos, options)?;
+        let mut output = PendingFile::create(path, state_dict, &infos, options)?;
         output.file.append_all(state_dict.tensors.values())?;
         output.commit()
     };
     let Some(roots) = &options.gather_to else { return save_own() };
     group.check_same("the options of save", &format!("{options:?}"))?;
     options.check(roots, group.size())?;
-    let (savers, is_root) = (SavingRanks(group.clone()), roots.contains(&group.position()));
+    let is_root = roots.contains(&group.position());
     if options.state_type != Some(StateType::Opt) {
-        let lines: Vec<_> = infos
-            .iter()
-            .map(|info| format!("{} {} {:?}", info.name, info.element_type, info.shape))
-            .collect();
+        let line =
+            |info: &TensorInfo| format!("{} {} {:?}", info.name, info.element_type, info.shape);
+        let lines = Vec::from_iter(infos.iter().map(line));
         group.check_same("the parameters to save", &lines.join("\n"))?;
-        return savers.agree("save the parameters", if is_root { save_own() } else { Ok(()) });
+        return agree(group, "save the parameters", if is_root { save_own() } else { Ok(()) });
     }
 
     let (union, rounds) =
-        schedule(state_dict, &savers, options.max_grouped_size.0 / group.size() as u64)?;
-    let mut output = savers.agree(
-        "start the file",
-        is_root.then(|| Output::create(path, state_dict, &union, options)).transpose(),
-    )?;
+        schedule(state_dict, group, options.max_grouped_size.0 / group.size() as u64)?;
+    let output = is_root.then(|| PendingFile::create(path, state_dict, &union, options));
+    let mut output = agree(group, "start the file", output.transpose())?;
     for round in 0..rounds.iter().map(Vec::len).max().unwrap_or(0) {
         let slots = |rank: usize| rounds[rank].get(round).into_iter().flatten().copied();
-        let own: Vec<_> = slots(savers.rank())
-            .map(|slot| state_dict.tensors[&union[slot].name].bytes())
-            .collect();
+        let bytes = |slot: usize| state_dict.tensors[&union[slot].name].bytes();
+        let own = Vec::from_iter(slots(group.position()).map(bytes));
         let received = group.gather("gather the state", roots, &own.concat())?;
         let written = output.iter_mut().try_for_each(|output| {
             received.iter().enumerate().try_for_each(|(rank, bytes)| {
@@ -182,9 +175,9 @@ pub fn save(
                 slots(rank).try_for_each(|slot| output.file.append(slot, next(slot)))
             })
         });
-        savers.agree("write the gathered state", written)?;
+        agree(group, "write the gathered state", written)?;
     }
-    savers.agree("commit the gathered state", output.map_or(Ok(()), Output::commit))
+    agree(group, "commit the gathered state", output.map_or(Ok(()), PendingFile::commit))
 }
 
 /// For one rank, the tensors that it sends in each round, as places in the union.
@@ -193,10 +186,12 @@ type Rounds = Vec<Vec<usize>>;
 /// The union of all ranks' tensors, and who sends which when. Every rank works out the same.
 fn schedule(
     state_dict: &StateDict,
-    savers: &SavingRanks,
+    group: &Group,
     round_bytes: u64,
 ) -> Result<(Vec<TensorInfo>, Vec<Rounds>)> {
-    let listed = list(state_dict, savers)?;
+    let sums = state_dict.tensors.values().map(|tensor| crc32fast::hash(tensor.bytes()));
+    let own = Vec::from_iter(tensor_file::infos(&state_dict.tensors).into_iter().zip(sums));
+    let listed = share(group, "list the state", Ok(own))?;
     let (mut union, mut rounds, mut holders) =
         (Vec::new(), vec![Rounds::new(); listed.len()], BTreeMap::new());
     for (rank, tensors) in listed.iter().enumerate() {
@@ -225,29 +220,14 @@ fn schedule(
     Ok((union, rounds))
 }
 
-/// The tensors of each rank, with the checksums of their values.
-fn list(state_dict: &StateDict, savers: &SavingRanks) -> Result<Vec<Vec<(TensorInfo, u32)>>> {
-    let own = state_dict.tensors.iter().map(|(name, tensor)| {
-        let (element, shape) = (tensor.element_type().to_string(), tensor.shape().to_vec());
-        (name.clone(), element, shape, crc32fast::hash(tensor.bytes()))
-    });
-    let entry = |(name, element, shape, sum): (String, String, Vec<usize>, u32)| {
-        let unknown = || invalid!("tensor '{name}' has the unknown type {element}");
-        let element = ElementType::named(&element).ok_or_else(unknown)?;
-        Ok((TensorInfo::new(name, element, &shape), sum))
-    };
-    let listed = savers.share("list the state", Ok(own.collect::<Vec<_>>()))?;
-    listed.into_iter().map(|tensors| tensors.into_iter().map(entry).collect()).collect()
-}
-
 /// A file under a scratch name, which goes unless it is committed.
-struct Output {
+struct PendingFile {
     file: PlanWriter,
     scratch: Scratch,
     path: PathBuf,
 }
 
-impl Output {
+impl PendingFile {
     fn create(
         path: &Path,
         state_dict: &StateDict,
@@ -267,6 +247,11 @@ impl Output {
     fn commit(self) -> Result<()> {
         let disk = Disk::default();
         self.file.finish()?;
+        // The pickle reader has limits, and what it would refuse must not count as saved.
+        let mut written = OpenFile::open(self.scratch.path().into())?;
+        written.path.clone_from(&self.path);
+        state_dict::list(&written)
+            .map_err(|error| invalid!("not saved, as it would not load: {error}"))?;
         disk.rename(self.scratch.path(), &self.path)?;
         disk.sync_folder(folder_of(&self.path))
     }

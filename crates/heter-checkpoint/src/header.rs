@@ -5,9 +5,8 @@ use std::collections::BTreeMap;
 use safetensors::tensor::Metadata;
 use serde_json::{Map, json};
 
-use crate::error::{Error, Result};
 use crate::open_file::OpenFile;
-use crate::tensor::{ElementType, TensorInfo};
+use crate::{ElementType, Result, Tensor, TensorInfo};
 
 /// The limit that the reference implementation sets.
 const MAX_HEADER_BYTES: u64 = 100_000_000;
@@ -23,6 +22,19 @@ pub(crate) type Notes = BTreeMap<String, String>;
 pub(crate) struct PlacedTensor {
     pub(crate) info: TensorInfo,
     pub(crate) offset: u64,
+}
+
+impl PlacedTensor {
+    /// Reads it from `file`, within which a parser has found it to lie.
+    pub(crate) fn read(&self, file: &OpenFile) -> Result<Tensor> {
+        let TensorInfo { element_type, shape, .. } = &self.info;
+        Tensor::from_bytes(*element_type, shape, file.read_vec(self.offset, self.info.bytes())?)
+    }
+}
+
+/// The tensors and notes of a safetensors file.
+pub(crate) fn list(file: &OpenFile) -> Result<(Vec<PlacedTensor>, Notes)> {
+    decode(&read(file)?, file)
 }
 
 /// The header of a file of `tensors`, and where the values of each one go.
@@ -58,48 +70,40 @@ pub(crate) fn encode(tensors: &[TensorInfo], notes: &Notes) -> Result<(Vec<u8>, 
 
 /// The bytes that precede the values, if the length that they claim is possible.
 pub(crate) fn read(file: &OpenFile) -> Result<Vec<u8>> {
-    let Some(room) = file.bytes.checked_sub(8) else {
-        return Err(damaged!(&file.path, "{} bytes are too few for a header", file.bytes));
+    let OpenFile { path, bytes, .. } = file;
+    let Some(room) = bytes.checked_sub(8) else {
+        return Err(damaged!(path, "{bytes} bytes are too few for a header"));
     };
     let mut length = [0; 8];
     file.read_at(&mut length, 0)?;
     let length = u64::from_le_bytes(length);
     if length > room.min(MAX_HEADER_BYTES) {
-        return Err(damaged!(
-            &file.path,
-            "the header claims {length} bytes in a file of {}",
-            file.bytes
-        ));
+        return Err(damaged!(path, "the header claims {length} bytes in a file of {bytes}"));
     }
-    let mut header = vec![0; 8 + length as usize];
-    file.read_at(&mut header, 0)?;
-    Ok(header)
+    file.read_vec(0, 8 + length)
 }
 
 /// The tensors that a header from [`read`] describes, in file order. They fill the file exactly.
 pub(crate) fn decode(header: &[u8], file: &OpenFile) -> Result<(Vec<PlacedTensor>, Notes)> {
-    let malformed = |reason| Error::malformed(&file.path, reason);
+    let (path, start) = (&file.path, header.len() as u64);
     let metadata: Metadata = serde_json::from_slice(&header[8..])
-        .map_err(|error| malformed(format!("not a safetensors header: {error}")))?;
-    let (start, claimed) = (header.len() as u64, metadata.data_len() as u64);
-    if claimed != file.bytes - start {
+        .map_err(|error| malformed!(path, "not a safetensors header: {error}"))?;
+    let (claimed, rest) = (metadata.data_len() as u64, file.bytes - start);
+    if claimed != rest {
         return Err(damaged!(
-            &file.path,
-            "the header claims {claimed} bytes of values, but {} follow",
-            file.bytes - start
+            path,
+            "the header claims {claimed} bytes of values, but {rest} follow"
         ));
     }
     let mut placed = Vec::new();
     for (name, entry) in metadata.tensors() {
-        let dtype = entry.dtype.to_string();
-        let known = ElementType::named(&dtype);
-        let Some(element) = known.filter(|element| element.bytes_of(&entry.shape).is_some()) else {
-            return Err(malformed(format!(
-                "tensor '{name}': {dtype} {:?} is not supported",
-                entry.shape
-            )));
-        };
-        let info = TensorInfo::new(name, element, &entry.shape);
+        let (dtype, shape) = (entry.dtype.to_string(), &entry.shape);
+        let element = ElementType::named(&dtype)
+            .filter(|element| element.bytes_of(shape).is_some())
+            .ok_or_else(|| {
+                malformed!(path, "tensor '{name}': {dtype} {shape:?} is not supported")
+            })?;
+        let info = TensorInfo::new(name, element, shape);
         placed.push(PlacedTensor { info, offset: start + entry.data_offsets.0 as u64 });
     }
     placed.sort_by(|a, b| (a.offset, &a.info.name).cmp(&(b.offset, &b.info.name)));

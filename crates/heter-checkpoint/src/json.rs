@@ -10,8 +10,8 @@ use ciborium::Value;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Error, Result};
 use crate::open_file::OpenFile;
+use crate::{Error, Result};
 
 /// The version of the checkpoint and export formats that this release writes, and the newest that it reads.
 pub const FORMAT_VERSION: u64 = 1;
@@ -37,7 +37,11 @@ pub(crate) fn encode(format: &str, body: &impl Serialize) -> Result<Vec<u8>> {
     let text = serde_json::to_string_pretty(&envelope)
         .map_err(|error| Error::Invalid(error.to_string()))?;
     let rest = format!("{}\n", &text["{\n".len()..]);
-    Ok((first_line(rest.as_bytes()) + &rest).into_bytes())
+    let text = first_line(rest.as_bytes()) + &rest;
+    if text.len() as u64 > MAX_BYTES {
+        return Err(invalid!("{} bytes of metadata are too many; store it as tensors", text.len()));
+    }
+    Ok(text.into_bytes())
 }
 
 pub(crate) fn read<T: DeserializeOwned>(format: &str, file: &OpenFile) -> Result<T> {
@@ -45,11 +49,10 @@ pub(crate) fn read<T: DeserializeOwned>(format: &str, file: &OpenFile) -> Result
     if file.bytes > MAX_BYTES {
         return Err(damaged!(path, "{} bytes are too many for a manifest", file.bytes));
     }
-    let mut text = vec![0; file.bytes as usize];
-    file.read_at(&mut text, 0)?;
+    let text = file.read_vec(0, file.bytes)?;
     let Envelope { format: found, version, body: Nothing {} } =
-        serde_json::from_slice(&text).map_err(|error| Error::damaged(path, error))?;
-    // The version is judged first, since a later one may be json in another way.
+        serde_json::from_slice(&text).map_err(|error| damaged!(path, "{error}"))?;
+    // The version is judged first, since a later one may have another kind of checksum.
     if found == format && version > FORMAT_VERSION {
         return Err(Error::NewerVersion {
             path: path.clone(),
@@ -64,7 +67,7 @@ pub(crate) fn read<T: DeserializeOwned>(format: &str, file: &OpenFile) -> Result
     if found != format {
         return Err(malformed!(path, "this is a '{found}', not a '{format}'"));
     }
-    serde_json::from_slice(&text).map_err(|error| Error::malformed(path, error))
+    serde_json::from_slice(&text).map_err(|error| malformed!(path, "{error}"))
 }
 
 /// The metadata `name` as JSON, if that gives it back.

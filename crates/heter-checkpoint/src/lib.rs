@@ -34,6 +34,7 @@ mod writer;
 
 pub use draft::{Draft, TableDraft};
 pub use error::Error;
+use error::Result;
 pub use export::{
     DistModel, Export, ExportOptions, Exported, ExportedTable, Format, InferenceOptions, Parameter,
     Pieces, Staging, save_for_auto_inference,

@@ -6,10 +6,8 @@ use std::path::{Path, PathBuf};
 use parking_lot::Mutex;
 
 use crate::disk::{folder_of, unique_id};
-use crate::error::{Error, Result};
-use crate::folder;
-use crate::manifest::{CheckpointId, Manifest};
-use crate::reader::Checkpoint;
+use crate::manifest::Manifest;
+use crate::{Checkpoint, CheckpointId, Error, Result, folder};
 
 /// Every restart adds a run. The saves of one that is forgotten are refused, as a stranger's are.
 const MAX_RUNS: usize = 100;
@@ -79,14 +77,10 @@ impl Lineage {
         self.0.lock().runs.clone()
     }
 
-    /// The fingerprint that the files of `base` had when the tables equalled it.
-    pub(crate) fn fingerprint(&self, base: &CheckpointId) -> Option<u64> {
-        self.0
-            .lock()
-            .base
-            .as_ref()
-            .filter(|(id, _)| id == base)
-            .map(|&(_, fingerprint)| fingerprint)
+    /// The fingerprint of `base`, if the tables equalled it last and its files are as they were then.
+    pub(crate) fn unchanged(&self, base: &Checkpoint) -> Option<u64> {
+        let (id, known) = self.0.lock().base.clone()?;
+        base.fingerprint().ok().filter(|&now| (base.id(), now) == (&id, known))
     }
 
     pub(crate) fn record_save(&self, folder: &Path, id: &CheckpointId, fingerprint: u64) {
@@ -100,18 +94,15 @@ impl Lineage {
         let (history, newest) = (self.0.lock(), folder::numbers(folder)?.pop());
         // The folder may be a copy of one checkpoint, which a save into it would hide.
         let path = newest.map_or(folder.into(), |number| folder::path(folder, number));
+        let is_known =
+            newest.is_none() || history.newest.get(&canonical(folder)) == newest.as_ref();
         let holds = match Manifest::read_in(&path) {
             Ok(manifest) if history.runs.contains(&manifest.runs()[0]) => return Ok(()),
             Ok(manifest) => {
                 let tables = Vec::from_iter(manifest.tables.iter().map(|table| &table.name));
                 format!("the tables {tables:?} of another run, which this one was not loaded from")
             }
-            Err(_)
-                if newest.is_none()
-                    || history.newest.get(&canonical(folder)) == newest.as_ref() =>
-            {
-                return Ok(());
-            }
+            Err(_) if is_known => return Ok(()),
             Err(error) => format!("a checkpoint that may be another's ({error})"),
         };
         Err(Error::Occupied { path, holds })
@@ -152,6 +143,10 @@ pub(crate) fn check_drops_nothing(
                 }
             }
             lost.extend(missing("metadata", old.metadata.0.keys(), new.metadata.0.keys()));
+            for (old, new) in old.tables.iter().filter_map(|t| Some((t, new.table(&t.name)?))) {
+                let kind = format!("in table '{}' metadata", old.name);
+                lost.extend(missing(&kind, old.metadata.0.keys(), new.metadata.0.keys()));
+            }
         }
         check_none_lost(&path, &lost)?;
         // A checkpoint without runs was saved unchecked, maybe beside those of other tables.

@@ -8,10 +8,10 @@ use std::sync::Arc;
 use heter_table::{Dtype, Field};
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Error, Result};
 use crate::json::{self, Metadata};
 use crate::open_file::OpenFile;
 use crate::tensor_file::FileSum;
+use crate::{Error, Result};
 
 pub(crate) const FILE_NAME: &str = "manifest.json";
 const FORMAT: &str = "heter-ps checkpoint";
@@ -70,7 +70,7 @@ pub(crate) struct Manifest {
     pub(crate) tensor_files: Vec<FileSum>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct TableEntry {
     pub(crate) name: String,
     /// The rows of the table, including those that only a base holds.
@@ -111,7 +111,7 @@ impl Manifest {
 
     pub(crate) fn read(file: &OpenFile) -> Result<Self> {
         let manifest: Self = json::read(FORMAT, file)?;
-        manifest.check().map_err(|reason| Error::malformed(&file.path, reason))?;
+        manifest.check().map_err(|reason| malformed!(&file.path, "{reason}"))?;
         Ok(manifest)
     }
 
@@ -151,21 +151,17 @@ impl Manifest {
     /// Whether `delta` has only tables of this checkpoint, with the same fields, and claims no more
     /// rows than the two hold.
     pub(crate) fn admits_delta(&self, delta: &Manifest) -> Result<(), String> {
-        delta.tables.iter().try_for_each(|table| {
-            let reason = match self.table(&table.name) {
-                None => "is absent from the delta's base",
-                Some(base) if base.fields() != table.fields() => {
-                    "has other fields in the delta's base"
-                }
-                Some(base)
-                    if u128::from(table.rows) > u128::from(base.rows) + table.stored_rows() =>
-                {
-                    "has more rows than the delta and its base hold"
-                }
-                Some(_) => return Ok(()),
-            };
-            Err(format!("table '{}' {reason}", table.name))
-        })
+        for table in &delta.tables {
+            let refuse = |reason| format!("table '{}' {reason}", table.name);
+            let base = self.table(&table.name).ok_or(refuse("is absent from the delta's base"))?;
+            if base.fields() != table.fields() {
+                return Err(refuse("has other fields in the delta's base"));
+            }
+            if u128::from(table.rows) > u128::from(base.rows) + table.stored_rows() {
+                return Err(refuse("has more rows than the delta and its base hold"));
+            }
+        }
+        Ok(())
     }
 
     fn check(&self) -> Result<(), String> {
@@ -199,12 +195,10 @@ impl TableEntry {
         for section in self.sections.values() {
             check_fields(&section.fields)?;
             let row_bytes = row_bytes(&section.fields) as u64;
-            if let Some(file) = section.files.iter().find(|file| file.rows > file.bytes / row_bytes)
-            {
-                return Err(format!(
-                    "{} rows cannot fit in the {} bytes of {}",
-                    file.rows, file.bytes, file.name
-                ));
+            for ShardEntry { name, rows, bytes, .. } in &section.files {
+                if *rows > bytes / row_bytes {
+                    return Err(format!("{rows} rows cannot fit in the {bytes} bytes of {name}"));
+                }
             }
         }
         self.sections.get(&Section::Rows).ok_or("it has no rows section")?;
@@ -219,9 +213,8 @@ impl TableEntry {
 /// Refuses names that repeat or that lead out of the folder.
 pub(crate) fn check_file_names<'a>(mut names: impl Iterator<Item = &'a str>) -> Result<(), String> {
     let mut seen = BTreeSet::new();
-    match names
-        .find(|&name| name.contains('/') || matches!(name, "" | "." | "..") || !seen.insert(name))
-    {
+    let leads_out = |name: &str| name.contains('/') || matches!(name, "" | "." | "..");
+    match names.find(|&name| leads_out(name) || !seen.insert(name)) {
         Some(name) => Err(format!("the file name '{name}' is repeated or leads out of the folder")),
         None => Ok(()),
     }
@@ -230,10 +223,9 @@ pub(crate) fn check_file_names<'a>(mut names: impl Iterator<Item = &'a str>) -> 
 pub(crate) fn check_fields(fields: &[Field]) -> Result<(), String> {
     let mut names = BTreeSet::from(["keys"]);
     match fields.iter().find(|field| field.width > MAX_FIELD_WIDTH || !names.insert(&field.name)) {
-        Some(field) => Err(format!(
-            "field '{}' of width {} is too wide, or its name is taken",
-            field.name, field.width
-        )),
+        Some(Field { name, width, .. }) => {
+            Err(format!("field '{name}' of width {width} is too wide, or its name is taken"))
+        }
         None => Ok(()),
     }
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::Result;
+use crate::Result;
 
 /// Ranks arranged as data × pipeline × tensor: rank `(d * pipeline + stage) * tensor + m`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -93,38 +93,26 @@ pub(crate) struct Cut {
 impl Attribute {
     /// The cuts, and the places in `process_group` of one copy of each piece, row-major over the cuts.
     pub(crate) fn pieces(&self, axes: usize) -> Result<(Vec<Cut>, Vec<usize>), String> {
-        let shape = &self.process_shape;
-        let ranks = shape.iter().try_fold(1usize, |ranks, &degree| ranks.checked_mul(degree));
-        if ranks != Some(self.process_group.len()) || ranks == Some(0) {
-            return Err(format!(
-                "process_shape {shape:?} does not fit {} ranks",
-                self.process_group.len()
-            ));
+        let Self { process_shape: shape, dims_mapping: mapping, .. } = self;
+        let ranks = self.process_group.len();
+        if ranks == 0 || shape.iter().copied().try_fold(1, usize::checked_mul) != Some(ranks) {
+            return Err(format!("process_shape {shape:?} does not fit {ranks} ranks"));
         }
-        let unfit = || {
-            format!(
-                "dims_mapping {:?} does not fit {axes} axes on a mesh of {shape:?}",
-                self.dims_mapping
-            )
-        };
-        if self.dims_mapping.len() != axes {
+        let unfit =
+            || format!("dims_mapping {mapping:?} does not fit {axes} axes on a mesh of {shape:?}");
+        if mapping.len() != axes {
             return Err(unfit());
         }
         let (mut cuts, mut places, mut used) = (Vec::new(), vec![0], Vec::new());
-        for (axis, &mapped) in
-            self.dims_mapping.iter().enumerate().filter(|&(_, &mapped)| mapped != -1)
-        {
-            let mapped =
-                usize::try_from(mapped).ok().filter(|at| *at < shape.len() && !used.contains(at));
-            let mapped = mapped.ok_or_else(unfit)?;
+        for (axis, &mapped) in mapping.iter().enumerate().filter(|&(_, &mapped)| mapped != -1) {
+            let is_free = |at: &usize| *at < shape.len() && !used.contains(at);
+            let mapped = usize::try_from(mapped).ok().filter(is_free).ok_or_else(unfit)?;
             used.push(mapped);
             let (parts, stride) = (shape[mapped], shape[mapped + 1..].iter().product::<usize>());
             if parts > 1 {
                 cuts.push(Cut { axis, parts });
-                places = places
-                    .iter()
-                    .flat_map(|place| (0..parts).map(move |part| place + part * stride))
-                    .collect();
+                let row = |place| (0..parts).map(move |part| place + part * stride);
+                places = places.into_iter().flat_map(row).collect();
             }
         }
         Ok((cuts, places))
@@ -138,10 +126,8 @@ pub(crate) fn join<T, E>(
     concatenate: impl Fn(&[T], usize) -> Result<T, E>,
 ) -> Result<T, E> {
     for cut in cuts.iter().rev() {
-        pieces = pieces
-            .chunks(cut.parts)
-            .map(|row| concatenate(row, cut.axis))
-            .collect::<Result<_, _>>()?;
+        let rows = pieces.chunks(cut.parts).map(|row| concatenate(row, cut.axis));
+        pieces = rows.collect::<Result<_, _>>()?;
     }
     Ok(pieces.swap_remove(0))
 }

@@ -7,7 +7,8 @@ use std::path::PathBuf;
 
 use crc32fast::Hasher;
 
-use crate::error::{Error, Result};
+use crate::error::reserve;
+use crate::{Error, Result};
 
 /// The unit in which bytes are checked again. A block stays in a core's cache for that.
 const BLOCK_BYTES: usize = 128 << 10;
@@ -65,6 +66,14 @@ impl OpenFile {
             (bytes, skip) = (rest, 0);
         }
         if bytes.is_empty() { Ok(()) } else { Err(damaged!(&self.path, "it ends too soon")) }
+    }
+
+    /// As [`read_at`](Self::read_at), into new memory.
+    pub(crate) fn read_vec(&self, offset: u64, len: u64) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        reserve(&mut bytes, len as usize)?;
+        bytes.resize(len as usize, 0);
+        self.read_at(&mut bytes, offset).map(|()| bytes)
     }
 
     /// Reads a block into `buffer`, and gives the checksum that follows from `sum`.

@@ -1,21 +1,20 @@
 //! Opening a checkpoint: its manifest, and those of the bases that it builds on.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
 
 use crate::disk::folder_of;
-use crate::error::{Error, Result};
 use crate::folder::{self, Lock};
-use crate::manifest::{self, CheckpointId, Manifest};
+use crate::header::{self, PlacedTensor};
+use crate::manifest::{self, Manifest};
 use crate::open_file::OpenFile;
-use crate::saved_table::SavedTable;
-use crate::tensor::{Tensor, TensorInfo};
-use crate::{shard, tensor_file, workers};
+use crate::{CheckpointId, Error, Result, SavedTable, Tensor, TensorInfo, shard, workers};
 
-/// How often an opening starts again because a writer has replaced the newest checkpoint meanwhile.
-const ATTEMPTS: usize = 16;
+/// How often a reader starts again because a writer has replaced what it was opening.
+pub(crate) const ATTEMPTS: usize = 16;
 
 /// One checkpoint's own folder.
 #[derive(Debug)]
@@ -51,7 +50,7 @@ impl OwnFolder {
             return Err(Error::ForeignBase { path, base, expected, found });
         }
         let fits = manifest.admits_delta(&self.manifest);
-        fits.map_err(|why| Error::malformed(&self.manifest_path(), why))?;
+        fits.map_err(|why| malformed!(self.manifest_path(), "{why}"))?;
         Ok(Some(Self { path: base, manifest }))
     }
 
@@ -60,19 +59,17 @@ impl OwnFolder {
     }
 
     /// Every fault in the files of this folder.
-    fn faults(&self, threads: usize) -> Vec<Error> {
+    fn faults(&self) -> Vec<Error> {
         let sections = self.manifest.tables.iter().flat_map(|table| table.sections.values());
         let shards: Vec<_> = sections
             .flat_map(|section| section.files.iter().map(|file| (file, &section.fields)))
             .collect();
-        let Ok(faults) = workers::map(&shards, threads, |(file, fields)| {
-            Ok::<_, std::convert::Infallible>(
-                shard::read(&self.path, file, fields, |_| Ok(())).err(),
-            )
+        let Ok(faults) = workers::map(&shards, workers::default_threads(), |(file, fields)| {
+            Ok::<_, Infallible>(shard::read(&self.path, file, fields, |_| Ok(())).err())
         });
         let dense = self.manifest.tensor_files.iter();
         let dense =
-            dense.map(|sum| sum.open(&self.path).and_then(|file| tensor_file::list(&file)).err());
+            dense.map(|sum| sum.open(&self.path).and_then(|file| header::list(&file)).err());
         faults.into_iter().chain(dense).flatten().collect()
     }
 }
@@ -165,12 +162,9 @@ impl Checkpoint {
 
     /// The table called `name`.
     pub fn table(&self, name: &str) -> Result<SavedTable<'_>> {
-        self.tables().find(|table| table.name() == name).ok_or_else(|| Error::Unknown {
-            path: self.path().into(),
-            kind: "table",
-            name: name.into(),
-            known: self.tables().map(|table| table.name().into()).collect(),
-        })
+        let known = self.tables().map(|table| table.name());
+        let found = self.tables().find(|table| table.name() == name);
+        found.ok_or_else(|| Error::unknown(self.path(), "table", name, known))
     }
 
     /// The names under which the caller stored metadata.
@@ -185,25 +179,24 @@ impl Checkpoint {
 
     /// Reads the dense tensors.
     pub fn tensors(&self) -> Result<BTreeMap<String, Tensor>> {
-        let mut tensors = BTreeMap::new();
-        for sum in &self.chain[0].manifest.tensor_files {
-            let file = sum.open(self.path())?;
-            for placed in tensor_file::list(&file)?.0 {
-                tensors.insert(placed.info.name.clone(), tensor_file::read(&file, &placed)?);
-            }
-        }
-        Ok(tensors)
+        self.map_tensors(|file, placed| Ok((placed.info.name.clone(), placed.read(file)?)))
+            .map(BTreeMap::from_iter)
     }
 
     /// Describes the dense tensors without keeping their values.
     pub fn tensor_infos(&self) -> Result<Vec<TensorInfo>> {
-        let mut infos = Vec::new();
+        self.map_tensors(|_, placed| Ok(placed.info.clone()))
+    }
+
+    fn map_tensors<T>(&self, f: impl Fn(&OpenFile, &PlacedTensor) -> Result<T>) -> Result<Vec<T>> {
+        let mut all = Vec::new();
         for sum in &self.chain[0].manifest.tensor_files {
-            infos.extend(
-                tensor_file::list(&sum.open(self.path())?)?.0.into_iter().map(|placed| placed.info),
-            );
+            let file = sum.open(self.path())?;
+            for placed in &header::list(&file)?.0 {
+                all.push(f(&file, placed)?);
+            }
         }
-        Ok(infos)
+        Ok(all)
     }
 
     /// Reads every byte of every checkpoint at `path`, and of their bases. Returns each fault found.
@@ -221,7 +214,7 @@ impl Checkpoint {
             let walked = OwnFolder::lock(own.clone()).and_then(|(newest, _lock)| {
                 let mut next = Some(newest);
                 while let Some(link) = next.filter(|link| checked.insert(link.path.clone())) {
-                    faults.extend(link.faults(workers::default_threads()));
+                    faults.extend(link.faults());
                     next = link.base()?;
                 }
                 Ok(())
@@ -240,9 +233,7 @@ impl Checkpoint {
 
     /// The sum of the [fingerprints](Manifest::fingerprint) of its own files and its bases'.
     pub(crate) fn fingerprint(&self) -> Result<u64> {
-        let add = |sum: u64, link: &OwnFolder| {
-            Ok(sum.wrapping_add(link.manifest.fingerprint(&link.path)?))
-        };
-        self.chain.iter().try_fold(0, add)
+        let mut each = self.chain.iter().map(|link| link.manifest.fingerprint(&link.path));
+        each.try_fold(0, |sum: u64, own| Ok(sum.wrapping_add(own?)))
     }
 }

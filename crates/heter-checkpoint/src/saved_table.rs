@@ -8,10 +8,10 @@ use heter_table::{Field, Records, owner_hash};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
-use crate::error::{Error, Result};
-use crate::manifest::{Section, TableEntry};
-use crate::reader::{Checkpoint, OwnFolder};
-use crate::{shard, workers};
+use crate::error::{reserve, reserve_keys};
+use crate::manifest::{SectionEntry, TableEntry};
+use crate::reader::OwnFolder;
+use crate::{Checkpoint, Error, Result, Section, shard, workers};
 
 /// Every owner hash: the range of a reader or writer that holds the whole table.
 pub const ALL_HASHES: RangeInclusive<u64> = 0..=u64::MAX;
@@ -70,13 +70,8 @@ impl<'a> SavedTable<'a> {
         hashes: RangeInclusive<u64>,
         take: impl Fn(&Records) -> Result<(), E> + Sync,
     ) -> Result<(), E> {
-        let reader = SectionReader {
-            table: self.name(),
-            hashes,
-            threads: self.checkpoint.threads,
-            settled: HashSet::new(),
-        };
-        reader.section(&self.checkpoint.chain[0], Section::Admission, take)
+        let Checkpoint { chain, threads, .. } = self.checkpoint;
+        self.read_section(&chain[0], Section::Admission, &hashes, &HashSet::new(), *threads, take)
     }
 
     /// Hands `take` all rows on the calling thread, in an order that is the same each time.
@@ -95,71 +90,56 @@ impl<'a> SavedTable<'a> {
         threads: usize,
         take: impl Fn(&Records) -> Result<(), E> + Sync,
     ) -> Result<(), E> {
-        let mut reader =
-            SectionReader { table: self.name(), hashes, threads, settled: HashSet::new() };
         let (given, chain) = (AtomicU64::new(0), &self.checkpoint.chain);
+        let TableEntry { name, rows: count, .. } = self.entry;
         let miscounted = || {
-            malformed!(
-                &chain[0].manifest_path(),
-                "table '{}' should have {} rows, but its files disagree",
-                self.name(),
-                self.rows()
-            )
+            let path = chain[0].manifest_path();
+            malformed!(path, "table '{name}' should have {count} rows, but its files disagree")
         };
+        let mut settled = HashSet::new();
         for link in chain {
             let mentioned = Mutex::new(Vec::new());
             let mention = |records: &Records| {
-                if link.manifest.base.is_some() {
-                    mentioned.lock().extend_from_slice(records.keys());
-                }
-                Ok::<_, Error>(())
+                let keys = if link.manifest.base.is_some() { records.keys() } else { &[] };
+                let mut all = mentioned.lock();
+                reserve(&mut all, keys.len()).map(|()| all.extend_from_slice(keys))
             };
-            reader.section(link, Section::Rows, |rows| {
+            self.read_section(link, Section::Rows, &hashes, &settled, threads, |rows| {
                 mention(rows)?;
-                let count = rows.len() as u64;
-                if given.fetch_add(count, Relaxed) + count > self.rows() {
+                let len = rows.len() as u64;
+                if given.fetch_add(len, Relaxed) + len > *count {
                     return Err(miscounted().into());
                 }
                 take(rows)
             })?;
-            reader.section(link, Section::Removed, mention)?;
-            reader.settled.extend(mentioned.into_inner());
+            self.read_section(link, Section::Removed, &hashes, &settled, threads, mention)?;
+            let mentioned = mentioned.into_inner();
+            reserve_keys(&mut settled, mentioned.len())?;
+            settled.extend(mentioned);
         }
-        if reader.hashes == ALL_HASHES && given.into_inner() != self.rows() {
+        if hashes == ALL_HASHES && given.into_inner() != *count {
             return Err(miscounted().into());
         }
         Ok(())
     }
-}
 
-struct SectionReader<'a> {
-    table: &'a str,
-    hashes: RangeInclusive<u64>,
-    threads: usize,
-    /// Keys that a newer checkpoint has changed or removed.
-    settled: HashSet<u64>,
-}
-
-impl SectionReader<'_> {
-    /// Hands `take` the records of one section that are in range and not settled.
-    fn section<E: From<Error> + Send>(
+    /// Hands `take` the records of one section that are in `hashes` and not `settled`.
+    fn read_section<E: From<Error> + Send>(
         &self,
         link: &OwnFolder,
         section: Section,
+        hashes: &RangeInclusive<u64>,
+        settled: &HashSet<u64>,
+        threads: usize,
         take: impl Fn(&Records) -> Result<(), E> + Sync,
     ) -> Result<(), E> {
-        let Some(section) =
-            link.manifest.table(self.table).and_then(|table| table.sections.get(&section))
-        else {
-            return Ok(());
-        };
-        let is_wanted =
-            |key: u64| self.hashes.contains(&owner_hash(key)) && !self.settled.contains(&key);
-        let files: Vec<_> =
-            section.files.iter().filter(|file| file.overlaps(&self.hashes)).collect();
-        let read = workers::map(&files, self.threads, |file| {
-            let (mut positions, mut wanted) = (Vec::new(), Records::new(section.fields.clone()));
-            shard::read(&link.path, file, &section.fields, |block| {
+        let found = link.manifest.table(self.name()).and_then(|table| table.sections.get(&section));
+        let Some(SectionEntry { fields, files }) = found else { return Ok(()) };
+        let is_wanted = |key: u64| hashes.contains(&owner_hash(key)) && !settled.contains(&key);
+        let files: Vec<_> = files.iter().filter(|file| file.overlaps(hashes)).collect();
+        let read = workers::map(&files, threads, |file| {
+            let (mut positions, mut wanted) = (Vec::new(), Records::new(fields.clone()));
+            shard::read(&link.path, file, fields, |block| {
                 positions.clear();
                 positions.extend((0..block.len()).filter(|&at| is_wanted(block.keys()[at])));
                 if positions.len() == block.len() {

@@ -10,9 +10,9 @@ use heter_table::internal::Workers;
 use heter_table::{Field, Records, owner_hash};
 use parking_lot::Mutex;
 
-use crate::error::{Result, reserve};
+use crate::error::reserve;
 use crate::manifest::row_bytes;
-use crate::source::Source;
+use crate::{Result, Source};
 
 /// For rows this wide, a list of all keys is a 20th of the table. Narrower ones get a shorter list.
 const LISTED_ROW_BYTES: u128 = 160;

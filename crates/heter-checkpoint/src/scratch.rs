@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::Result;
 use crate::disk::{Disk, names_in, unique_id};
-use crate::error::Result;
 use crate::folder::Lock;
 
 const PREFIX: &str = ".partial-";

@@ -11,12 +11,10 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use heter_table::{Dtype, Field, Records, owner_hash};
 
 use crate::disk::{Disk, NewFile};
-use crate::error::{Error, Result};
 use crate::header::{self, Notes};
 use crate::manifest::{ShardEntry, row_bytes};
 use crate::open_file::OpenFile;
-use crate::source::Source;
-use crate::tensor::{ElementType, TensorInfo};
+use crate::{ElementType, Error, Result, Source, TensorInfo};
 
 /// A block stays in a core's cache from the copy that fills it to the one that drains it.
 const BLOCK_BYTES: usize = 512 << 10;
@@ -24,6 +22,8 @@ const BLOCK_BYTES: usize = 512 << 10;
 const HELD_BYTES: usize = 4 << 20;
 /// Blocks grow in a huge file, so that its header stays small.
 const MAX_BLOCKS: usize = 1 << 20;
+const BLOCK_ROWS: &str = "block_rows";
+const SUMS: &str = "block_crc32";
 
 /// The tensors of a file of so many rows: the keys, then each field.
 fn tensors(fields: &[Field], rows: usize) -> Vec<TensorInfo> {
@@ -68,11 +68,8 @@ pub(crate) fn write(
     let tensors = tensors(&fields, selected.len());
     let block_rows = (BLOCK_BYTES / row_bytes(&fields)).max(selected.len().div_ceil(MAX_BLOCKS));
     let encode = |sums: &[String]| {
-        let notes = [("block_rows", block_rows.to_string()), ("block_crc32", sums.join(" "))];
-        header::encode(
-            &tensors,
-            &notes.into_iter().map(|(name, note)| (name.into(), note)).collect(),
-        )
+        let notes = [(BLOCK_ROWS.into(), block_rows.to_string()), (SUMS.into(), sums.join(" "))];
+        header::encode(&tensors, &notes.into())
     };
     // Checksums have a fixed width, so the header's length is known before they are.
     let mut sums = vec!["0".repeat(8); selected.len().div_ceil(block_rows)];
@@ -123,9 +120,8 @@ pub(crate) fn read<E: From<Error>>(
     let file = OpenFile::open(folder.join(&entry.name))?;
     let (mut offsets, notes) = read_header(&file, entry, fields)?;
     let rows = entry.rows as usize;
-    let sums: Vec<_> =
-        notes.get("block_crc32").map_or(Vec::new(), |sums| sums.split(' ').collect());
-    let block_rows = notes.get("block_rows").and_then(|rows| rows.parse().ok());
+    let sums: Vec<_> = notes.get(SUMS).map_or(Vec::new(), |sums| sums.split(' ').collect());
+    let block_rows = notes.get(BLOCK_ROWS).and_then(|rows| rows.parse().ok());
     let block_rows = block_rows
         .filter(|&block_rows| block_rows > 0 && rows.div_ceil(block_rows) == sums.len())
         .ok_or_else(|| malformed!(&file.path, "the block checksums do not cover the rows"))?;
@@ -143,12 +139,10 @@ pub(crate) fn read<E: From<Error>>(
             fill(field + 1, cast_slice_mut(words))?;
         }
         if checksum(&block) != sum {
-            return Err(damaged!(
-                &file.path,
-                "the checksum of rows {first} to {} does not match",
-                first + block.len() - 1
-            )
-            .into());
+            let (path, last) = (&file.path, first + block.len() - 1);
+            return Err(
+                damaged!(path, "the checksum of rows {first} to {last} does not match").into()
+            );
         }
         let hashes = entry.first_hash..=entry.last_hash;
         if let Some(key) = block.keys().iter().find(|&&key| !hashes.contains(&owner_hash(key))) {
@@ -174,8 +168,6 @@ fn read_header(file: &OpenFile, entry: &ShardEntry, fields: &[Field]) -> Result<
         Some(placed) => Ok(placed.offset),
         None => Err(malformed!(&file.path, "tensor '{}' is not as the manifest says", wanted.name)),
     };
-    Ok((
-        tensors(fields, entry.rows as usize).into_iter().map(offset).collect::<Result<_>>()?,
-        notes,
-    ))
+    let offsets = tensors(fields, entry.rows as usize).into_iter().map(offset);
+    Ok((offsets.collect::<Result<_>>()?, notes))
 }

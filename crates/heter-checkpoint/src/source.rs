@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use heter_table::{Field, Records, owner_hash};
 
-use crate::error::Result;
+use crate::Result;
 
 /// Records that several threads can read at once, a block at a time. They must not change meanwhile.
 pub trait Source: Sync {

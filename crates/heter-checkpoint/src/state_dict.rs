@@ -6,14 +6,13 @@ use std::path::Path;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::error::{Error, Result};
-use crate::header::{Notes, PlacedTensor};
+use crate::header::{self, Notes, PlacedTensor};
 use crate::json::Metadata;
 use crate::lineage::{check_none_lost, missing};
 use crate::open_file::OpenFile;
 use crate::paddle::{pickle_reader, pickle_writer};
-use crate::tensor::{Tensor, TensorInfo};
-use crate::tensor_file::{self, FilePlan};
+use crate::tensor_file::FilePlan;
+use crate::{Error, Result, Tensor, TensorInfo};
 
 /// The note of a safetensors file that holds the plain values.
 const VALUES_NOTE: &str = "values";
@@ -72,10 +71,8 @@ impl StateDict {
         if is_pickle(path) {
             return pickle_writer::plan(tensors, &self.values.0);
         }
-        FilePlan::safetensors(
-            tensors,
-            &Notes::from([(VALUES_NOTE.into(), serde_json::json!(self.values).to_string())]),
-        )
+        let note = (VALUES_NOTE.into(), serde_json::json!(self.values).to_string());
+        FilePlan::safetensors(tensors, &Notes::from([note]))
     }
 }
 
@@ -91,13 +88,13 @@ fn is_pickle(path: &Path) -> bool {
 }
 
 /// The tensors and the plain values of a file.
-fn list(file: &OpenFile) -> Result<(Vec<PlacedTensor>, Metadata)> {
+pub(crate) fn list(file: &OpenFile) -> Result<(Vec<PlacedTensor>, Metadata)> {
     if is_pickle(&file.path) {
         return pickle_reader::list(file);
     }
-    let (placed, notes) = tensor_file::list(file)?;
+    let (placed, notes) = header::list(file)?;
     let values = notes.get(VALUES_NOTE).map(|note| serde_json::from_str(note)).transpose();
-    Ok((placed, values.map_err(|error| Error::malformed(&file.path, error))?.unwrap_or_default()))
+    Ok((placed, values.map_err(|error| malformed!(&file.path, "{error}"))?.unwrap_or_default()))
 }
 
 /// Reads what [`save`](crate::save) or `paddle.save` wrote: a pickle if the name ends in
@@ -107,8 +104,6 @@ pub fn load(path: impl AsRef<Path>) -> Result<StateDict> {
     // There is no checksum to compare with, but all tensors are then of one version of the file.
     file.checksum()?;
     let (placed, values) = list(&file)?;
-    let tensors = placed
-        .iter()
-        .map(|placed| Ok((placed.info.name.clone(), tensor_file::read(&file, placed)?)));
+    let tensors = placed.iter().map(|placed| Ok((placed.info.name.clone(), placed.read(&file)?)));
     Ok(StateDict { tensors: tensors.collect::<Result<_>>()?, values })
 }

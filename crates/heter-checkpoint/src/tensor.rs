@@ -2,10 +2,13 @@
 
 use std::fmt;
 
-use crate::error::{Error, Result, reserve};
+use serde::{Deserialize, Serialize};
+
+use crate::error::reserve;
+use crate::{Error, Result};
 
 /// The type of a tensor's elements.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum ElementType {
     /// One byte, 0 or 1.
@@ -107,7 +110,10 @@ impl Tensor {
     /// # Errors
     /// [`Error::Invalid`] if they do not fill the shape exactly.
     pub fn new<T: Element>(shape: &[usize], values: &[T]) -> Result<Self> {
-        Self::from_bytes(T::TYPE, shape, bytemuck::cast_slice(values).to_vec())
+        let mut bytes = Vec::new();
+        reserve(&mut bytes, size_of_val(values))?;
+        bytes.extend_from_slice(bytemuck::cast_slice(values));
+        Self::from_bytes(T::TYPE, shape, bytes)
     }
 
     /// A tensor of little-endian `bytes`, which serves for types that Rust lacks.
@@ -145,7 +151,10 @@ impl Tensor {
         if self.element != T::TYPE {
             return Err(invalid!("the tensor holds {}, not {}", self.element, T::TYPE));
         }
-        Ok(self.bytes.chunks_exact(size_of::<T>()).map(bytemuck::pod_read_unaligned).collect())
+        let (elements, mut values) = (self.bytes.chunks_exact(size_of::<T>()), Vec::new());
+        reserve(&mut values, elements.len())?;
+        values.extend(elements.map(bytemuck::pod_read_unaligned::<T>));
+        Ok(values)
     }
 
     /// Joins pieces, at least one, along an axis that they have.
@@ -172,7 +181,7 @@ impl fmt::Debug for Tensor {
 }
 
 /// A tensor's name, type and shape, without its values.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct TensorInfo {
     /// The name.
@@ -195,18 +204,16 @@ impl TensorInfo {
     /// What [`Tensor::concatenate`] makes of such pieces.
     pub(crate) fn concatenate(pieces: &[Self], axis: usize) -> Result<Self, String> {
         let mut whole = pieces[0].clone();
-        for piece in &pieces[1..] {
-            let fits = piece.element_type == whole.element_type
-                && piece.shape.len() == whole.shape.len()
-                && (0..whole.shape.len())
-                    .all(|other| other == axis || piece.shape[other] == whole.shape[other]);
+        for Self { element_type, shape, .. } in &pieces[1..] {
+            let first = &pieces[0].shape;
+            let fits = (*element_type, shape.len()) == (whole.element_type, first.len())
+                && (0..first.len()).all(|other| other == axis || shape[other] == first[other]);
             if !fits {
                 return Err(format!(
-                    "pieces of {:?} and {:?} do not join along axis {axis}",
-                    pieces[0].shape, piece.shape
+                    "pieces of {first:?} and {shape:?} do not join along axis {axis}"
                 ));
             }
-            whole.shape[axis] = whole.shape[axis].saturating_add(piece.shape[axis]);
+            whole.shape[axis] = whole.shape[axis].saturating_add(shape[axis]);
         }
         match whole.element_type.bytes_of(&whole.shape) {
             Some(_) => Ok(whole),

@@ -10,10 +10,9 @@ use crc32fast::Hasher;
 use serde::{Deserialize, Serialize};
 
 use crate::disk::{Disk, NewFile};
-use crate::error::{Result, reserve};
-use crate::header::{self, Notes, PlacedTensor};
+use crate::header::{self, Notes};
 use crate::open_file::OpenFile;
-use crate::tensor::{Tensor, TensorInfo};
+use crate::{Result, Tensor, TensorInfo};
 
 /// What a manifest knows of such a file.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -31,7 +30,7 @@ impl FileSum {
 
     /// The names in the file's header, unchecked.
     pub(crate) fn tensor_names(&self, folder: &Path) -> Result<Vec<String>> {
-        let (placed, _) = list(&OpenFile::open(folder.join(&self.name))?)?;
+        let (placed, _) = header::list(&OpenFile::open(folder.join(&self.name))?)?;
         Ok(placed.into_iter().map(|placed| placed.info.name).collect())
     }
 
@@ -112,11 +111,8 @@ impl PlanWriter {
         self.spans.sort_by_key(|span| span.offset);
         let mut whole = Hasher::new();
         self.spans.iter().for_each(|span| whole.combine(&span.hasher));
-        Ok(FileSum {
-            name,
-            bytes: self.spans.iter().map(|span| span.bytes).sum(),
-            crc32: whole.finalize(),
-        })
+        let bytes = self.spans.iter().map(|span| span.bytes).sum();
+        Ok(FileSum { name, bytes, crc32: whole.finalize() })
     }
 
     /// Fills the first slots with `tensors`.
@@ -124,27 +120,10 @@ impl PlanWriter {
         &mut self,
         tensors: impl IntoIterator<Item = &'a Tensor>,
     ) -> Result<()> {
-        tensors
-            .into_iter()
-            .enumerate()
-            .try_for_each(|(slot, tensor)| self.append(slot, tensor.bytes()))
+        (0..).zip(tensors).try_for_each(|(slot, tensor)| self.append(slot, tensor.bytes()))
     }
 }
 
 pub(crate) fn infos(tensors: &BTreeMap<String, Tensor>) -> Vec<TensorInfo> {
     tensors.iter().map(|(name, tensor)| TensorInfo::of(name, tensor)).collect()
-}
-
-/// The tensors and notes of a safetensors file.
-pub(crate) fn list(file: &OpenFile) -> Result<(Vec<PlacedTensor>, Notes)> {
-    header::decode(&header::read(file)?, file)
-}
-
-/// Reads a tensor that a parser has found to lie within `file`.
-pub(crate) fn read(file: &OpenFile, placed: &PlacedTensor) -> Result<Tensor> {
-    let (mut bytes, len) = (Vec::new(), placed.info.bytes() as usize);
-    reserve(&mut bytes, len)?;
-    bytes.resize(len, 0);
-    file.read_at(&mut bytes, placed.offset)?;
-    Tensor::from_bytes(placed.info.element_type, &placed.info.shape, bytes)
 }

@@ -10,14 +10,12 @@ use std::sync::Arc;
 use heter_comm::Group;
 
 use crate::disk::{Disk, Interceptor, expect_shared, unique_id};
-use crate::draft::{self, Draft, RankReport, WriteOptions};
-use crate::error::{Error, Result};
+use crate::draft::{self, RankReport, WriteOptions};
 use crate::folder::{self, Lock};
-use crate::lineage::{Lineage, check_drops_nothing};
-use crate::manifest::{self, CheckpointId, Manifest};
-use crate::ranks::SavingRanks;
-use crate::reader::Checkpoint;
-use crate::workers;
+use crate::lineage::check_drops_nothing;
+use crate::manifest::{self, Manifest};
+use crate::ranks::{agree, on_first, share};
+use crate::{Checkpoint, CheckpointId, Draft, Error, Lineage, Result, workers};
 
 /// After so many deltas a save is a full one. That bounds the time of a load, the space that a chain
 /// takes, and how long damage that leaves no trace in a file's times is built upon.
@@ -48,7 +46,7 @@ pub struct Writer {
     /// That of [`write`](Self::write).
     lineage: Arc<Lineage>,
     settings: WriteOptions,
-    savers: SavingRanks,
+    group: Group,
     /// Held by the rank that commits.
     lock: Option<Lock>,
 }
@@ -69,10 +67,8 @@ impl Writer {
     /// Each rank writes its own files into the folder, which all must share, and the first one
     /// commits. The group's timeout must cover the lead of the fastest rank over the slowest.
     pub fn lock_among(folder: impl AsRef<Path>, group: &Group) -> Result<Self> {
-        let (folder, savers) = (folder.as_ref(), SavingRanks(group.clone()));
-        let disk = Disk::default();
-        let mut lock = None;
-        savers.lead("lock the checkpoint folder", || {
+        let (folder, disk, mut lock) = (folder.as_ref(), Disk::default(), None);
+        on_first(group, "lock the checkpoint folder", || {
             if folder::is_checkpoint(folder) && folder.join(manifest::FILE_NAME).exists() {
                 return Err(malformed!(
                     folder,
@@ -87,8 +83,8 @@ impl Writer {
         })?;
         let settings =
             WriteOptions { disk, threads: workers::default_threads(), file_bytes: 128 << 20 };
-        let (folder, lineage) = (folder.into(), Arc::default());
-        Ok(Self { folder, keep: 1, overwrite: false, lineage, settings, savers, lock })
+        let (folder, lineage, group) = (folder.into(), Arc::default(), group.clone());
+        Ok(Self { folder, keep: 1, overwrite: false, lineage, settings, group, lock })
     }
 
     /// After each commit, keeps the newest `checkpoints` (1 by default, and at least) and their bases.
@@ -151,24 +147,25 @@ impl Writer {
         base: Option<&CheckpointId>,
         fill: impl FnOnce(&mut Draft) -> Result<()>,
     ) -> Result<Saved> {
-        let bases = self.savers.share("start the checkpoint", Ok(base.cloned()))?;
+        let bases = share(&self.group, "start the checkpoint", Ok(base.cloned()))?;
         let base = base.filter(|_| bases.iter().all(|other| other.as_ref() == base));
-        let (id, base) = self.savers.lead("start the checkpoint", || {
+        let (id, base) = on_first(&self.group, "start the checkpoint", || {
             Ok((self.start(lineage)?, base.filter(|base| self.can_extend(lineage, base)).cloned()))
         })?;
         let (staging, is_delta) = (folder::staging_path(&self.folder, &id), base.is_some());
         let mut draft = Draft {
             settings: self.settings.clone(),
             folder: staging.clone(),
-            rank: self.savers.rank(),
+            rank: self.group.position(),
             is_delta,
             report: RankReport::default(),
         };
         // No rank starts on `fill`, which may communicate, unless all can write.
-        let report = self.savers.agree("find the checkpoint folder", expect_shared(&staging, None));
+        let report =
+            agree(&self.group, "find the checkpoint folder", expect_shared(&staging, None));
         let report = report.and_then(|()| fill(&mut draft)).map(|()| draft.report);
-        let committed = self.savers.share("write the checkpoint", report).and_then(|reports| {
-            self.savers.lead("commit the checkpoint", || {
+        let committed = share(&self.group, "write the checkpoint", report).and_then(|reports| {
+            on_first(&self.group, "commit the checkpoint", || {
                 let (manifest, tensors) =
                     draft::assemble(id.clone(), base, lineage.runs(), reports)?;
                 self.commit(lineage, &manifest, &tensors)
@@ -176,7 +173,7 @@ impl Writer {
         });
         let mut warnings = Vec::new();
         match committed {
-            _ if self.savers.rank() > 0 => {}
+            _ if self.group.position() > 0 => {}
             Ok(_) => warnings = self.remove_old(),
             Err(_) => self.settings.disk.discard(&staging),
         }
@@ -200,14 +197,11 @@ impl Writer {
         Ok(id)
     }
 
-    /// Whether a delta on `base` would load. SectionReader the base again would cost more than it saves.
+    /// Whether a delta on `base` would load. Reading the base again would cost more than it saves.
     fn can_extend(&self, lineage: &Lineage, base: &CheckpointId) -> bool {
         Checkpoint::open(folder::path(&self.folder, base.number)).is_ok_and(|found| {
-            found.id() == base
-                && found.bases().count() < MAX_DELTAS
-                && found
-                    .fingerprint()
-                    .is_ok_and(|fingerprint| lineage.fingerprint(base) == Some(fingerprint))
+            let is_short = found.bases().count() < MAX_DELTAS;
+            found.id() == base && is_short && lineage.unchanged(&found).is_some()
         })
     }
 
@@ -229,11 +223,8 @@ impl Writer {
         if let Some(base) = &manifest.base {
             let found = Checkpoint::open(folder::path(&self.folder, base.number))?;
             found.chain[0].manifest.admits_delta(manifest).map_err(Error::Invalid)?;
-            let Some(before) =
-                found.fingerprint().ok().filter(|&now| lineage.fingerprint(base) == Some(now))
-            else {
-                return Err(damaged!(found.path(), "it changed during the save; save again"));
-            };
+            let changed = || damaged!(found.path(), "it changed during the save; save again");
+            let before = lineage.unchanged(&found).ok_or_else(changed)?;
             fingerprint = fingerprint.wrapping_add(before);
         }
         disk.write(staging.join(manifest::FILE_NAME), &text)?;

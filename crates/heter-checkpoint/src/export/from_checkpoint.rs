@@ -4,19 +4,15 @@ use std::path::Path;
 
 use bytemuck::cast_slice;
 use heter_comm::Group;
-use heter_table::Records;
+use heter_table::{Dtype, Records};
 
 use super::prefix::{Format, Prefix};
 use super::publish::{Exported, publish};
 use super::{KEYS, WEIGHTS};
 use crate::disk::{Disk, Interceptor};
-use crate::error::Result;
 use crate::manifest::field;
-use crate::mesh::{Attribute, Mesh, MeshAxis};
-use crate::ranks::SavingRanks;
-use crate::reader::Checkpoint;
-use crate::saved_table::SavedTable;
-use crate::tensor::{ElementType, TensorInfo};
+use crate::mesh::Attribute;
+use crate::{Checkpoint, ElementType, Mesh, MeshAxis, Result, SavedTable, TensorInfo};
 
 /// All files are open at once, and this many stay under the usual limit on descriptors.
 const MAX_RANKS: usize = 512;
@@ -92,8 +88,8 @@ impl Checkpoint {
         let mut dense = self.tensors()?;
         dense.retain(|name, _| !name.starts_with(crate::OPTIMIZER_PREFIX));
         let tables = self.tables().map(LookupView::new).collect::<Result<Vec<_>>>()?;
-        let (savers, metadata) = (SavingRanks(Group::alone()), &self.chain[0].manifest.metadata);
-        publish(&options.disk, &savers, &prefix, ranks, metadata, options.overwrite, |export| {
+        let (group, metadata) = (Group::alone(), &self.chain[0].manifest.metadata);
+        publish(&options.disk, &group, &prefix, ranks, metadata, options.overwrite, |export| {
             let mut files = Vec::new();
             for rank in 0..ranks {
                 let whole = dense
@@ -133,11 +129,8 @@ struct LookupView<'a> {
 impl<'a> LookupView<'a> {
     fn new(table: SavedTable<'a>) -> Result<Self> {
         let field = |name| {
-            let field = table
-                .fields()
-                .iter()
-                .find(|field| field.name == name && field.dtype == heter_table::Dtype::F32);
-            field.map(|field| (name, field.width))
+            let field = table.fields().iter().find(|field| field.name == name)?;
+            (field.dtype == Dtype::F32).then_some((name, field.width))
         };
         let weights = field(field::WEIGHTS).ok_or_else(|| {
             invalid!("table '{}' has no F32 field 'weights' to export", table.name())

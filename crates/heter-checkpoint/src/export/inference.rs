@@ -8,11 +8,10 @@ use serde::Serialize;
 use super::prefix::{Format, Prefix};
 use super::publish::{Exported, publish};
 use crate::disk::Disk;
-use crate::error::Result;
 use crate::json::Metadata;
-use crate::mesh::{Attribute, Mesh, MeshAxis};
-use crate::ranks::SavingRanks;
-use crate::tensor::{Tensor, TensorInfo};
+use crate::mesh::Attribute;
+use crate::ranks::agree;
+use crate::{Mesh, MeshAxis, Result, Tensor, TensorInfo};
 
 /// Where a model that shards its parameters over the data-parallel ranks puts them together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,18 +57,16 @@ impl Parameter {
     }
 
     fn describe(&self, mesh: Mesh, rank: usize) -> Result<(TensorInfo, Attribute)> {
-        let axes = self.tensor.shape().len();
-        let over = |axis| self.splits.iter().find(|split| split.0 == axis).map(|split| split.1);
+        let Self { name, tensor, splits } = self;
+        let axes = tensor.shape().len();
+        let over = |axis| splits.iter().find(|split| split.0 == axis).map(|split| split.1);
         let attribute = mesh.attribute(rank, (0..axes).map(over));
-        if (0..axes).filter_map(over).count() != self.splits.len()
-            || attribute.pieces(axes).is_err()
-        {
-            let Self { name, splits, .. } = self;
+        if (0..axes).filter_map(over).count() != splits.len() || attribute.pieces(axes).is_err() {
             return Err(invalid!(
                 "parameter '{name}' has {axes} axes and cannot be split as {splits:?}"
             ));
         }
-        Ok((TensorInfo::of(&self.name, &self.tensor), attribute))
+        Ok((TensorInfo::of(name, tensor), attribute))
     }
 }
 
@@ -153,19 +150,20 @@ pub fn save_for_auto_inference(
     options: &InferenceOptions,
     group: &Group,
 ) -> Result<Exported> {
-    let (savers, mesh) = (SavingRanks(group.clone()), dist_model.mesh());
+    let mesh = dist_model.mesh();
     let settings = format!("{mesh:?}\nformat: {:?}\ncvt2cpu: {}", options.format, options.cvt2cpu);
     group.check_same("the export's settings", &settings)?;
     mesh.check(group.size())?;
     let prefix =
-        savers.agree("name the export", Prefix::new(path_prefix.as_ref(), options.format))?;
+        agree(group, "name the export", Prefix::new(path_prefix.as_ref(), options.format))?;
     let InferenceOptions { metadata, overwrite, .. } = options;
-    publish(&Disk::default(), &savers, &prefix, group.size(), metadata, *overwrite, |export| {
+    publish(&Disk::default(), group, &prefix, group.size(), metadata, *overwrite, |export| {
         let parameters =
             dist_model.parameters(if options.cvt2cpu { Staging::Host } else { Staging::Device });
-        let parameters = savers.agree("gather the parameters", parameters)?;
-        let described = parameters.iter().map(|parameter| parameter.describe(mesh, savers.rank()));
-        let mut file = export.start_rank(savers.rank(), &described.collect::<Result<Vec<_>>>()?)?;
+        let parameters = agree(group, "gather the parameters", parameters)?;
+        let rank = group.position();
+        let described = parameters.iter().map(|parameter| parameter.describe(mesh, rank));
+        let mut file = export.start_rank(rank, &described.collect::<Result<Vec<_>>>()?)?;
         file.append_all(parameters.iter().map(|parameter| &parameter.tensor))?;
         export.finish_rank(file)
     })

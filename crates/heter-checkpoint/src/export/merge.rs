@@ -4,14 +4,12 @@ use std::collections::BTreeMap;
 
 use super::ATTRIBUTES_NOTE;
 use super::prefix::{Format, Prefix};
-use crate::error::{Error, Result};
-use crate::header::PlacedTensor;
+use crate::header::{self, PlacedTensor};
 use crate::json::Metadata;
 use crate::mesh::{self, Attribute, Cut};
 use crate::open_file::OpenFile;
 use crate::paddle::pickle_reader;
-use crate::tensor::TensorInfo;
-use crate::{tensor_file, workers};
+use crate::{Error, Result, TensorInfo, workers};
 
 /// The files of values, by rank, and where each tensor lies in them.
 pub(super) struct Merged {
@@ -42,8 +40,8 @@ pub(super) fn merge(
     open: impl Fn(&str) -> Result<OpenFile> + Sync,
 ) -> Result<Merged> {
     let open = |rank: usize, name: Option<&str>, extension: &str| {
-        let reason = || format!("the .{extension} file of rank {rank} is missing");
-        open(name.ok_or_else(|| Error::damaged(&prefix.path(), reason()))?)
+        let missing = || damaged!(prefix.path(), "the .{extension} file of rank {rank} is missing");
+        open(name.ok_or_else(missing)?)
     };
     let (ranks, extensions) = (by_rank(prefix, names)?, prefix.format.extensions());
     let listed =
@@ -72,7 +70,7 @@ pub(super) fn merge(
     }
     let whole = |(name, entries): (String, Vec<RankTensor>)| match assemble(&entries) {
         Ok(whole) => Ok((name, whole)),
-        Err(reason) => Err(malformed!(&prefix.path(), "tensor '{name}': {reason}")),
+        Err(reason) => Err(malformed!(prefix.path(), "tensor '{name}': {reason}")),
     };
     Ok(Merged { files, tensors: entries.into_iter().map(whole).collect::<Result<_>>()? })
 }
@@ -97,14 +95,12 @@ fn by_rank<'a>(prefix: &Prefix, names: &'a [String]) -> Result<Vec<RankFiles<'a>
 
 /// A file that another program wrote has no attributes, so its tensors are taken to be whole.
 fn list_safetensors(file: &OpenFile) -> Result<(Vec<PlacedTensor>, Metadata)> {
-    let (placed, notes) = tensor_file::list(file)?;
+    let (placed, notes) = header::list(file)?;
     let Some(note) = notes.get(ATTRIBUTES_NOTE) else {
         let mut attributes = Metadata::default();
         for PlacedTensor { info, .. } in &placed {
-            attributes.set(
-                &info.name,
-                &mesh::Mesh::data(1).attribute(0, info.shape.iter().map(|_| None)),
-            )?;
+            let whole = mesh::Mesh::data(1).attribute(0, info.shape.iter().map(|_| None));
+            attributes.set(&info.name, &whole)?;
         }
         return Ok((placed, attributes));
     };

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::Result;
 use crate::disk::{folder_of, names_in};
-use crate::error::{Error, Result};
 use crate::folder::Lock;
 use crate::json::{self, Metadata};
 use crate::manifest::check_file_names;
@@ -101,11 +101,8 @@ impl Prefix {
 
     fn all_in(folder: &Path) -> Result<BTreeSet<Self>> {
         let names = names_in(folder)?;
-        Ok(names
-            .iter()
-            .filter(|name| !name.starts_with("._"))
-            .filter_map(|name| Self::of_file(folder, name))
-            .collect())
+        let visible = names.iter().filter(|name| !name.starts_with("._"));
+        Ok(visible.filter_map(|name| Self::of_file(folder, name)).collect())
     }
 
     fn of_file(folder: &Path, name: &str) -> Option<Self> {
@@ -125,11 +122,8 @@ impl Prefix {
 
     /// Paddle takes files in the text order of their names, so all ranks get as many digits.
     pub(super) fn file_name(&self, rank: usize, ranks: usize, extension: &str) -> String {
-        format!(
-            "{}_dist{rank:0digits$}.{extension}",
-            self.base,
-            digits = (ranks - 1).to_string().len()
-        )
+        let digits = (ranks - 1).to_string().len();
+        format!("{}_dist{rank:0digits$}.{extension}", self.base)
     }
 
     /// The rank and extension of `name`, if it is one of this export's tensor or attribute files.
@@ -183,7 +177,7 @@ impl Prefix {
         }
         let manifest: ExportManifest = json::read(MANIFEST_FORMAT, &OpenFile::open(path.clone())?)?;
         check_file_names(manifest.files.iter().map(|file| &*file.name))
-            .map_err(|why| Error::malformed(&path, why))?;
+            .map_err(|why| malformed!(&path, "{why}"))?;
         Ok(Some(manifest))
     }
 }

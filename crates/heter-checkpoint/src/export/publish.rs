@@ -6,21 +6,21 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
+use heter_comm::Group;
 use serde_json::json;
 
 use super::ATTRIBUTES_NOTE;
 use super::merge::merge;
 use super::prefix::{ExportManifest, Format, Prefix};
 use crate::disk::{Disk, expect_shared, names_in, unique_id};
-use crate::error::{Error, Result};
 use crate::header::Notes;
 use crate::json::Metadata;
 use crate::lineage::{check_none_lost, missing};
 use crate::mesh::Attribute;
 use crate::paddle::pickle_writer;
-use crate::ranks::SavingRanks;
-use crate::tensor::TensorInfo;
+use crate::ranks::{on_first, share};
 use crate::tensor_file::{FilePlan, FileSum, PlanWriter};
+use crate::{Error, Result, TensorInfo};
 
 /// An export that has just been written.
 #[derive(Clone, Debug)]
@@ -81,10 +81,10 @@ impl ExportWriter<'_> {
     }
 }
 
-/// Has each member of `savers` `fill` in its files, of `ranks` in all, and commits them.
+/// Has each member of `group` `fill` in its files, of `ranks` in all, and commits them.
 pub(super) fn publish(
     disk: &Disk,
-    savers: &SavingRanks,
+    group: &Group,
     prefix: &Prefix,
     ranks: usize,
     metadata: &Metadata,
@@ -92,7 +92,7 @@ pub(super) fn publish(
     fill: impl FnOnce(&mut ExportWriter<'_>) -> Result<()>,
 ) -> Result<Exported> {
     let mut lock = None;
-    let id = savers.lead("start the export", || {
+    let id = on_first(group, "start the export", || {
         disk.create_folder(&prefix.folder)?;
         lock = Some(prefix.lock()?);
         if !overwrite {
@@ -103,10 +103,9 @@ pub(super) fn publish(
     })?;
     let mut writer = ExportWriter { disk, prefix, id: &id, ranks, written: Vec::new() };
     let written = fill(&mut writer).map(|()| writer.written);
-    let published = savers.share("write the export", written).and_then(|written| {
+    let published = share(group, "write the export", written).and_then(|written| {
         let manifest = ExportManifest { id, metadata: metadata.clone(), files: written.concat() };
-        savers
-            .lead("commit the export", || commit(disk, prefix, &manifest, overwrite))
+        on_first(group, "commit the export", || commit(disk, prefix, &manifest, overwrite))
             .map(|()| manifest.files)
     });
     if lock.is_some() {
@@ -114,11 +113,9 @@ pub(super) fn publish(
     }
     let mut files = published?;
     files.sort_by(|a, b| a.name.cmp(&b.name));
-    Ok(Exported {
-        prefix: prefix.path(),
-        bytes: files.iter().map(|file| file.bytes).sum(),
-        files: files.into_iter().map(|file| prefix.folder.join(file.name)).collect(),
-    })
+    let bytes = files.iter().map(|file| file.bytes).sum();
+    let files = files.into_iter().map(|file| prefix.folder.join(file.name)).collect();
+    Ok(Exported { prefix: prefix.path(), files, bytes })
 }
 
 /// Refuses a prefix with files but no manifest, since another program wrote those.
@@ -135,10 +132,9 @@ fn check_is_ours(prefix: &Prefix) -> Result<()> {
 
 fn commit(disk: &Disk, prefix: &Prefix, manifest: &ExportManifest, overwrite: bool) -> Result<()> {
     let partial = |name: &str| prefix.folder.join(prefix.partial(&manifest.id, name));
-    manifest
-        .files
-        .iter()
-        .try_for_each(|file| expect_shared(&partial(&file.name), Some(file.bytes)))?;
+    for file in &manifest.files {
+        expect_shared(&partial(&file.name), Some(file.bytes))?;
+    }
     // What could not be opened must not replace an export that can.
     let tensors = |manifest: &ExportManifest| {
         merge(prefix, &manifest.names(), |name| prefix.open(Some(manifest), name))
@@ -188,12 +184,8 @@ fn sweep_folder(disk: &Disk, own: &Prefix) {
 /// Removes the unfinished files that the committed manifest does not refer to.
 fn sweep(disk: &Disk, prefix: &Prefix) -> Result<()> {
     let in_use = prefix.manifest()?.map(|manifest| prefix.partial(&manifest.id, ""));
-    let is_stale = |name: &String| {
-        name.starts_with(&prefix.hidden("partial-"))
-            && in_use.as_ref().is_none_or(|used| !name.starts_with(used))
-    };
-    names_in(&prefix.folder)?
-        .into_iter()
-        .filter(is_stale)
-        .try_for_each(|name| disk.remove(&prefix.folder.join(name)))
+    let mut stale = names_in(&prefix.folder)?;
+    stale.retain(|name| name.starts_with(&prefix.hidden("partial-")));
+    stale.retain(|name| in_use.as_ref().is_none_or(|used| !name.starts_with(used)));
+    stale.iter().try_for_each(|name| disk.remove(&prefix.folder.join(name)))
 }

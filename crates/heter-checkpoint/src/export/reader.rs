@@ -9,13 +9,9 @@ use super::merge::{Merged, MergedTensor, merge};
 use super::prefix::{ExportManifest, Format, Prefix};
 use super::{KEYS, WEIGHTS};
 use crate::disk::names_in;
-use crate::error::{Error, Result};
 use crate::open_file::OpenFile;
-use crate::tensor::{Tensor, TensorInfo};
-use crate::{mesh, tensor_file};
-
-/// How often an opening starts again because a writer has replaced the export meanwhile.
-const ATTEMPTS: usize = 16;
+use crate::reader::ATTEMPTS;
+use crate::{Error, Result, Tensor, TensorInfo, mesh};
 
 /// The files of an export, in either format, held open: replacing them does not affect it.
 ///
@@ -46,9 +42,7 @@ impl Export {
     /// As [`open`](Self::open), but gives `None` where there is no export.
     pub fn find(path: impl AsRef<Path>) -> Result<Option<Self>> {
         let Some(prefix) = Prefix::find(path.as_ref())? else { return Ok(None) };
-        let id = |manifest: &Option<ExportManifest>| {
-            manifest.as_ref().map(|manifest| manifest.id.clone())
-        };
+        let id = |manifest: &Option<ExportManifest>| Some(manifest.as_ref()?.id.clone());
         let mut attempt = 1;
         loop {
             let manifest = prefix.manifest()?;
@@ -65,7 +59,13 @@ impl Export {
             Some(manifest) => manifest.names(),
             None => names_in(&prefix.folder)?,
         };
-        let open = |name: &str| open_checked(prefix, manifest.as_ref(), name);
+        let open = |name: &str| {
+            let mut file = prefix.open(manifest.as_ref(), name)?;
+            match manifest.iter().flat_map(|all| &all.files).find(|sum| sum.name == name) {
+                Some(sum) => sum.check(file),
+                None => file.checksum().map(|_| file),
+            }
+        };
         let Merged { files, tensors } = merge(prefix, &names, open)?;
         Ok(Self { prefix: prefix.path(), format: prefix.format, manifest, files, tensors })
     }
@@ -97,9 +97,8 @@ impl Export {
 
     /// The value that was stored under `name`, if any.
     pub fn metadata<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
-        self.manifest
-            .as_ref()
-            .map_or(Ok(None), |manifest| manifest.metadata.get(name, &self.prefix))
+        let Some(manifest) = &self.manifest else { return Ok(None) };
+        manifest.metadata.get(name, &self.prefix)
     }
 
     /// Each name `T` for which there are tensors `T.keys` and `T.weights`.
@@ -124,38 +123,9 @@ impl Export {
 
     /// Reads and merges any one tensor.
     pub fn tensor(&self, name: &str) -> Result<Tensor> {
-        let whole = self
-            .tensors
-            .get(name)
-            .ok_or_else(|| self.unknown("tensor", name, self.tensors.keys().map(|name| &**name)))?;
-        let pieces =
-            whole.pieces.iter().map(|(file, placed)| tensor_file::read(&self.files[*file], placed));
+        let unknown = || Error::unknown(&self.prefix, "tensor", name, self.tensors.keys());
+        let whole = self.tensors.get(name).ok_or_else(unknown)?;
+        let pieces = whole.pieces.iter().map(|(file, placed)| placed.read(&self.files[*file]));
         mesh::join(&whole.cuts, pieces.collect::<Result<_>>()?, Tensor::concatenate)
-    }
-
-    pub(super) fn unknown<'a>(
-        &self,
-        kind: &'static str,
-        name: &str,
-        known: impl Iterator<Item = &'a str>,
-    ) -> Error {
-        Error::Unknown {
-            path: self.prefix.clone(),
-            kind,
-            name: name.into(),
-            known: known.map(String::from).collect(),
-        }
-    }
-}
-
-fn open_checked(
-    prefix: &Prefix,
-    manifest: Option<&ExportManifest>,
-    name: &str,
-) -> Result<OpenFile> {
-    let mut file = prefix.open(manifest, name)?;
-    match manifest.into_iter().flat_map(|manifest| &manifest.files).find(|sum| sum.name == name) {
-        Some(sum) => sum.check(file),
-        None => file.checksum().map(|_| file),
     }
 }

@@ -10,7 +10,7 @@ mod text_row;
 pub use text_files::TextWriter;
 pub use text_row::{Layout, Rule, TextFormat, TextRow};
 
-use crate::tensor::ElementType;
+use crate::ElementType;
 
 /// The entry of an optimizer's state that is a dictionary of tensors itself.
 const MASTER_WEIGHTS: &str = "master_weights";

@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use crate::error::Result;
+use crate::Result;
 use crate::open_file::OpenFile;
 
 const BUFFER_BYTES: u64 = 64 << 10;

@@ -4,11 +4,10 @@ use serde_json::Value;
 
 use super::numpy_code;
 use super::pickle_machine::{self, Id, Name, Node};
-use crate::error::{Error, Result};
 use crate::header::PlacedTensor;
 use crate::json::Metadata;
 use crate::open_file::OpenFile;
-use crate::tensor::{ElementType, TensorInfo};
+use crate::{ElementType, Result, TensorInfo};
 
 /// Paddle's table of its own names for the keys, which says nothing about the tensors.
 const NAME_TABLE: &str = "StructuredToParameterName@@";
@@ -26,15 +25,11 @@ const MAX_SHARING: u64 = 16;
 pub(crate) fn list(file: &OpenFile) -> Result<(Vec<PlacedTensor>, Metadata)> {
     let (nodes, root) = pickle_machine::parse(file)?;
     let mut graph = Graph { nodes: &nodes, budget: UNFOLD_BUDGET };
-    let (arrays, values) =
-        graph.list(root).map_err(|reason| Error::malformed(&file.path, reason))?;
+    let (arrays, values) = graph.list(root).map_err(|reason| malformed!(&file.path, "{reason}"))?;
     let bytes = arrays.iter().fold(0, |sum, array| array.info.bytes().saturating_add(sum));
     if bytes / MAX_SHARING > file.bytes {
-        return Err(malformed!(
-            &file.path,
-            "its tensors unfold to {bytes} bytes, in a file of {}",
-            file.bytes
-        ));
+        let OpenFile { path, bytes: size, .. } = file;
+        return Err(malformed!(path, "its tensors unfold to {bytes} bytes, in a file of {size}"));
     }
     Ok((arrays, values))
 }
@@ -48,11 +43,8 @@ impl<'a> Graph<'a> {
     fn list(&mut self, root: Id) -> Result<(Vec<PlacedTensor>, Metadata), String> {
         let (mut arrays, mut values) = (Vec::new(), Metadata::default());
         for (name, id) in self.entries(root)? {
-            let inner = if matches!(self.nodes[id], Node::Dict(_)) {
-                self.entries(id)?
-            } else {
-                Vec::new()
-            };
+            let is_dict = matches!(self.nodes[id], Node::Dict(_));
+            let inner = if is_dict { self.entries(id)? } else { Vec::new() };
             if self.is_call(id) {
                 arrays.push(self.array(name.into(), id)?);
             } else if inner.iter().any(|&(_, id)| self.is_call(id)) {
@@ -69,10 +61,8 @@ impl<'a> Graph<'a> {
     }
 
     fn spend(&mut self, bytes: usize) -> Result<(), String> {
-        self.budget = self
-            .budget
-            .checked_sub(size_of::<Value>() + bytes)
-            .ok_or("it unfolds to too much data")?;
+        let left = self.budget.checked_sub(size_of::<Value>() + bytes);
+        self.budget = left.ok_or("it unfolds to too much data")?;
         Ok(())
     }
 

@@ -6,9 +6,8 @@ use serde_json::{Value, json};
 
 use super::pickle_machine::op;
 use super::{MASTER_WEIGHTS, numpy_code};
-use crate::error::Result;
-use crate::tensor::TensorInfo;
 use crate::tensor_file::FilePlan;
+use crate::{Result, TensorInfo};
 
 /// Tensors named `master_weights/NAME` go in an inner dictionary, where Paddle keeps them.
 pub(crate) fn plan(tensors: &[TensorInfo], values: &BTreeMap<String, Value>) -> Result<FilePlan> {
@@ -27,6 +26,9 @@ pub(crate) fn plan(tensors: &[TensorInfo], values: &BTreeMap<String, Value>) -> 
     }
     values.iter().for_each(|(name, value)| pickle.item(name, value));
     if !masters.is_empty() {
+        if names.iter().any(|name| *name == MASTER_WEIGHTS) {
+            return Err(invalid!("the name '{MASTER_WEIGHTS}' is taken by the tensors under it"));
+        }
         pickle.text(MASTER_WEIGHTS).ops(&[op::EMPTY_DICT]);
         masters.into_iter().for_each(|(name, slot, tensor)| pickle.array_item(name, slot, tensor));
         pickle.ops(&[op::SETITEM]);
@@ -89,8 +91,9 @@ impl Pickle {
         items.iter().fold(self.ops(&[op::MARK]), Self::value)
     }
 
-    fn tuple(&mut self, items: &[Value]) -> &mut Self {
-        self.marked(items).ops(&[op::TUPLE])
+    /// A tuple of the items of a JSON array.
+    fn tuple(&mut self, items: Value) -> &mut Self {
+        self.marked(items.as_array().map_or(&[], Vec::as_slice)).ops(&[op::TUPLE])
     }
 
     fn item(&mut self, name: &str, value: &Value) {
@@ -100,28 +103,14 @@ impl Pickle {
     /// What `ndarray.__reduce__` gives: an empty array, and the state that fills it.
     fn array_item(&mut self, name: &str, slot: usize, tensor: &TensorInfo) {
         self.text(name).name("numpy.core.multiarray", "_reconstruct");
-        self.name("numpy", "ndarray").tuple(&[json!(0)]);
+        self.name("numpy", "ndarray").tuple(json!([0]));
         self.ops(&[op::SHORT_BINBYTES, 1, b'b', op::TUPLE3, op::REDUCE]);
 
-        let shape: Vec<_> = tensor.shape.iter().map(|&axis| json!(axis)).collect();
-        self.marked(&[json!(1)]).tuple(&shape);
-        self.name("numpy", "dtype").tuple(&[
-            json!(numpy_code(tensor.element_type)),
-            json!(false),
-            json!(true),
-        ]);
+        self.marked(&[json!(1)]).tuple(json!(tensor.shape));
         let order = if tensor.element_type.bytes() == 1 { "|" } else { "<" };
-        let dtype_state = [
-            json!(3),
-            json!(order),
-            Value::Null,
-            Value::Null,
-            Value::Null,
-            json!(-1),
-            json!(-1),
-            json!(0),
-        ];
-        self.ops(&[op::REDUCE]).tuple(&dtype_state).ops(&[op::BUILD]);
+        self.name("numpy", "dtype").tuple(json!([numpy_code(tensor.element_type), false, true]));
+        self.ops(&[op::REDUCE]).tuple(json!([3, order, null, null, null, -1, -1, 0]));
+        self.ops(&[op::BUILD]);
         self.ops(&[op::NEWFALSE, op::BINBYTES8]).ops(&tensor.bytes().to_le_bytes()).flush();
 
         self.plan.slots[slot] = (self.offset, tensor.bytes());

@@ -4,12 +4,13 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
 
 use super::text_row::{TextFormat, TextRow};
 use crate::disk::{Disk, folder_of, names_in, open_to_append};
-use crate::error::{Error, Result};
 use crate::scratch::Scratch;
+use crate::{Error, Result};
 
 const MAX_LINE_BYTES: u64 = 16 << 20;
 const MAX_SHARDS: usize = 100_000;
@@ -46,9 +47,8 @@ impl TextFormat {
                 }
                 let text =
                     str::from_utf8(&bytes).map_err(|_| fault("this is not UTF-8 text".into()))?;
-                let text = text.trim_start_matches('\u{feff}').trim();
-                if !text.is_empty() {
-                    self.parse(text, &mut row).map_err(fault)?;
+                if !text.trim().is_empty() {
+                    self.parse(text.trim(), &mut row).map_err(fault)?;
                     shard.into_iter().for_each(|shard| modulus.add(row.key, shard));
                     take(&row).map_err(|error| {
                         if let Error::Invalid(reason) = error { fault(reason) } else { error }
@@ -74,23 +74,22 @@ impl TextFormat {
             return Err(invalid!("{}: not empty; export to a new folder", path.display()));
         }
         Disk::default().create_folder(staging.path())?;
-        Ok(TextWriter {
-            format: *self,
-            path: path.into(),
-            staging,
-            buffers: vec![String::new(); shards],
-        })
+        let buffers = vec![String::new(); shards];
+        Ok(TextWriter { format: *self, path: path.into(), staging, buffers })
     }
 }
 
-fn open(path: &Path) -> Result<Box<dyn BufRead>> {
+fn open(path: &Path) -> Result<impl BufRead + use<>> {
     let mut file = BufReader::new(File::open(path).map_err(Error::io("open", path))?);
     let is_gzip = file.fill_buf().map_err(Error::io("read", path))?.starts_with(&[0x1f, 0x8b]);
     // The decoder also refuses a `.gz` file that was cut before its first bytes.
-    Ok(match is_gzip || path.extension().is_some_and(|extension| extension == "gz") {
-        true => Box::new(BufReader::new(MultiGzDecoder::new(file))),
+    let bytes: Box<dyn Read> = match is_gzip || path.extension() == Some("gz".as_ref()) {
+        true => Box::new(MultiGzDecoder::new(file)),
         false => Box::new(file),
-    })
+    };
+    Ok(BufReader::new(
+        DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes),
+    ))
 }
 
 /// What the keys tell of the number of shards. Paddle puts a key in the file `key mod shards`.
@@ -105,11 +104,7 @@ struct Modulus {
 impl Modulus {
     fn add(&mut self, key: u64, shard: u64) {
         self.keys = self.keys.saturating_add((key != shard).into());
-        let (mut a, mut b) = (key.abs_diff(shard), self.divisor);
-        while b > 0 {
-            (a, b) = (b, a % b);
-        }
-        self.divisor = a;
+        self.divisor = num_integer::gcd(self.divisor, key.abs_diff(shard));
     }
 
     /// Refuses keys that all lie where more than `found` files would have them.

@@ -8,7 +8,8 @@ use bytemuck::cast_slice;
 use heter_table::{Records, owner_hash};
 
 use super::{TextFormat, TextRow, TextWriter};
-use crate::error::Result;
+use crate::Result;
+use crate::error::reserve_keys;
 use crate::manifest::field::*;
 
 const BLOCK_ROWS: usize = 4096;
@@ -35,6 +36,7 @@ pub fn read_records(
         if !held.contains(&owner_hash(row.key)) {
             return Ok(());
         }
+        reserve_keys(&mut seen, 1)?;
         if !seen.insert(row.key) {
             return Err(invalid!("key {} has had a row already", row.key));
         }

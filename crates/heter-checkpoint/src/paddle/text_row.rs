@@ -3,7 +3,7 @@
 use std::fmt::{self, Write};
 use std::str::{FromStr, SplitAsciiWhitespace};
 
-use crate::error::{Error, Result};
+use crate::{Error, Result};
 
 const MAX_DIM: usize = 1 << 16;
 
@@ -188,9 +188,16 @@ impl TextFormat {
             return Err(invalid!("key {key}: not a row of {rule} with a vector of {dim}"));
         }
         let TextRow { key, slot, unseen_days, .. } = row;
-        let counts = Floats(&[row.delta_score, row.show, row.click, row.scalar]);
-        let (scalar, vector, state) =
-            (Floats(&row.scalar_state), Floats(&row.vector), Floats(&row.vector_state));
+        let counts = SpacedFloats(&[row.delta_score, row.show, row.click, row.scalar]);
+        let (scalar, vector, state) = (
+            SpacedFloats(&row.scalar_state),
+            SpacedFloats(&row.vector),
+            SpacedFloats(&row.vector_state),
+        );
+        let mut values = [counts.0, scalar.0, vector.0, state.0].into_iter().flatten();
+        if let Some(value) = values.find(|value| !value.is_finite()) {
+            return Err(invalid!("key {key}: its row holds {value}, which no import would take"));
+        }
         let written = match self.layout {
             Layout::Common => {
                 writeln!(line, "{key} {slot} {unseen_days}{counts}{scalar}{vector}{state}")
@@ -204,9 +211,9 @@ impl TextFormat {
 }
 
 /// Prints each value after a space, with the fewest digits that read back as the same bits.
-struct Floats<'a>(&'a [f32]);
+struct SpacedFloats<'a>(&'a [f32]);
 
-impl fmt::Display for Floats<'_> {
+impl fmt::Display for SpacedFloats<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.iter().try_for_each(|value| {
             match *value == 0.0 || (1e-5..1e9).contains(&value.abs()) {

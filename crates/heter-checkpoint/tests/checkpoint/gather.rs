@@ -96,6 +96,25 @@ fn a_gather_that_would_lose_state_fails_on_all_ranks() {
 }
 
 #[test]
+fn a_pickle_that_would_not_load_whole_is_not_saved() {
+    let folder = scratch();
+    let path = folder.path().join("state.pdopt");
+    let good = StateDict::from_iter([("master_weights/w", filled(2))]);
+    save(&good, &path, &SaveOptions::new(), &Group::alone()).unwrap();
+    for (name, value, words) in [
+        ("log", json!("x".repeat(2 << 20)), "would not load"),
+        ("tree", (0..40).fold(json!(1), |inner, _| json!([inner])), "nested too deeply"),
+        ("master_weights", json!(1), "'master_weights' is taken"),
+    ] {
+        let mut state = good.clone();
+        state.set_value(name, &value).unwrap();
+        assert_fails(save(&state, &path, &SaveOptions::new(), &Group::alone()), words);
+        assert_eq!(load(&path).unwrap(), good);
+        assert_eq!(names(folder.path()), ["state.pdopt"]);
+    }
+}
+
+#[test]
 fn sizes_count_bytes_in_powers_of_1024() {
     for (text, bytes) in [("7", 7), ("2K", 2048), ("5M", 5 << 20), ("3G", 3 << 30)] {
         assert_eq!(text.parse::<ByteSize>().unwrap(), ByteSize(bytes));

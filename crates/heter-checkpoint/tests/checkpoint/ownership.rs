@@ -68,6 +68,22 @@ fn tables_that_lie_side_by_side_from_before_there_were_runs_are_not_dropped() {
 }
 
 #[test]
+fn a_save_drops_no_metadata_of_a_table() {
+    let folder = scratch();
+    let mut writer = Writer::lock(&folder).unwrap();
+    let mut save = |name: &str| {
+        writer.write(None, |draft| {
+            let mut table = draft.table("t", ALL_HASHES, 0);
+            table.metadata(name, &1)?;
+            table.write(Section::Rows, &records(&Rows::new()))
+        })
+    };
+    save("vocabulary").unwrap();
+    assert_fails(save("other"), "in table 't' metadata 'vocabulary', which would be lost");
+    assert_eq!(save("vocabulary").unwrap().id.number, 2);
+}
+
+#[test]
 fn an_export_replaces_neither_another_programs_files_nor_other_tables() {
     let (out, [own, other]) = (scratch(), [scratch(), scratch()]);
     save(&mut Writer::lock(&own).unwrap(), &rows([1], 1));
@@ -81,7 +97,9 @@ fn an_export_replaces_neither_another_programs_files_nor_other_tables() {
     assert_eq!(names(out.path()), ["m_dist1.pdparams"]);
 
     own.export(&prefix, &options.clone().overwrite(true)).unwrap();
-    assert_fails(other.export(&prefix, &options), "tensor 't.keys', tensor 't.weights', which");
+    let lost =
+        "it holds tensor 'bias', tensor 't.keys', tensor 't.weights', metadata 'rows', which";
+    assert_fails(other.export(&prefix, &options), lost);
     assert_eq!(Vec::from_iter(Export::open(&prefix).unwrap().table_names()), ["t"]);
     other.export(&prefix, &options.clone().overwrite(true)).unwrap();
     fs::write(out.path().join("m_dist0.pdparams"), "damaged").unwrap();

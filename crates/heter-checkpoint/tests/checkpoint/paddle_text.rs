@@ -100,6 +100,31 @@ fn floats_keep_every_bit() {
 }
 
 #[test]
+fn a_row_that_no_import_would_take_is_not_written() {
+    let folder = scratch();
+    let mut writer = adagrad(Layout::Common).create(folder.path().join("000"), 1).unwrap();
+    let mut row = TextRow::default();
+    (row.key, row.scalar_state) = (9, vec![f32::INFINITY]);
+    assert_fails(writer.write(&row), "key 9: its row holds inf");
+}
+
+#[test]
+fn a_byte_order_mark_names_the_encoding() {
+    let (folder, format) = (scratch(), adagrad(Layout::Common));
+    let file = folder.path().join("joined");
+    let text = "\u{feff}1 7 0 1 1 1 0.5 0\r\n2 7 0 1 1 1 -0.25 0\r\n";
+    let utf16 = |order: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(order).collect();
+    for bytes in [text.as_bytes().to_vec(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)] {
+        fs::write(&file, bytes).unwrap();
+        let rows = read(format, &file).unwrap();
+        let seen = Vec::from_iter(rows.iter().map(|row| (row.key, row.scalar)));
+        assert_eq!(seen, [(1, 0.5), (2, -0.25)]);
+    }
+    fs::write(&file, b"1 7 0 1 1 1 0.5 0\n\xff\n").unwrap();
+    assert_fails(read(format, &file), "joined:2: this is not UTF-8 text");
+}
+
+#[test]
 fn a_bad_line_is_named_with_its_cause() {
     let folder = scratch();
     let file = folder.path().join("part-000-00000");
