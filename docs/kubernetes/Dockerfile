@@ -2,15 +2,18 @@
 
 FROM rust:1.95-bookworm AS build
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends libclang-dev libmpich-dev mpich \
+    && apt-get install -y --no-install-recommends libclang-dev python3-venv \
     && rm -rf /var/lib/apt/lists/*
+# MPICH's own build. Debian 12 has 4.0.2, which now and then hangs in MPI_Finalize over TCP.
+RUN python3 -m venv /opt/mpich && /opt/mpich/bin/pip install --no-cache-dir mpich==4.3.2
+ENV MPICC=/opt/mpich/bin/mpicc RUSTFLAGS="-C link-arg=-Wl,-rpath,/opt/mpich/lib"
 WORKDIR /src
 COPY . .
 RUN cargo build --release --locked --package heter-cli --features mpi
 
 FROM debian:bookworm-slim
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends mpich openssh-client openssh-server \
+    && apt-get install -y --no-install-recommends openssh-client openssh-server \
     && rm -rf /var/lib/apt/lists/* /etc/ssh/ssh_host_*
 
 # The operator mounts one key pair per job, read-only, in /home/heter/.ssh. It is both the login key
@@ -20,7 +23,10 @@ RUN useradd --create-home --uid 1000 --password '*' heter \
         'LogLevel ERROR' 'ServerAliveInterval 15' > /etc/ssh/ssh_config \
     && printf '%s\n' 'Port 2222' 'HostKey /home/heter/.ssh/id_rsa' 'PidFile none' 'StrictModes no' \
         'AuthenticationMethods publickey' > /etc/ssh/sshd_config
+COPY --from=build /opt/mpich /opt/mpich
+ENV PATH=$PATH:/opt/mpich/bin
+COPY docs/kubernetes/launcher.sh docs/kubernetes/worker.sh /usr/local/bin/
 COPY --from=build /src/target/release/heter-ps /usr/local/bin/
 USER 1000
 WORKDIR /home/heter
-CMD ["/usr/sbin/sshd", "-De"]
+CMD ["worker.sh", "/usr/sbin/sshd", "-De"]

@@ -19,15 +19,8 @@ spec:
           containers:
             - name: launcher
               image: ${IMAGE}
-              # MPICH does not wait for the pods' names to appear in DNS.
-              command:
-                - sh
-                - -c
-                - >-
-                  for host in $(cut -d: -f1 /etc/mpi/hostfile); do
-                  until ssh -n "$host" getent hosts "$(hostname)"; do sleep 2; done;
-                  done; exec "$@"
-                - launcher
+              # Each start waits up to 300 s for the workers.
+              command: [launcher.sh, "300"]
               args:
                 - mpirun
                 - -n
@@ -48,10 +41,12 @@ spec:
       restartPolicy: OnFailure
       template:
         spec:
+          # The time that a worker which is drained leaves the job to save.
+          terminationGracePeriodSeconds: 300
           containers:
             - name: worker
               image: ${IMAGE}
-              command: [/usr/sbin/sshd, -De]
+              command: [worker.sh, /usr/sbin/sshd, -De]
               readinessProbe:
                 tcpSocket: { port: 2222 }
               resources:
