@@ -100,7 +100,7 @@ impl DataFlags {
             Some(schema) => Dataset::open_with(files, schema, &options)?,
             None => Dataset::open(files, &options)?,
         };
-        note(data.schema());
+        data.schema().to_string().lines().for_each(note);
         warn(&data);
         Ok(data)
     }

@@ -23,6 +23,18 @@ const FIRST_ROWS: usize = 100_000;
 /// Examples that are scored at once.
 pub(crate) const SCORING_BATCH: usize = 1024;
 
+/// The error of a model whose numbers have overflowed, with the first that shows it.
+#[derive(Debug)]
+pub(crate) struct Diverged(&'static str);
+
+impl std::fmt::Display for Diverged {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} is not finite: training diverged; lower --lr", self.0)
+    }
+}
+
+impl std::error::Error for Diverged {}
+
 pub(crate) struct Network {
     pub(crate) model: Model,
     rows: Rows,
@@ -93,10 +105,7 @@ impl Network {
         }
         logits.clear();
         self.model.predict(self.rows.inputs(batch, dense), logits);
-        ensure!(
-            logits.iter().all(|logit| logit.is_finite()),
-            "a prediction is not finite, so training has diverged; lower --lr"
-        );
+        ensure!(logits.iter().all(|logit| logit.is_finite()), Diverged("a prediction"));
         Ok(())
     }
 
@@ -117,7 +126,7 @@ impl Network {
         let (inputs, grads) = (self.rows.inputs(batch, dense.gather(DENSE)?), &mut self.grads);
         let scale = (step_examples as f32).recip();
         let loss = self.model.differentiate(inputs, &batch.labels, scale, grads);
-        ensure!(loss.is_finite(), "the loss is not finite: training diverged; lower --lr");
+        ensure!(loss.is_finite(), Diverged("the loss"));
 
         let pushes =
             [Push::new(LINEAR, keys, &grads.linear), Push::new(VECTORS, keys, &grads.vectors)];

@@ -3,10 +3,13 @@
 use crate::Rank;
 
 /// The variables with a process's rank and the job's size: Open MPI's, MPICH's and Slurm's.
+///
+/// Slurm sets its two for every task of `srun`, also without a PMI plugin. MPI then takes each task
+/// for a job of its own, which [`Launch::size`] gives away.
 const VARIABLES: [(&str, &str); 3] = [
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
     ("PMI_RANK", "PMI_SIZE"),
-    ("PMIX_RANK", "SLURM_STEP_NUM_TASKS"),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
 ];
 
 /// This process's place in a job that `mpirun`, `mpiexec` or `srun` started.

@@ -1,23 +1,19 @@
 //! From the records of all ranks, the first cause of a job's end, apart from its echoes.
 
-mod cause;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
-use std::fmt;
-use std::io::{Read, Seek, SeekFrom};
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use serde::Serialize;
 
-use self::cause::Cause;
-use super::scribe::{FIRST_LINE, LAST_LINE};
+use super::cause::{self, Cause};
+use super::log::{self, LAST_LINE};
 use super::status::{self, End, Status};
+use crate::output::Lines;
 
-/// The end of a log that is read.
-const LOG_BYTES: u64 = 256 << 10;
 /// The echoes that the text lists.
 const SHOWN_ECHOES: usize = 8;
 
@@ -49,7 +45,10 @@ pub(crate) struct Saved {
 #[derive(Default)]
 struct Record {
     status: Status,
-    log: String,
+    /// What MPI and the runtime have printed.
+    system_output: String,
+    /// Whether its process exists, if it ran on this machine.
+    exists: Option<bool>,
 }
 
 /// A cause, the rank at fault and the evidence.
@@ -61,23 +60,33 @@ impl Diagnosis {
         let all = Status::read_all(logs).ok().filter(|all| !all.is_empty()).with_context(|| {
             format!("{}: no rank has left a record; train with --job-dir", logs.display())
         })?;
+        let host = status::host();
         let record = |status: Status| {
-            let log = tail(&status::file_of(logs, status.rank, "log")).unwrap_or_default();
-            let log = log.rsplit(FIRST_LINE).next().unwrap_or_default().to_owned();
-            Record { status, log }
+            // Some shared file systems keep their locks for each host.
+            let is_near = status.locks_log && status.host == host;
+            let exists = is_near.then(|| log::is_locked(logs, status.rank)).flatten();
+            Record { system_output: log::system_output(logs, status.rank), exists, status }
         };
-        Ok(Self::of(&Vec::from_iter(latest_attempt(all).into_iter().map(record)), status::now()))
+        Ok(Self::of(latest_attempt(all).into_iter().map(record).collect(), status::now()))
     }
 
-    fn of(records: &[Record], now: f64) -> Self {
-        let (cause, rank, evidence) = own_failure(records)
+    fn of(mut records: Vec<Record>, now: f64) -> Self {
+        // While an attempt starts, a rank that was over before it began has yet to be replaced.
+        let starting =
+            records.iter().filter(|own| own.status.attempt.is_none() && own.is_alive(now));
+        if let Some(start) = starting.map(|own| own.status.started).reduce(f64::min) {
+            records.retain(|own| own.is_alive(now) || own.status.written >= start);
+        }
+        let records = &records[..];
+        let (cause, rank, evidence) = own_failure(records, now)
             .or_else(|| death(records))
             .or_else(|| accused(records))
+            .or_else(|| mpi_failure(records, now))
             .unwrap_or_else(|| without_witness(records, now));
         let (at_fault, others): (Vec<_>, Vec<_>) =
             records.iter().partition(|record| Some(record.status.rank) == rank);
         let echo =
-            |record: &Record| Some(format!("rank {}: {}", record.status.rank, record.echo()?));
+            |record: &Record| Some(format!("rank {}: {}", record.status.rank, record.echo(now)?));
         Self {
             host: at_fault.first().map(|record| record.status.host.clone()),
             step: records.iter().map(|record| record.status.step).max().unwrap_or(0),
@@ -91,40 +100,46 @@ impl Diagnosis {
     }
 }
 
-fn tail(path: &Path) -> std::io::Result<String> {
-    let (mut file, mut bytes) = (std::fs::File::open(path)?, Vec::new());
-    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(LOG_BYTES)))?;
-    file.read_to_end(&mut bytes)?;
-    Ok(String::from_utf8_lossy(&bytes).into_owned())
-}
-
 impl Record {
-    /// The last line of the log that `is_wanted`.
-    fn line(&self, is_wanted: impl Fn(&str) -> bool) -> Option<&str> {
-        self.log.lines().rev().map(str::trim).find(|line| is_wanted(line))
+    fn is_alive(&self, now: f64) -> bool {
+        let is_gone = self.exists == Some(false) || self.has_died();
+        self.status.end.is_none() && !is_gone && !self.status.is_quiet(now)
+    }
+
+    /// Whether it is gone without an end, and not at the launcher's hand.
+    fn has_died(&self) -> bool {
+        self.status.end.is_none() && self.system_output.ends_with(LAST_LINE)
+    }
+
+    /// Its system output, if that can tell why it is gone. A rank that goes on only had warnings.
+    fn last_words(&self, now: f64) -> Option<&str> {
+        (self.status.end.is_none() && !self.is_alive(now)).then_some(&self.system_output)
     }
 
     /// The error that this rank ended on, unless it only passes on another rank's.
-    fn failure(&self) -> Option<&str> {
+    fn failure(&self, now: f64) -> Option<(Cause, &str)> {
         match &self.status.end {
-            Some(End::Failed { message }) => Some(&**message).filter(|own| !cause::is_echo(own)),
-            Some(_) => None,
-            None => self.line(|line| Cause::of_crash(line).is_some()),
+            Some(End::Failed { cause, message }) => {
+                Some((cause.unwrap_or_else(|| Cause::of_first_release(message)), message))
+            }
+            _ => cause::crash(self.last_words(now)?),
         }
     }
 
-    fn echo(&self) -> Option<&str> {
+    fn has_heard_echo(&self) -> bool {
+        cause::echo(&self.system_output).is_some()
+    }
+
+    fn echo(&self, now: f64) -> Option<&str> {
         match &self.status.end {
             Some(End::Finished) => None,
             Some(
-                End::Failed { message } | End::Told { message, .. } | End::GaveUp { message, .. },
+                End::Failed { message, .. }
+                | End::Told { message, .. }
+                | End::GaveUp { message, .. },
             ) => Some(message),
-            None => self.line(cause::is_echo).or(Some("ended by the launcher")),
+            None => cause::echo(self.last_words(now)?).or(Some("ended by the launcher")),
         }
-    }
-
-    fn has_died(&self) -> bool {
-        self.status.end.is_none() && self.line(|line| line == LAST_LINE).is_some()
     }
 
     fn place(&self) -> String {
@@ -138,18 +153,30 @@ impl Record {
     }
 }
 
-/// The earliest error that a rank found by itself.
-fn own_failure(records: &[Record]) -> Option<Finding> {
-    let failures = records.iter().filter_map(|record| Some((&record.status, record.failure()?)));
-    let (status, message) = failures.min_by(|a, b| a.0.written.total_cmp(&b.0.written))?;
-    let cause = Cause::of(message);
+/// The earliest of the `failures` that ranks have found.
+fn earliest<'a>(failures: impl Iterator<Item = (&'a Status, (Cause, &'a str))>) -> Option<Finding> {
+    let (status, (cause, message)) = failures.min_by(|a, b| a.0.written.total_cmp(&b.0.written))?;
     Some((cause, cause.has_culprit().then_some(status.rank), message.into()))
+}
+
+/// An error that a rank found by itself.
+fn own_failure(records: &[Record], now: f64) -> Option<Finding> {
+    earliest(records.iter().filter_map(|own| Some((&own.status, own.failure(now)?))))
+}
+
+/// An error on which MPI ended a rank.
+fn mpi_failure(records: &[Record], now: f64) -> Option<Finding> {
+    let unaware = records.iter().filter(|own| !own.has_heard_echo());
+    earliest(
+        unaware.filter_map(|own| Some((&own.status, cause::mpi_failure(own.last_words(now)?)?))),
+    )
 }
 
 /// A rank that died without a word, while the launcher still left it alone.
 fn death(records: &[Record]) -> Option<Finding> {
-    let mut dead =
-        records.iter().filter(|own| own.has_died() && own.line(cause::is_echo).is_none());
+    let is_mute =
+        |own: &Record| !own.has_heard_echo() && cause::mpi_failure(&own.system_output).is_none();
+    let mut dead = records.iter().filter(|own| own.has_died() && is_mute(own));
     let record = dead.next().filter(|_| dead.next().is_none())?;
     // A rank that was already silent when the others gave up has died of the clean-up.
     if accused(records).is_some() {
@@ -183,10 +210,11 @@ fn accused(records: &[Record]) -> Option<Finding> {
     }
     let (rank, ends) = votes.into_iter().rev().max_by_key(|(_, ends)| ends.len())?;
     if let End::Told { message, .. } = ends[0] {
-        return Some((Cause::of(message), Some(rank), message.clone()));
+        return Some((Cause::Error, Some(rank), message.clone()));
     }
     let Some(record) = records.iter().find(|record| record.status.rank == rank) else {
-        return Some(never_started(rank));
+        let unknown = (Cause::Silent, Some(rank), "it did not answer, and keeps no record".into());
+        return Some(if have_met(records) { unknown } else { never_started(rank) });
     };
     let latest = records.iter().map(|record| record.status.written).fold(0.0, f64::max);
     let (cause, state) = match record.status.silent_since(latest) {
@@ -200,32 +228,49 @@ fn accused(records: &[Record]) -> Option<Finding> {
 
 /// No rank has recorded a failure.
 fn without_witness(records: &[Record], now: f64) -> Finding {
-    let statuses: Vec<Status> = records.iter().map(|record| record.status.clone()).collect();
-    let ranks = statuses.first().map_or(0, |status| status.ranks);
+    let ranks = records.first().map_or(0, |own| own.status.ranks);
     let unfinished = || records.iter().filter(|record| record.status.end != Some(End::Finished));
-    if unfinished().count() == 0 && records.len() == ranks {
+    // No rank finishes unless all have trained to the end, those without a record too.
+    if unfinished().count() == 0 {
         return (Cause::Finished, None, format!("all {ranks} ranks have finished"));
     }
-    let is_alive =
-        |own: &Record| own.status.end.is_none() && !own.has_died() && !own.status.is_quiet(now);
-    let running = unfinished().any(is_alive);
-    let missing = (0..ranks).find(|&rank| statuses.iter().all(|status| status.rank != rank));
-    if let Some(rank) = missing {
-        return never_started(rank);
+    let (running, have_met) = (records.iter().any(|own| own.is_alive(now)), have_met(records));
+    let missing = (0..ranks).find(|&rank| records.iter().all(|own| own.status.rank != rank));
+    match missing.filter(|_| !have_met) {
+        Some(rank) if running => {
+            let started = format!("{} of {ranks} ranks have started", records.len());
+            return (Cause::Running, None, format!("{started}, and wait for rank {rank}"));
+        }
+        Some(rank) => return never_started(rank),
+        None => {}
     }
+    let latest = records.iter().map(|own| own.status.written).fold(0.0, f64::max);
+    let frozen = unfinished().find(|own| own.exists == Some(true) && own.status.is_quiet(now));
     // A rank that has neither seen its link reset nor written as long as the others went first.
-    let latest = statuses.iter().map(|status| status.written).fold(0.0, f64::max);
-    let mut unaware =
-        unfinished().filter(|own| own.status.end.is_none() && own.line(cause::is_echo).is_none());
+    let quiet = unfinished().find(|own| own.status.is_quiet(latest));
+    let mut unaware = unfinished().filter(|own| own.status.end.is_none() && !own.has_heard_echo());
     let lone = unaware.next().filter(|_| !running && unaware.next().is_none() && records.len() > 1);
-    match unfinished().find(|own| own.status.is_quiet(latest)).or(lone) {
-        Some(record) if running => (Cause::Silent, Some(record.status.rank), record.place()),
+    match quiet.or(frozen).or(lone) {
+        Some(own) if own.exists.unwrap_or(running) => {
+            (Cause::Silent, Some(own.status.rank), own.place())
+        }
         Some(record) => killed(record),
         None if running => {
-            (Cause::Running, None, format!("all {ranks} ranks keep their records fresh"))
+            let fresh = unfinished().filter(|own| own.is_alive(now)).count();
+            (Cause::Running, None, format!("{fresh} of {ranks} ranks keep their records fresh"))
         }
-        None => (Cause::Ended, None, "all ranks ended at once, and none saw an error".into()),
+        None if have_met || ranks == 1 => {
+            (Cause::Ended, None, "all ranks ended at once, and none saw an error".into())
+        }
+        None => {
+            let evidence = "all ranks ended while MPI started; the launcher's output may say why";
+            (Cause::Unreachable, None, evidence.into())
+        }
     }
+}
+
+fn have_met(records: &[Record]) -> bool {
+    records.iter().any(|own| own.status.attempt.is_some())
 }
 
 fn never_started(rank: usize) -> Finding {
@@ -258,27 +303,34 @@ pub(super) fn laggard(all: &[Status], ranks: usize) -> Option<usize> {
     let busy = going().filter(|status| !status.waiting).min_by_key(|status| status.rounds);
     let late = quiet.min_by(|a, b| a.written.total_cmp(&b.written)).or(busy);
     let missing = (0..ranks).find(|&rank| all.iter().all(|status| status.rank != rank));
-    missing.or(late.map(|status| status.rank))
+    let late = late.map(|status| status.rank);
+    // Once the ranks have met, one without a record may only be unable to write it.
+    if all.iter().any(|status| status.attempt.is_some()) {
+        late.or(missing)
+    } else {
+        missing.or(late)
+    }
 }
 
-impl fmt::Display for Diagnosis {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.cause.describe())?;
-        self.rank.iter().try_for_each(|rank| write!(f, ": rank {rank}"))?;
-        self.host.iter().try_for_each(|host| write!(f, " on {host}"))?;
-        writeln!(f, "\nevidence    {}", self.evidence)?;
+impl Lines for Diagnosis {
+    fn to_lines(&self) -> Vec<String> {
+        let mut title = self.cause.describe().to_owned();
+        title.extend(self.rank.map(|rank| format!(": rank {rank}")));
+        title.extend(self.host.as_ref().map(|host| format!(" on {host}")));
+        let mut lines = vec![title, format!("evidence    {}", self.evidence)];
         for (at, echo) in self.echoes.iter().take(SHOWN_ECHOES).enumerate() {
-            writeln!(f, "{:12}{echo}", if at == 0 { "echoes" } else { "" })?;
+            lines.push(format!("{:12}{echo}", if at == 0 { "echoes" } else { "" }));
         }
         if let Some(more @ 1..) = self.echoes.len().checked_sub(SHOWN_ECHOES) {
-            writeln!(f, "{:12}and {more} more", "")?;
+            lines.push(format!("{:12}and {more} more", ""));
         }
-        writeln!(f, "last step   {}", self.step)?;
+        lines.push(format!("last step   {}", self.step));
         let Saved { checkpoint, checkpoint_step, checkpoint_error } = &self.saved;
-        match checkpoint.as_ref().zip(*checkpoint_step) {
-            Some((path, step)) => writeln!(f, "checkpoint  {path}, of step {step}")?,
-            None => writeln!(f, "checkpoint  {}", checkpoint_error.as_deref().unwrap_or("none"))?,
-        }
-        if self.remedy.is_empty() { Ok(()) } else { writeln!(f, "remedy      {}", self.remedy) }
+        lines.push(match checkpoint.as_ref().zip(*checkpoint_step) {
+            Some((path, step)) => format!("checkpoint  {path}, of step {step}"),
+            None => format!("checkpoint  {}", checkpoint_error.as_deref().unwrap_or("none")),
+        });
+        lines.extend((!self.remedy.is_empty()).then(|| format!("remedy      {}", self.remedy)));
+        lines
     }
 }

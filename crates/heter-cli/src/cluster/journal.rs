@@ -1,21 +1,24 @@
 //! What a rank knows of itself, shared by the thread that trains and the watchdog.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use heter_comm::{Group, Rank};
 use parking_lot::Mutex;
 
+use super::folder::Claim;
 use super::status::{self, End, Memory, Status};
-use super::{Session, scribe};
+use super::{Session, log};
+use crate::output::alert;
 
 pub(super) const START_UP: &str = "start-up";
 const SHUT_DOWN: &str = "shut-down";
 
 pub(super) struct Journal {
-    logs: Option<PathBuf>,
+    /// The folder of its files, while it has a claim on them.
+    logs: Mutex<Option<PathBuf>>,
     /// Held while the file is written.
     status: Mutex<Status>,
     /// Apart from the status, so that a step never waits for a disk.
@@ -32,23 +35,40 @@ struct Doing {
 }
 
 impl Journal {
-    /// Starts the record, which is kept in the folder `logs` if there is one.
-    pub(super) fn open(logs: Option<PathBuf>, rank: Rank, ranks: usize) -> Result<Arc<Self>> {
-        let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
-        let (host, pid, started) = (host.trim().into(), std::process::id(), status::now());
-        let status = Status { rank: rank.0, ranks, host, pid, started, ..Status::default() };
+    /// A record in memory alone.
+    pub(super) fn new(rank: Rank, ranks: usize, period: Duration) -> Arc<Self> {
+        let (host, pid, started) = (status::host(), std::process::id(), status::now());
+        let (rank, period, written) = (rank.0, period.as_secs_f64(), started);
+        let status =
+            Status { rank, ranks, host, pid, started, written, period, ..Status::default() };
         let doing = Doing { step: 0, activity: START_UP, unbounded_since: Some(Instant::now()) };
-        if let Some(logs) = &logs {
-            std::fs::create_dir_all(logs)
-                .and_then(|()| scribe::start(&status::file_of(logs, rank.0, "log"), &status))
-                .with_context(|| format!("cannot write the log of {rank} in {}", logs.display()))?;
-        }
-        let (status, doing) = (status.into(), doing.into());
-        Ok(Arc::new(Self { logs, status, doing, group: OnceLock::new() }))
+        let (logs, status, doing) = (Mutex::default(), status.into(), doing.into());
+        Arc::new(Self { logs, status, doing, group: OnceLock::new() })
     }
 
-    pub(super) fn logs(&self) -> Option<&Path> {
-        self.logs.as_deref()
+    /// Keeps the record in the folder `logs` from now on. Training does not depend on it, so files
+    /// that cannot be written only get a warning.
+    pub(super) fn keep_in(&self, logs: PathBuf, claim: Claim) {
+        log::reset_system_output(&logs, self.status().rank);
+        *self.logs.lock() = Some(logs.clone());
+        self.write(|status| status.locks_log = claim.is_locked);
+        let status = self.status();
+        if let Err(error) = claim.log.and_then(|log| log::start(&logs, log, &status)) {
+            let (rank, logs) = (status.rank, logs.display());
+            alert(format_args!("warning: rank {rank} cannot write its log in {logs}: {error}"));
+        }
+    }
+
+    /// Takes the status back, in a job that another has beaten to the folder by a moment.
+    pub(super) fn withdraw(&self) {
+        let status = self.status.lock();
+        if let Some(logs) = self.logs.lock().take() {
+            _ = std::fs::remove_file(status::file_of(&logs, status.rank, "status"));
+        }
+    }
+
+    pub(super) fn logs(&self) -> Option<PathBuf> {
+        self.logs.lock().clone()
     }
 
     pub(super) fn status(&self) -> Status {
@@ -113,6 +133,6 @@ impl Journal {
         status.memory = Memory::measure();
         change(&mut status);
         // Training does not depend on the record, and the next write may succeed.
-        _ = self.logs.as_deref().map(|logs| status.write(logs));
+        _ = self.logs().map(|logs| status.write(&logs));
     }
 }

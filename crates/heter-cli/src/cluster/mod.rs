@@ -1,12 +1,13 @@
 //! This process as one rank of a job: its start, its record, and its end.
 
+mod cause;
 mod diagnosis;
+mod folder;
 mod journal;
-mod scribe;
+mod log;
 mod status;
 mod watchdog;
 
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -18,6 +19,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub(crate) use self::diagnosis::{Diagnosis, Saved};
+pub(crate) use self::folder::{Folder, has_records, logs_of, output_of};
 use self::journal::Journal;
 use self::status::End;
 use crate::commands::{up_to, usage};
@@ -45,16 +47,6 @@ pub(crate) struct ClusterFlags {
 fn seconds(text: &str) -> Result<Duration, &'static str> {
     let seconds = text.parse().ok().filter(|seconds| (0.1..=1e7).contains(seconds));
     seconds.map(Duration::from_secs_f64).ok_or("expected seconds, from 0.1 to 10000000")
-}
-
-/// The folder of a job's checkpoints.
-pub(crate) fn output_of(job: &Path) -> PathBuf {
-    job.join("output")
-}
-
-/// The folder of the ranks' logs, among the checkpoints in `out`.
-pub(crate) fn logs_of(out: &Path) -> PathBuf {
-    out.join("logs")
 }
 
 /// This process's view of the job. A process that no launcher started is a job of one rank.
@@ -125,20 +117,17 @@ impl Ranks {
 impl ClusterFlags {
     pub(crate) const HEADING: &str = "Ranks (under mpirun)";
 
-    /// Runs `work` as this process's rank. With several ranks, or else if it `is_job`, it keeps a
-    /// log and a status among the checkpoints in `out`.
+    /// Runs `work` as this process's rank, with its records in `folder`.
     pub(crate) fn run(
         &self,
-        out: Option<&Path>,
-        is_job: bool,
+        folder: Option<Folder>,
         work: impl FnOnce(&Ranks) -> Result<()>,
     ) -> Result<()> {
         let launch = Launch::detect().filter(|launch| launch.size > 1);
         let placement = if self.replicate { Placement::Replicated } else { Placement::Sharded };
         let mut ranks = Ranks { placement, ..Ranks::alone() };
         // The records of an earlier job in this folder must not pass for those of this run.
-        let logs = out.map(logs_of);
-        if launch.is_none() && !is_job && !logs.as_deref().is_some_and(Path::is_dir) {
+        if launch.is_none() && !folder.is_some_and(|own| own.is_job || has_records(own.out)) {
             return work(&ranks);
         }
         let (rank, size) = launch.map_or((Rank(0), 1), |launch| (launch.rank, launch.size));
@@ -147,7 +136,15 @@ impl ClusterFlags {
             return Err(usage(format_args!("{size} ranks do not fill nodes of {devices}")));
         }
         output::set_quiet(rank != Rank(0));
-        let journal = Journal::open(logs, rank, size)?;
+        let journal = Journal::new(rank, size, watchdog::period(self.timeout));
+        let claim = || match folder.filter(|_| journal.logs().is_none()) {
+            Some(own) => {
+                own.claim(rank.0, size).map(|claim| journal.keep_in(logs_of(own.out), claim))
+            }
+            None => Ok(()),
+        };
+        // Of several ranks, the first decides for all once they have met.
+        claim().or_else(|refusal| if size == 1 { Err(refusal) } else { Ok(()) })?;
         watchdog::start(journal.clone(), self.timeout)?;
         ranks.journal = Some(journal.clone());
 
@@ -161,6 +158,15 @@ impl ClusterFlags {
                 ranks.group = ranks.group.clone().with_topology(topology)?;
             }
             journal.join(&ranks.group)?;
+            let claimed = if ranks.leads() { claim() } else { Ok(()) };
+            ranks.agree("locking the folder", claimed).inspect_err(|_| {
+                if ranks.fails_in_step.load(Ordering::Relaxed) {
+                    journal.withdraw();
+                }
+            })?;
+            if let Some(own) = folder.filter(|_| journal.logs().is_none()) {
+                journal.keep_in(logs_of(own.out), own.take_over(rank.0));
+            }
             work(&ranks)
         })();
         let end = End::of(&outcome, rank);
@@ -212,12 +218,8 @@ pub(crate) struct Stopped(pub(crate) String);
 
 impl std::fmt::Display for Stopped {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}; {}", Self::PREFIX, self.0)
+        write!(f, "stopped by a signal; {}", self.0)
     }
-}
-
-impl Stopped {
-    const PREFIX: &str = "stopped by a signal";
 }
 
 impl std::error::Error for Stopped {}

@@ -9,6 +9,8 @@ use std::time::SystemTime;
 use heter_comm::Rank;
 use serde::{Deserialize, Serialize};
 
+use super::cause::{self, Cause};
+
 /// The file keeps one size and is overwritten in place, so that it can tell of a full disk.
 const FILE_BYTES: usize = 4096;
 const MESSAGE_CHARS: usize = 500;
@@ -23,6 +25,8 @@ pub(super) struct Status {
     pub(super) ranks: usize,
     pub(super) host: String,
     pub(super) pid: u32,
+    /// Whether the process keeps its log locked for as long as it lives.
+    pub(super) locks_log: bool,
     /// When the process started, and when it last wrote this, in seconds since 1970.
     pub(super) started: f64,
     pub(super) written: f64,
@@ -56,6 +60,8 @@ pub(super) enum End {
     Finished,
     /// It has an error of its own.
     Failed {
+        /// `None` in the records of release 0.1.
+        cause: Option<Cause>,
         message: String,
     },
     /// It heard that `rank` had failed.
@@ -75,12 +81,12 @@ impl End {
         use heter_comm::Error::{Failed, Left, Timeout};
         let Err(error) = outcome else { return Self::Finished };
         let message = format!("{error:#}").chars().take(MESSAGE_CHARS).collect();
-        match error.chain().find_map(comm_error) {
+        match cause::layers(error).find_map(|layer| layer.downcast_ref()) {
             Some(Timeout { rank, .. } | Left { rank, .. }) => {
                 Self::GaveUp { rank: rank.0, message }
             }
             Some(Failed { rank, .. }) if *rank != own => Self::Told { rank: rank.0, message },
-            _ => Self::Failed { message },
+            _ => Self::Failed { cause: Some(Cause::of(error)), message },
         }
     }
 
@@ -89,18 +95,9 @@ impl End {
     }
 }
 
-/// The failed collective that `error` is, or wraps without showing it as its source.
-fn comm_error<'a>(error: &'a (dyn std::error::Error + 'static)) -> Option<&'a heter_comm::Error> {
-    use heter_ps::checkpoint::Error as Saving;
-    if let Some(heter_ps::Error::Checkpoint(error)) = error.downcast_ref() {
-        return comm_error(error);
-    }
-    match (error.downcast_ref(), error.downcast_ref(), error.downcast_ref()) {
-        (Some(heter_ps::Error::Comm(error)), _, _)
-        | (_, Some(heter_dense::Error::Comm(error)), _)
-        | (_, _, Some(Saving::Comm(error))) => Some(error),
-        _ => error.downcast_ref(),
-    }
+/// The name of this machine, or nothing where there is no `/proc`.
+pub(super) fn host() -> String {
+    std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().into()
 }
 
 /// The seconds since 1970.
@@ -142,15 +139,19 @@ impl Status {
         OpenOptions::new().write(true).create(true).truncate(false).open(path)?.write_all(&text)
     }
 
+    pub(super) fn read(path: &Path) -> Option<Self> {
+        let read = || serde_json::from_slice(&std::fs::read(path).ok()?).ok();
+        // The first try may meet a write.
+        read().or_else(read)
+    }
+
     /// Every status in `logs` that can be read, by rank.
     pub(super) fn read_all(logs: &Path) -> io::Result<Vec<Self>> {
-        let read = |path: &Path| serde_json::from_slice::<Self>(&std::fs::read(path).ok()?).ok();
         let mut all = Vec::new();
         for entry in std::fs::read_dir(logs)? {
             let path = entry?.path();
             if path.extension().is_some_and(|extension| extension == "status") {
-                // The first try may meet a write.
-                all.extend(read(&path).or_else(|| read(&path)));
+                all.extend(Self::read(&path));
             }
         }
         all.retain(|status| status.rank < status.ranks);

@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::LINGER;
+use super::cause::Cause;
 use super::diagnosis::{laggard, latest_attempt};
 use super::journal::{Journal, START_UP};
 use super::status::{End, Status};
@@ -19,10 +20,13 @@ const LOOK: Duration = Duration::from_millis(100);
 /// The longest time between two writes of the status.
 const PERIOD: Duration = Duration::from_secs(2);
 
+/// The time between two writes of the status.
+pub(super) fn period(timeout: Duration) -> Duration {
+    (timeout / 20).clamp(LOOK, PERIOD)
+}
+
 pub(super) fn start(journal: Arc<Journal>, timeout: Duration) -> Result<()> {
-    let period = (timeout / 20).clamp(LOOK, PERIOD);
-    journal.write(|status| status.period = period.as_secs_f64());
-    let writer = journal.clone();
+    let (writer, period) = (journal.clone(), period(timeout));
     spawn("status", move || {
         loop {
             thread::sleep(period);
@@ -49,7 +53,7 @@ fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
 fn fire(journal: &Journal, operation: &str, timeout: Duration) -> ! {
     _ = spawn("last resort", || leave_after(GRACE));
     let own = journal.status();
-    let all = journal.logs().and_then(|logs| Status::read_all(logs).ok()).map(latest_attempt);
+    let all = journal.logs().and_then(|logs| Status::read_all(&logs).ok()).map(latest_attempt);
     let (late, remedy) = match &all {
         Some(all) => (laggard(all, own.ranks), "check that the ranks can reach each other"),
         None => (None, "with --job-dir or --out the ranks keep the records that name it"),
@@ -61,7 +65,7 @@ fn fire(journal: &Journal, operation: &str, timeout: Duration) -> ! {
     alert(format_args!("error: rank {}: {message}", own.rank));
     journal.end(match late {
         Some(rank) => End::GaveUp { rank, message },
-        None => End::Failed { message },
+        None => End::Failed { cause: Some(Cause::Unreachable), message },
     });
     leave_after(LINGER)
 }
@@ -70,6 +74,6 @@ fn fire(journal: &Journal, operation: &str, timeout: Duration) -> ! {
 /// launcher then ends the other ranks.
 pub(super) fn leave_after(delay: Duration) -> ! {
     thread::sleep(delay);
-    super::scribe::finish();
+    super::log::finish();
     signal_hook::low_level::exit(1)
 }

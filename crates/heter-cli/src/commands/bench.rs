@@ -1,6 +1,5 @@
 //! `heter-ps bench`.
 
-use std::fmt;
 use std::time::Instant;
 
 use anyhow::Result;
@@ -9,7 +8,7 @@ use serde::Serialize;
 
 use super::up_to;
 use crate::cluster::{ClusterFlags, Ranks};
-use crate::output::{Output, count, note};
+use crate::output::{Lines, Output, count, note};
 use crate::placement::Placement;
 use crate::settings::optimizer_names;
 use crate::workload::{self, BATCH_KEYS, Dist};
@@ -61,7 +60,7 @@ struct Rates {
 }
 
 pub(super) fn run(args: &Args) -> Result<()> {
-    args.cluster.run(None, false, |ranks| {
+    args.cluster.run(None, |ranks| {
         let rates = measure(args, ranks)?;
         if ranks.leads() { args.output.print(&rates) } else { Ok(()) }
     })
@@ -133,27 +132,27 @@ fn rate(batches: &[Vec<u64>], mut call: impl FnMut(&[u64]) -> Result<()>) -> Res
     Ok(BATCH_KEYS as f64 / times[times.len() / 2])
 }
 
-impl fmt::Display for Rates {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { rows, dim, dist, optimizer, threads, .. } = self;
-        let dist = format!("{dist:?}").to_lowercase();
-        writeln!(f, "{} rows, dim {dim}, {dist}, {optimizer}, threads: {threads}", count(*rows))?;
+impl Lines for Rates {
+    fn to_lines(&self) -> Vec<String> {
+        let Self { rows, dim, dist, optimizer, threads, ranks, .. } = self;
+        let (rows, dist) = (count(*rows), format!("{dist:?}").to_lowercase());
+        let mut lines =
+            vec![format!("{rows} rows, dim {dim}, {dist}, {optimizer}, threads: {threads}")];
         for (call, rate) in [
             ("insert", self.insert_keys_per_s),
             ("lookup", self.lookup_keys_per_s),
             ("pull", self.pull_keys_per_s),
             ("step", self.step_keys_per_s),
         ] {
-            writeln!(f, "{call:6} {:7.1} million keys/s", rate / 1e6)?;
+            lines.push(format!("{call:6} {:7.1} million keys/s", rate / 1e6));
         }
-        if self.ranks > 1 {
+        if *ranks > 1 {
             let [inner, inter] = [self.inner_bytes_per_step, self.inter_bytes_per_step].map(count);
-            let ranks = self.ranks;
-            writeln!(
-                f,
+            lines.push(format!(
                 "each of {ranks} ranks sends {inner} bytes a step in its node, {inter} to others"
-            )?;
+            ));
         }
-        writeln!(f, "memory {:7.1} bytes a row", self.bytes_per_row)
+        lines.push(format!("memory {:7.1} bytes a row", self.bytes_per_row));
+        lines
     }
 }

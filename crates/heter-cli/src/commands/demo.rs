@@ -12,7 +12,7 @@ use serde::Serialize;
 use crate::clicks;
 use crate::cluster::Ranks;
 use crate::model::Kind;
-use crate::output::{Output, count, note};
+use crate::output::{Lines, Output, count, note};
 use crate::placement::Placement;
 use crate::settings::SettingFlags;
 use crate::train::{Job, Report, SaveFlags, Split};
@@ -72,19 +72,22 @@ struct Comparison {
     fm: Report,
 }
 
-impl fmt::Display for Comparison {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+impl Lines for Comparison {
+    fn to_lines(&self) -> Vec<String> {
         let Report { train_examples, test_examples, keys, .. } = self.fm;
         let [train, test, keys] = [train_examples, test_examples, keys].map(count);
-        writeln!(f, "{train} examples trained, {test} tested, {keys} keys\n")?;
-        writeln!(f, "model  AUC     log loss  examples/s")?;
-        for report in [&self.lr, &self.fm] {
+        let [lr, fm] = [&self.lr, &self.fm].map(|report| {
             let [auc, loss] = [report.auc, report.logloss].map(|x| x.unwrap_or(f64::NAN));
             let rate = count(report.examples_per_s as u64);
-            writeln!(f, "{:5}  {auc:.4}  {loss:.4}    {rate}", report.model.name())?;
-        }
-        writeln!(f, "\nThese clicks depend on how a user's tastes match an item's. LR has one")?;
-        writeln!(f, "weight per id and cannot see that; FM has a vector per id and can.")?;
-        writeln!(f, "On your own log: heter-ps train FILE --holdout 0.2")
+            format!("{:5}  {auc:.4}  {loss:.4}    {rate}", report.model.name())
+        });
+        let text = format!(
+            "{train} examples trained, {test} tested, {keys} keys\n\n\
+             model  AUC     log loss  examples/s\n{lr}\n{fm}\n\n\
+             These clicks depend on how a user's tastes match an item's. LR has one\n\
+             weight per id and cannot see that; FM has a vector per id and can.\n\
+             On your own log: heter-ps train FILE --holdout 0.2"
+        );
+        text.lines().map(String::from).collect()
     }
 }

@@ -1,14 +1,13 @@
 //! `heter-ps doctor`.
 
-use std::fmt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use heter_ps::checkpoint::Checkpoint;
 use serde::Serialize;
 
-use crate::cluster::{Diagnosis, Saved, logs_of, output_of};
-use crate::output::Output;
+use crate::cluster::{Diagnosis, Saved, has_records, logs_of, output_of};
+use crate::output::{Lines, Output};
 use crate::train::Bookmark;
 
 #[derive(clap::Args)]
@@ -27,7 +26,7 @@ pub(super) fn run(args: &Args) -> Result<()> {
         ensure!(!is_broken, "this build needs something that this machine lacks");
         return Ok(());
     };
-    let out = if logs_of(job).is_dir() { job.clone() } else { output_of(job) };
+    let out = if has_records(job) { job.clone() } else { output_of(job) };
     let mut diagnosis = Diagnosis::read(&logs_of(&out))?;
     let unreadable =
         |error| Saved { checkpoint_error: Some(format!("{error:#}")), ..Saved::default() };
@@ -134,12 +133,13 @@ impl Machine {
     }
 }
 
-impl fmt::Display for Machine {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.parts().iter().try_for_each(|(name, Part { state, detail })| match detail {
-            None => writeln!(f, "{name:5} not in this build; it needs --features {name}"),
-            Some(why) if *state == State::Broken => writeln!(f, "{name:5} BROKEN: {why}"),
-            Some(found) => writeln!(f, "{name:5} {found}"),
-        })
+impl Lines for Machine {
+    fn to_lines(&self) -> Vec<String> {
+        let line = |(name, Part { state, detail }): (&str, &Part)| match detail {
+            None => format!("{name:5} not in this build; it needs --features {name}"),
+            Some(why) if *state == State::Broken => format!("{name:5} BROKEN: {why}"),
+            Some(found) => format!("{name:5} {found}"),
+        };
+        self.parts().map(line).into()
     }
 }

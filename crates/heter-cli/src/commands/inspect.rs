@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::nothing_saved;
-use crate::output::{Output, count};
+use crate::output::{Lines, Output, count};
 
 /// The text shows so many characters of a value, and `--json` all.
 const SHOWN_CHARS: usize = 160;
@@ -139,13 +139,33 @@ fn of_export(export: &Export) -> Result<Report> {
     })
 }
 
-impl fmt::Display for Report {
+impl Lines for Report {
+    fn to_lines(&self) -> Vec<String> {
+        let mut lines = vec![format!("{}: {}", self.path, self.kind)];
+        let is_delta = matches!(&self.kind, Kind::Checkpoint { bases, .. } if !bases.is_empty());
+        for Table { name, rows, dim, training } in &self.tables {
+            lines.push(format!("table {name}: {} rows of dim {dim}", count(*rows)));
+            lines.extend(training.iter().flat_map(|training| training.lines(is_delta)));
+        }
+        lines.extend(self.tensors.iter().map(|tensor| format!("tensor {tensor}")));
+        for (name, value) in &self.metadata {
+            match value {
+                Some(Value::Object(parts)) if !parts.is_empty() => {
+                    lines.extend(
+                        parts.iter().map(|(part, x)| metadata(&format!("{name}.{part}"), x)),
+                    );
+                }
+                value => lines.push(metadata(name, value.as_ref().unwrap_or(&Value::Null))),
+            }
+        }
+        lines
+    }
+}
+
+impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: ", self.path)?;
-        let mut is_delta = false;
-        match &self.kind {
-            Kind::Checkpoint { bytes, bases, checkpoints_in_folder } => {
-                is_delta = !bases.is_empty();
+        match self {
+            Self::Checkpoint { bytes, bases, checkpoints_in_folder } => {
                 match bases.first() {
                     Some(base) => write!(f, "a delta of {} on {base}", HumanBytes(*bytes))?,
                     None => write!(f, "a full checkpoint of {}", HumanBytes(*bytes))?,
@@ -153,56 +173,45 @@ impl fmt::Display for Report {
                 if *checkpoints_in_folder > 1 {
                     write!(f, ", the newest of {checkpoints_in_folder}")?;
                 }
+                Ok(())
             }
-            Kind::Export { format, ranks, checksummed } => {
+            Self::Export { format, ranks, checksummed } => {
                 let checksums = if *checksummed { "" } else { ", without checksums" };
-                write!(f, "an export, format {format}, ranks {ranks}{checksums}")?;
+                write!(f, "an export, format {format}, ranks {ranks}{checksums}")
             }
         }
-        writeln!(f)?;
-        for Table { name, rows, dim, training } in &self.tables {
-            writeln!(f, "table {name}: {} rows of dim {dim}", count(*rows))?;
-            training.iter().try_for_each(|training| training.show(f, is_delta))?;
-        }
-        self.tensors.iter().try_for_each(|tensor| writeln!(f, "tensor {tensor}"))?;
-        self.metadata.iter().try_for_each(|(name, value)| match value {
-            Some(Value::Object(parts)) if !parts.is_empty() => {
-                parts.iter().try_for_each(|(part, value)| show(f, &format!("{name}.{part}"), value))
-            }
-            value => show(f, name, value.as_ref().unwrap_or(&Value::Null)),
-        })
     }
 }
 
-fn show(f: &mut fmt::Formatter<'_>, name: &str, value: &Value) -> fmt::Result {
+fn metadata(name: &str, value: &Value) -> String {
     let text = value.to_string();
     let more = if text.chars().count() > SHOWN_CHARS { "…" } else { "" };
-    writeln!(f, "metadata {name}: {text:.SHOWN_CHARS$}{more}")
+    format!("metadata {name}: {text:.SHOWN_CHARS$}{more}")
 }
 
 impl Training {
-    fn show(&self, f: &mut fmt::Formatter<'_>, is_delta: bool) -> fmt::Result {
+    fn lines(&self, is_delta: bool) -> Vec<String> {
+        let mut lines = Vec::new();
         for role in ["optimizer", "scalar_optimizer"] {
             if let Some(name) = self.settings[role]["name"].as_str() {
-                write!(f, "  {role}: {name}")?;
                 let values = self.settings[role]["hyperparameters"].as_object();
-                values.into_iter().flatten().try_for_each(|(name, x)| write!(f, ", {name} {x}"))?;
-                writeln!(f)?;
+                let values = values.into_iter().flatten().map(|(name, x)| format!(", {name} {x}"));
+                lines.push(format!("  {role}: {name}{}", String::from_iter(values)));
             }
         }
         if let Some(steps) = self.settings["clock"]["step"].as_u64() {
-            writeln!(f, "  steps: {}", count(steps))?;
+            lines.push(format!("  steps: {}", count(steps)));
         }
         let fields: Vec<_> = self.fields.iter().map(Array::to_string).collect();
-        writeln!(f, "  fields: {}", fields.join(", "))?;
+        lines.push(format!("  fields: {}", fields.join(", ")));
         if self.waiting_keys > 0 {
-            writeln!(f, "  keys that wait for admission: {}", count(self.waiting_keys))?;
+            lines.push(format!("  keys that wait for admission: {}", count(self.waiting_keys)));
         }
         if is_delta {
             let [stored, removed] = [self.stored_rows, self.removed_rows].map(count);
-            writeln!(f, "  in this delta: {stored} rows changed, {removed} removed")?;
+            lines.push(format!("  in this delta: {stored} rows changed, {removed} removed"));
         }
-        Ok(())
+        lines
     }
 }
 

@@ -14,12 +14,14 @@ mod verify;
 use std::fmt::Display;
 use std::io;
 use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use anyhow::Result;
 use clap::Parser;
 use clap::error::ErrorKind;
 
-use crate::output::alert;
+use crate::output::{alert, escape};
 
 /// Trains click models with one embedding row per raw 64-bit feature id
 #[derive(Parser)]
@@ -66,7 +68,10 @@ impl Command {
 
 /// Runs the process's command line. The exit code is 0, 1 for a failure, or 2 for wrong usage.
 pub fn main() -> ExitCode {
-    let Err(error) = Command::parse().run() else { return ExitCode::SUCCESS };
+    // A write past `ulimit -f` then fails like one to a full disk, instead of ending the process.
+    #[cfg(unix)]
+    let _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Arc::<AtomicBool>::default());
+    let Err(error) = parse().run() else { return ExitCode::SUCCESS };
     if let Some(usage) = error.downcast_ref::<clap::Error>() {
         alert(usage);
         return ExitCode::from(2);
@@ -77,6 +82,14 @@ pub fn main() -> ExitCode {
     }
     alert(format_args!("error: {error:#}{}", crate::input::hint(&error)));
     ExitCode::FAILURE
+}
+
+fn parse() -> Command {
+    Command::try_parse().unwrap_or_else(|error| {
+        // The parser's messages quote the arguments, so the one that is shown comes from escaped ones.
+        let escaped = std::env::args_os().map(|word| escape(&word.to_string_lossy()).into_owned());
+        Command::try_parse_from(escaped).err().unwrap_or(error).exit()
+    })
 }
 
 /// Wrong usage that the parser cannot see by itself.

@@ -8,7 +8,7 @@ use heter_data::{Dataset, Schema};
 use heter_dense::Strategy;
 
 use super::{up_to, usage};
-use crate::cluster::{ClusterFlags, Ranks, output_of};
+use crate::cluster::{ClusterFlags, Folder, Ranks, output_of};
 use crate::feed::Span;
 use crate::input::DataFlags;
 use crate::output::Output;
@@ -64,7 +64,9 @@ fn share(text: &str) -> Result<f64, &'static str> {
 pub(super) fn run(args: &Args) -> Result<()> {
     let mut saving = args.saving.clone();
     saving.out = saving.out.or(args.job_dir.as_deref().map(output_of));
-    args.cluster.run(saving.out.clone().as_deref(), args.job_dir.is_some(), |ranks| {
+    let (is_job, check) = (args.job_dir.is_some(), &|| saving.check_folder());
+    let folder = saving.out.as_deref().map(|out| Folder { out, is_job, check });
+    args.cluster.run(folder, |ranks| {
         let opened = args.open(ranks, &saving);
         let (origin, settings, data, test) = ranks.agree("opening the data", opened)?;
         let mut split = match (args.parts(), args.holdout) {
@@ -78,7 +80,7 @@ pub(super) fn run(args: &Args) -> Result<()> {
         split.test = split.test.or(test.map(Span::whole).map(Examples::Shared));
         let (placement, pass_size) =
             (args.placement.share_of(&ranks.group.inner()), args.pass_size);
-        let sharding = args.sharding;
+        let (sharding, saving) = (args.sharding, saving.clone());
         let job =
             Job { settings, split, placement, pass_size, saving, sharding, ranks: ranks.clone() };
         let report = job.run(origin)?;

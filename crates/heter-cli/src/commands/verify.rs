@@ -1,6 +1,5 @@
 //! `heter-ps verify`.
 
-use std::fmt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
@@ -8,7 +7,7 @@ use heter_ps::checkpoint::{Checkpoint, Export};
 use serde::Serialize;
 
 use super::nothing_saved;
-use crate::output::{Output, note};
+use crate::output::{Lines, Output, note};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -49,8 +48,8 @@ struct Report {
     whole: Vec<String>,
 }
 
-impl fmt::Display for Report {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.whole.iter().try_for_each(|path| writeln!(f, "{path}: ok"))
+impl Lines for Report {
+    fn to_lines(&self) -> Vec<String> {
+        self.whole.iter().map(|path| format!("{path}: ok")).collect()
     }
 }

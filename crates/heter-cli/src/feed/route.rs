@@ -97,7 +97,7 @@ impl Windows {
             _ => format!("the first {was} examples are not the same"),
         };
         bail!(
-            "cannot resume, since the data differs: {difference}\n\
+            "cannot resume, since the data differs: {difference}; \
              give the same files in the same order, or train the model on new data with --init"
         )
     }

@@ -98,8 +98,8 @@ impl Origin {
         if differences.is_empty() {
             return Ok(());
         }
-        let (path, list) = (self.checkpoint.path().display(), differences.join("\n  "));
-        bail!("cannot {verb} from {path}:\n  {list}\n{remedy}")
+        let (path, list) = (self.checkpoint.path().display(), differences.join("; "));
+        bail!("cannot {verb} from {path}: {list}; {remedy}")
     }
 }
 

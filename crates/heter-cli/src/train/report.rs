@@ -1,11 +1,9 @@
 //! What a training run achieved.
 
-use std::fmt;
-
 use serde::Serialize;
 
 use crate::model::Kind;
-use crate::output::count;
+use crate::output::{Lines, count};
 
 #[derive(Serialize)]
 pub(crate) struct Report {
@@ -34,29 +32,34 @@ pub(crate) struct RankReport {
     pub(super) inter_bytes_per_step: u64,
 }
 
-impl fmt::Display for Report {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "model           {}", self.model.name())?;
-        writeln!(f, "train examples  {}", count(self.train_examples))?;
-        writeln!(f, "keys            {}", count(self.keys))?;
-        writeln!(f, "examples/s      {}", count(self.examples_per_s as u64))?;
+impl Lines for Report {
+    fn to_lines(&self) -> Vec<String> {
+        let mut lines = vec![
+            format!("model           {}", self.model.name()),
+            format!("train examples  {}", count(self.train_examples)),
+            format!("keys            {}", count(self.keys)),
+            format!("examples/s      {}", count(self.examples_per_s as u64)),
+        ];
         if let job @ RankReport { ranks: 2.., .. } = &self.ranks {
             let [inner, inter] = [job.inner_bytes_per_step, job.inter_bytes_per_step].map(count);
-            writeln!(f, "ranks           {}", job.ranks)?;
-            writeln!(f, "dense bytes     {} on a rank", count(job.dense_bytes_per_rank))?;
-            writeln!(
-                f,
-                "bytes sent      {inner} in its node and {inter} to others, a rank and step"
-            )?;
+            lines.extend([
+                format!("ranks           {}", job.ranks),
+                format!("dense bytes     {} on a rank", count(job.dense_bytes_per_rank)),
+                format!(
+                    "bytes sent      {inner} in its node and {inter} to others, a rank and step"
+                ),
+            ]);
         }
         let Some(loss) = self.logloss else {
-            return writeln!(f, "not tested: --holdout 0.2 or --test FILE gives AUC and log loss");
+            lines.push("not tested: --holdout 0.2 or --test FILE gives AUC and log loss".into());
+            return lines;
         };
-        writeln!(f, "test examples   {}", count(self.test_examples))?;
-        match self.auc {
-            Some(auc) => writeln!(f, "AUC             {auc:.4}")?,
-            None => writeln!(f, "AUC             none: the test set has only one class")?,
-        }
-        writeln!(f, "log loss        {loss:.4}")
+        lines.push(format!("test examples   {}", count(self.test_examples)));
+        lines.push(match self.auc {
+            Some(auc) => format!("AUC             {auc:.4}"),
+            None => "AUC             none: the test set has only one class".into(),
+        });
+        lines.push(format!("log loss        {loss:.4}"));
+        lines
     }
 }

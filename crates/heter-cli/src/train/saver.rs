@@ -38,18 +38,26 @@ pub(crate) struct SaveFlags {
 }
 
 impl SaveFlags {
+    /// Refuses an `--out` that holds what this run may not replace.
+    pub(crate) fn check_folder(&self) -> Result<()> {
+        let Some(out) = &self.out else { return Ok(()) };
+        let (saved, dir) = (Checkpoint::list(out)?, out.display());
+        ensure!(
+            !saved.contains(out),
+            "{dir} is one checkpoint; --out takes the folder that holds it"
+        );
+        ensure!(
+            self.resume || saved.is_empty(),
+            "{dir} already holds a checkpoint; continue it with --resume, or choose another --out"
+        );
+        Ok(())
+    }
+
     /// The checkpoint to start from, if any.
     pub(crate) fn origin(&self) -> Result<Option<Origin>> {
+        self.check_folder()?;
         if let Some(out) = &self.out {
-            let (saved, dir) = (Checkpoint::list(out)?, out.display());
-            ensure!(
-                !saved.contains(out),
-                "{dir} is one checkpoint; --out takes the folder that holds it"
-            );
-            ensure!(
-                self.resume || saved.is_empty(),
-                "{dir} already holds a checkpoint; continue it with --resume, or choose another --out"
-            );
+            let dir = out.display();
             if let Some(origin) = Origin::resume(out)? {
                 return Ok(Some(origin));
             }

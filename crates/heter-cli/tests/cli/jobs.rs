@@ -118,8 +118,14 @@ fn a_job_folder_that_is_not_whole_is_refused() {
 fn a_build_without_mpi_says_so_and_refuses_to_be_one_of_several_ranks() {
     let scratch = Scratch::with_clicks(30);
     assert_eq!(scratch.json("doctor")["mpi"], json!({"state": "not_built", "detail": null}));
-    let mut command = scratch.command("train clicks.csv");
-    let output = command.envs([("PMI_RANK", "1"), ("PMI_SIZE", "3")]).output().unwrap();
-    assert_eq!(output.status.code(), Some(1));
-    assert!(String::from_utf8_lossy(&output.stderr).contains("--features mpi"));
+    let train = |variables: [(&str, &str); 2]| {
+        scratch.command("train clicks.csv").envs(variables).output().unwrap()
+    };
+    for (rank, size) in [("PMI_RANK", "PMI_SIZE"), ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS")] {
+        let output = train([(rank, "1"), (size, "3")]);
+        assert_eq!(output.status.code(), Some(1));
+        assert!(String::from_utf8_lossy(&output.stderr).contains("--features mpi"));
+    }
+    // A batch script is one process, whatever its allocation.
+    assert!(train([("SLURM_PROCID", "0"), ("SLURM_NTASKS", "3")]).status.success());
 }

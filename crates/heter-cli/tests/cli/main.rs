@@ -3,8 +3,12 @@
 mod checkpoints;
 #[cfg(feature = "cuda")]
 mod cuda;
+#[cfg(unix)]
+mod doctor;
 mod formats;
 mod jobs;
+#[cfg(target_os = "linux")]
+mod kubernetes;
 #[cfg(feature = "mpi")]
 mod mpi;
 mod predicting;

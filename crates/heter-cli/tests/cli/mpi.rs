@@ -4,15 +4,11 @@ mod failures;
 mod training;
 
 use std::fs::File;
-use std::process::{Child, Command};
-use std::time::{Duration, Instant};
+use std::process::Child;
 
 use serde_json::Value;
 
-use crate::scratch::Scratch;
-
-/// How long anything may take on a busy machine. Jobs have deadlines of their own, far below it.
-const PATIENCE: Duration = Duration::from_secs(120);
+use crate::scratch::{Scratch, signal, wait_for};
 
 /// A launcher with its ranks.
 struct Job<'a> {
@@ -25,23 +21,6 @@ struct Ended {
     code: Option<i32>,
     stdout: String,
     stderr: String,
-}
-
-#[track_caller]
-fn wait_for<T>(what: &str, mut found: impl FnMut() -> Option<T>) -> T {
-    let start = Instant::now();
-    loop {
-        if let Some(found) = found() {
-            return found;
-        }
-        assert!(start.elapsed() < PATIENCE, "waited in vain for {what}");
-        std::thread::sleep(Duration::from_millis(2));
-    }
-}
-
-fn signal(name: &str, pid: u64) -> bool {
-    let script = format!("kill -s {name} {pid}");
-    Command::new("sh").args(["-c", &script]).status().unwrap().success()
 }
 
 impl Scratch {
@@ -68,12 +47,6 @@ impl Scratch {
             self.launch(ranks, "", &format!("{line} --json")).end();
         assert_eq!(code, Some(0), "{line}\n{stderr}");
         serde_json::from_str(&stdout).unwrap()
-    }
-
-    /// The status of a rank of the job in the folder `job`, once it has one.
-    fn status(&self, rank: usize) -> Option<Value> {
-        let path = self.path(&format!("job/output/logs/rank-{rank}.status"));
-        serde_json::from_slice(&std::fs::read(path).ok()?).ok()
     }
 }
 

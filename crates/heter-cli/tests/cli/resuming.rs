@@ -3,16 +3,13 @@
 use std::io::Write;
 use std::process::{Child, Stdio};
 use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use heter_ps::checkpoint::Checkpoint;
 use heter_table::owner_hash;
 use serde_json::Value;
 
-use crate::scratch::{Scratch, clicks};
-
-/// It bounds a wait for a process, and is no measure of speed.
-const PATIENCE: Duration = Duration::from_secs(300);
+use crate::scratch::{self, Scratch, clicks, wait_for};
 
 impl Scratch {
     fn spawn(&self, line: &str) -> Child {
@@ -22,29 +19,20 @@ impl Scratch {
     }
 
     /// The steps of the newest checkpoint in `dir`, or 0.
-    fn saved_steps(&self, dir: &str) -> u64 {
+    pub(crate) fn saved_steps(&self, dir: &str) -> u64 {
         let Some(checkpoint) = Checkpoint::find(self.path(dir)).unwrap() else { return 0 };
         checkpoint.metadata::<Value>("training").unwrap().unwrap()["steps"].as_u64().unwrap()
     }
 
     /// Waits until `child` has saved `steps` steps in `dir`, or has ended.
     fn await_steps(&self, child: &mut Child, dir: &str, steps: u64) {
-        let start = Instant::now();
-        while self.saved_steps(dir) < steps && child.try_wait().unwrap().is_none() {
-            assert!(start.elapsed() < PATIENCE, "step {steps} was never saved");
-            sleep(Duration::from_millis(1));
-        }
+        let is_over = |child: &mut Child| child.try_wait().unwrap().is_some();
+        wait_for("a save", || (self.saved_steps(dir) >= steps || is_over(child)).then_some(()));
     }
 
     fn predictions(&self, dir: &str) -> String {
         self.stdout(&format!("predict {dir} clicks.csv"))
     }
-}
-
-#[cfg(unix)]
-fn signal(child: &Child, name: &str) {
-    let script = format!("kill -s {name} {}", child.id());
-    assert!(std::process::Command::new("sh").args(["-c", &script]).status().unwrap().success());
 }
 
 #[test]
@@ -97,7 +85,7 @@ fn a_signal_saves_the_step_that_it_interrupts() {
         let mut child =
             scratch.spawn(&format!("{train} --epochs 1000000 --out {name} --save-every 97"));
         scratch.await_steps(&mut child, name, 1);
-        signal(&child, name);
+        assert!(scratch::signal(name, child.id()));
         let output = child.wait_with_output().unwrap();
         let (stderr, steps) = (String::from_utf8_lossy(&output.stderr), scratch.saved_steps(name));
         assert_eq!((output.status.code(), output.stdout.len()), (Some(1), 0), "{stderr}");
@@ -121,7 +109,7 @@ fn a_run_that_waits_for_a_pipe_holds_its_folder_and_heeds_a_signal() {
     pipe.write_all(clicks(0..80_000).as_bytes()).unwrap();
     scratch.await_steps(&mut child, "piped", 5);
     scratch.fails("train clicks.csv --out piped --resume", 1, &["another writer"]);
-    signal(&child, "TERM");
+    assert!(scratch::signal("TERM", child.id()));
     assert_eq!(child.wait_with_output().unwrap().status.code(), Some(1));
     drop(pipe);
 

@@ -1,8 +1,10 @@
 //! A temporary folder in which to run the binary.
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::path::PathBuf;
 use std::process::{Command, Output};
+use std::time::{Duration, Instant};
 
 use heter_table::owner_hash;
 use serde_json::Value;
@@ -59,6 +61,18 @@ impl Scratch {
         result
     }
 
+    /// The status of a rank of the job in the folder `job`, once it has one.
+    pub(crate) fn status(&self, rank: usize) -> Option<Value> {
+        let path = self.path(&format!("job/output/logs/rank-{rank}.status"));
+        serde_json::from_slice(&std::fs::read(path).ok()?).ok()
+    }
+
+    /// The name and content of each file in `folder`.
+    pub(crate) fn files(&self, folder: &str) -> BTreeMap<PathBuf, Vec<u8>> {
+        let paths = std::fs::read_dir(self.path(folder)).unwrap().map(|file| file.unwrap().path());
+        paths.map(|path| (path.clone(), std::fs::read(path).unwrap_or_default())).collect()
+    }
+
     /// Checks that a command exits with `code`, prints no result, and says all of `phrases`.
     #[track_caller]
     pub(crate) fn fails(&self, line: &str, code: i32, phrases: &[&str]) {
@@ -67,6 +81,25 @@ impl Scratch {
         assert_eq!((status.code(), stdout.len()), (Some(code), 0), "{line}: {stderr}");
         assert!(phrases.iter().all(|phrase| stderr.contains(phrase)), "{line}: {stderr}");
     }
+}
+
+/// Polls until something is `found`. The bound is for a busy machine, and no measure of speed.
+#[track_caller]
+pub(crate) fn wait_for<T>(what: &str, mut found: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(found) = found() {
+            return found;
+        }
+        assert!(start.elapsed() < Duration::from_secs(300), "waited in vain for {what}");
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}
+
+#[cfg(unix)]
+pub(crate) fn signal(name: &str, pid: impl Into<u64>) -> bool {
+    let script = format!("kill -s {name} {}", pid.into());
+    Command::new("sh").args(["-c", &script]).status().unwrap().success()
 }
 
 /// CSV in which a click needs a user and an item of the same parity, so that only vectors can

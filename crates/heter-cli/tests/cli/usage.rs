@@ -55,3 +55,38 @@ fn a_failure_names_its_cause() {
 fn a_gpu_without_the_feature_says_so() {
     Scratch::with_clicks(50).fails("train clicks.csv --device cuda:0", 1, &["cuda", "feature"]);
 }
+
+#[cfg(unix)]
+#[test]
+fn no_name_can_control_the_terminal_or_add_a_line() {
+    const ODD: &str = "a\x1b[2J\u{9b}\u{202e}\nforged";
+    let scratch = Scratch::with_clicks(50);
+    std::fs::create_dir(scratch.path("days")).unwrap();
+    scratch.write(&format!("days/{ODD}"), "label,a\n1,2\n0,3\n1\n");
+    let table = heter_ps::TableConfig::new(ODD, 1);
+    heter_ps::HeterPs::builder().table(table).build().unwrap().save(scratch.path("named")).unwrap();
+    for line in [
+        "train days",
+        "inspect named",
+        "inspect named --json",
+        "train clicks.csv --label @",
+        "train clicks.csv --model @",
+        "train clicks.csv --out @",
+        "verify @",
+        "export @ --to out/@",
+        "split clicks.csv --parts 1 --to @/data",
+        "train --job-dir @",
+        "doctor @/output --json",
+        "doctor @",
+    ] {
+        let words = line.split(' ').map(|word| word.replace('@', ODD));
+        let output = scratch.command("").args(words).output().unwrap();
+        let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        assert!(
+            !text.contains(['\x1b', '\u{9b}', '\u{202e}']) && !text.contains("\nforged"),
+            "{text}"
+        );
+        assert!(text.contains(r"a\u001b[2J\u009b\u202e\nforged"), "{line}: {text}");
+    }
+    assert_eq!(scratch.json("inspect named")["tables"][0]["name"], ODD);
+}

@@ -39,7 +39,8 @@ impl Mpi {
     /// ends the process can bound.
     ///
     /// # Errors
-    /// If MPI was started before, or the launcher belongs to another MPI than the library does.
+    /// If MPI was started before, or the launcher started processes that MPI cannot find: it belongs
+    /// to another MPI than the library does, or is `srun` without a PMI plugin.
     pub fn start(timeout: Duration) -> Result<Self, Error> {
         let failed = |cause: String| Error::Backend { operation: START_UP.to_owned(), cause };
         let (universe, threading) = ::mpi::initialize_with_threading(Threading::Serialized)
@@ -52,7 +53,8 @@ impl Mpi {
         if let Some(launch) = Launch::detect().filter(|launch| launch.size != size) {
             return Err(failed(format!(
                 "the launcher started {} processes, but MPI sees {size}: \
-                 use the mpirun that comes with {}",
+                 use the mpirun that comes with {}, or give srun a plugin that fits it, such as \
+                 --mpi=pmix or --mpi=pmi2",
                 launch.size,
                 Self::library(),
             )));

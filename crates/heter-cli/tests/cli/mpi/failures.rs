@@ -118,7 +118,7 @@ fn a_rank_that_hangs_on_its_data() {
 fn a_rank_that_cannot_write_its_files() {
     let scratch = trained_once();
     let line = format!("{TRAIN} --epochs 1000000 --save-every 50");
-    let mut job = scratch.launch(3, "trap '' XFSZ", &line);
+    let mut job = scratch.launch(3, "", &line);
     let pid = job.pid_after(1, STEPS);
     // As on a full disk, its status can still be overwritten, but no table fits.
     let limit = libc::rlimit { rlim_cur: 2048, rlim_max: 2048 };
@@ -159,4 +159,69 @@ fn a_rank_with_a_bad_line() {
 fn a_job_that_diverges() {
     let doctor = diagnose(clicks(0..100), "", "--optimizer sgd --lr 1e30 --batch 9", "finite");
     assert_eq!(doctor["cause"], "non_finite", "{doctor}");
+}
+
+#[test]
+fn a_job_is_running_while_it_waits_for_a_rank_to_start() {
+    let scratch = trained_once();
+    let earlier = [0, 2].map(|rank| scratch.status(rank).unwrap()["pid"].clone());
+    let job = scratch.launch(3, "until [ -e go ]; do sleep 0.05; done", TRAIN);
+    for (rank, earlier) in [0, 2].into_iter().zip(earlier) {
+        wait_for("a record", || scratch.status(rank).filter(|own| own["pid"] != earlier));
+    }
+    let doctor = scratch.json("doctor job");
+    scratch.write("go", "");
+    assert_eq!(doctor["cause"], "running", "{doctor}");
+    assert_eq!(doctor["evidence"], "2 of 3 ranks have started, and wait for rank 1");
+    assert_eq!(job.end().code, Some(0));
+}
+
+#[test]
+fn a_second_job_of_more_ranks_leaves_the_records_of_the_first_alone() {
+    let scratch = trained_once();
+    scratch.json_of(2, TRAIN);
+    let mut first = scratch.launch(2, "", &format!("{TRAIN} --epochs 1000000"));
+    let pids = [0, 1].map(|rank| first.pid_after(rank, STEPS));
+    assert!(pids.iter().all(|&pid| signal("STOP", pid)));
+    std::thread::sleep(std::time::Duration::from_millis(300));
+    let before = scratch.files("job/output/logs");
+    let ended = scratch.launch(4, "", TRAIN).fails("another writer");
+    let after = scratch.files("job/output/logs");
+    assert!(pids.iter().all(|&pid| signal("CONT", pid)));
+    assert!(after == before && ended.stderr.matches("error:").count() == 1, "{}", ended.stderr);
+    wait_for("a fresh record", || (scratch.json("doctor job")["cause"] == "running").then_some(()));
+}
+
+#[test]
+fn a_rank_that_cannot_write_its_log_trains_on() {
+    let scratch = trained_once();
+    for name in ["log", "status"] {
+        let path = scratch.path(&format!("job/output/logs/rank-1.{name}"));
+        std::fs::remove_file(&path).and_then(|()| std::fs::create_dir(&path)).unwrap();
+    }
+    let ended = scratch.launch(3, "", &format!("{TRAIN} --epochs 2")).end();
+    assert!(ended.stderr.contains("warning: rank 1 cannot write its log"), "{}", ended.stderr);
+    assert_eq!((ended.code, &scratch.json("doctor job")["cause"]), (Some(0), &"finished".into()));
+}
+
+#[test]
+fn a_rank_that_can_write_nothing_does_not_keep_the_others_waiting() {
+    // MPI's start fails for want of a file in shared memory, or else the save does.
+    let scratch = trained_once();
+    let ended =
+        scratch.launch(3, "ulimit -f 0", &format!("{TRAIN} --epochs 2 --timeout 60")).fails("");
+    assert!(!ended.stderr.contains("did not join"), "{}", ended.stderr);
+}
+
+#[test]
+fn a_task_of_srun_without_a_pmi_plugin_refuses_to_train_alone() {
+    let scratch = Scratch::with_clicks(30);
+    let mut task = scratch.command("train clicks.csv");
+    let output =
+        task.envs([("SLURM_PROCID", "1"), ("SLURM_STEP_NUM_TASKS", "3")]).output().unwrap();
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    assert_eq!((output.status.code(), output.stdout.len()), (Some(1), 0), "{stderr}");
+    assert!(
+        stderr.contains("started 3 processes, but MPI sees 1") && stderr.contains("--mpi=pmix")
+    );
 }
