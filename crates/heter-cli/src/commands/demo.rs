@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use heter_data::{Dataset, Options};
+use heter_ps::checkpoint::internal::Scratch;
 use serde::Serialize;
 
 use crate::clicks;
@@ -34,9 +35,10 @@ pub(super) fn run(args: &Args) -> Result<()> {
         let path = path.display().to_string();
         return args.output.print(&Written { path, examples: EXAMPLES });
     }
-    let file = tempfile::NamedTempFile::new().context("cannot create a temporary file")?;
+    // The next demo removes it, if this one is interrupted.
+    let file = Scratch::new(&std::env::temp_dir()).context("cannot create a temporary file")?;
     write(file.path())?;
-    let split = Split::holdout(Dataset::open([&file], &Options::new())?, 0.2)?;
+    let split = Split::holdout(Dataset::open([file.path()], &Options::new())?, 0.2)?;
     let train = |model: Kind| {
         note(format_args!("training {} on generated clicks", model.name()));
         let (model, lr, epochs) = (Some(model), Some(0.05), Some(2));

@@ -5,7 +5,7 @@ use std::process::Stdio;
 
 use serde_json::Value;
 
-use crate::scratch::{Scratch, clicks};
+use crate::scratch::{Scratch, clicks, wait_for};
 
 fn auc(result: &Value) -> f64 {
     result["auc"].as_f64().unwrap()
@@ -123,6 +123,23 @@ fn the_demo_shows_fm_beating_lr_and_writes_its_clicks() {
     scratch.stdout("demo --write demo.csv");
     let again = scratch.json("train demo.csv --holdout 0.2 --model lr --lr 0.05 --epochs 2");
     assert_eq!(again["auc"], result["lr"]["auc"]);
+}
+
+#[test]
+fn a_demo_removes_the_clicks_of_one_that_was_killed() {
+    let scratch = Scratch::with_clicks(0);
+    std::fs::create_dir(scratch.path("tmp")).unwrap();
+    let kill_a_demo = |earlier: Option<&std::path::PathBuf>| {
+        let mut demo = scratch.command("demo").env("TMPDIR", scratch.path("tmp")).spawn().unwrap();
+        let (file, _) = wait_for("the clicks", || {
+            let mut files = scratch.files("tmp").into_iter();
+            files.find(|(path, bytes)| bytes.starts_with(b"click") && Some(path) != earlier)
+        });
+        demo.kill().and_then(|()| demo.wait()).unwrap();
+        file
+    };
+    let first = kill_a_demo(None);
+    assert!(first.exists() && kill_a_demo(Some(&first)).exists() && !first.exists());
 }
 
 #[test]
