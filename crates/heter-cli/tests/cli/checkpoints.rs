@@ -181,7 +181,7 @@ fn an_export_replaces_paddles_files_only_under_overwrite() {
     scratch.write("m_dist0.pdparams", "Paddle's");
     scratch.fails("export run --to m --format paddle", 1, &["m_dist0.pdparams", "overwrite"]);
     scratch.stdout("export run --to m --format paddle --overwrite");
-    assert_eq!(scratch.stdout("verify m"), "m: ok\n");
+    assert_eq!(scratch.stdout("verify m"), "./m: ok\n");
 }
 
 #[test]
