@@ -46,7 +46,9 @@ KERNEL(ctr_count, CtrCount) {
         if (a.new_slots) *row_of<u32>(a.slots, row) = a.new_slots[i];
         const float show = *row_of(a.counts.shows, row) += sum[0];
         const float click = *row_of(a.counts.clicks, row) += sum[1];
-        *row_of(a.delta_scores, row) += score(a.counts, sum[0], sum[1]);
+        float* delta_score = row_of(a.delta_scores, row);
+        const float gained = *delta_score + score(a.counts, sum[0], sum[1]);
+        if (isfinite(gained)) *delta_score = gained;
         if (a.found[i] == NONE && score(a.counts, show, click) >= a.threshold) a.marks[i] = row;
     }
 }

@@ -15,19 +15,23 @@ DEVICE bool at_most(const Victim& a, const Victim& b) {
     return a.value < b.value || (a.value == b.value && a.key <= b.key);
 }
 
-// Calls `visit` on each row that may be evicted and lies between the bounds.
+// Calls `visit` on each row that lies between the bounds. Its value is that of `Ranking::value` in
+// heter-store.
 template <class Visit>
 DEVICE void for_candidates(const Candidates& c, Visit visit) {
     FOR_EACH(i, c.len) {
         const u32 row = c.first + i;
         const u64 tick = *row_of<u64>(c.ticks, row);
-        if (tick == c.spared || tick == c.erased) continue;
+        if (tick == c.erased) continue;
         Victim victim{tick, *row_of<u64>(c.keys, row)};
-        if (c.by_pushes) victim.value = *row_of<u32>(c.pushes, row);
+        if (c.by_pushes) {
+            victim.value = aged(c.halvings, *row_of<u32>(c.pushes, row), *row_of<u64>(c.steps, row));
+        }
         if (c.by_score) {
             const float show = *row_of(c.counts.shows, row), click = *row_of(c.counts.clicks, row);
             victim.value = score_rank(score(c.counts, show, click));
         }
+        if (tick > c.pushed) victim.value |= 1ull << 63;
         if (at_most(c.low, victim) && at_most(victim, c.high)) visit(victim);
     }
 }

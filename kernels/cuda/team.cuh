@@ -45,6 +45,9 @@ struct Team {
         return (ALL_LANES >> (WARP - size)) << (threadIdx.x % WARP - lane);
     }
 
+    // Whether any lane of the team says `yes`.
+    __device__ __forceinline__ bool any(bool yes) const { return __any_sync(mask(), yes); }
+
     // The `value` of the team's lane `from`.
     __device__ __forceinline__ float share(float value, u32 from) const {
         return __shfl_sync(mask(), value, from, size);

@@ -1,4 +1,5 @@
-// The fused update: one read-modify-write of the weights and the state of each distinct row.
+// The fused update: one read-modify-write of the weights and the state of each distinct row. A row
+// that it would leave with NaN or an infinity is not written.
 //
 // It follows the definition of a `struct Rule`, which heter-optim writes from a traced rule.
 #include "team.cuh"
@@ -18,7 +19,9 @@ struct Row {
     const Shape& shape;
     const float* gradient;
     float* weights;
+    bool checked;
     float* states[STATES + 1];
+    bool overflowed;
 
     struct Elements {
         Piece<N> w, g;
@@ -41,23 +44,40 @@ struct Row {
     template <class Term>
     __device__ __forceinline__ float sum(Term term) const {
         return row_sum<N>(team, shape.dim, [&](u32 piece) {
-            const Elements e = read(piece);
+            Elements e = read(piece);
             Piece<N> terms;
             FOR_PIECE(c) terms.at[c] = term(e.w.at[c], e.g.at[c], e.state[c]);
             return terms;
         });
     }
 
+    // Stores what `step` makes of each element, unless any of that or of `row_state` is not finite.
     template <class Step>
-    __device__ __forceinline__ void each(Step step) {
+    __device__ __forceinline__ void store(Step step, const float* row_state) {
+        Elements e;
+        bool finite = true;
+        FOR_STATE(s, Rule::ROW_STATES) finite &= isfinite(row_state[s]);
         FOR_LANE(piece, team, shape) {
-            Elements e = read(piece);
-            FOR_PIECE(c) step(e.w.at[c], e.g.at[c], e.state[c]);
-            store(weights, piece, e.w);
+            e = read(piece);
+            FOR_PIECE(c) {
+                step(e.w.at[c], e.g.at[c], e.state[c]);
+                finite &= isfinite(e.w.at[c]);
+                FOR_STATE(s, STATES) finite &= isfinite(e.state[c][s]);
+            }
+        }
+        overflowed = team.any(checked && !finite);
+        if (overflowed) return;
+        FOR_LANE(piece, team, shape) {
+            // A lane that has one piece still holds it.
+            if (shape.dim / N > team.size) {
+                e = read(piece);
+                FOR_PIECE(c) step(e.w.at[c], e.g.at[c], e.state[c]);
+            }
+            ::store(weights, piece, e.w);
             FOR_STATE(s, STATES) {
                 Piece<N> state;
                 FOR_PIECE(c) state.at[c] = e.state[c][s];
-                store(states[s], piece, state);
+                ::store(states[s], piece, state);
             }
         }
     }
@@ -69,7 +89,8 @@ DEVICE void update(const UpdateRows& a) {
     FOR_TEAM(i, team, count_of(a.len)) {
         const u32 number = a.rows ? a.rows[i] : i;
         if (number == NONE) continue;
-        Row<N> row{team, a.shape, row_of(a.sums, i), row_of(a.weights, number)};
+        Row<N> row{team, a.shape, row_of(a.sums, i), row_of(a.weights, number),
+                   a.undone.flag != nullptr};
         FOR_STATE(s, Rule::ELEMENT_STATES) row.states[s] = row_of(a.states[s], number);
         // The first lane alone touches the row's own state, and shares it with the others.
         const Rows* columns = a.states + Rule::ELEMENT_STATES;
@@ -80,7 +101,14 @@ DEVICE void update(const UpdateRows& a) {
         }
         FOR_STATE(s, Rule::ROW_STATES) state[s] = team.share(state[s], 0);
         Rule::update(row, a.hyper, state);
-        if (team.lane == 0) FOR_STATE(s, Rule::ROW_STATES) *row_of(columns[s], number) = state[s];
+        if (team.lane != 0) continue;
+        if (row.overflowed) {
+            atomicAdd(a.undone.totals, 1ull);
+            atomicMin(a.undone.totals + 1, a.undone.keys[i]);
+            poke(a.undone.flag, 1);
+        } else {
+            FOR_STATE(s, Rule::ROW_STATES) *row_of(columns[s], number) = state[s];
+        }
     }
 }
 

@@ -1,5 +1,5 @@
 // Notes when and how often rows were used.
-#include "launch.cuh"
+#include "score.cuh"
 
 KERNEL(note_usage, NoteUsage) {
     FOR_EACH(i, count_of(a.len)) {
@@ -7,9 +7,11 @@ KERNEL(note_usage, NoteUsage) {
         if (row == NONE) continue;
         *row_of<u64>(a.ticks, row) = a.tick;
         if (!a.created && !a.pushed) continue;
-        *row_of<u64>(a.steps, row) = a.step;
-        *row_of<u32>(a.days, row) = a.day;
+        u64* step = row_of<u64>(a.steps, row);
         u32* count = row_of<u32>(a.counts, row);
-        *count = a.created ? 0 : max(*count + 1, *count);
+        const u32 before = a.created ? 0 : aged(a.halvings, *count, *step);
+        *count = a.created ? 0 : max(before + 1, before);
+        *step = a.step;
+        *row_of<u32>(a.days, row) = a.day;
     }
 }

@@ -5,7 +5,7 @@ struct Rule {
   static constexpr int ROW_STATES = 0;
   template <class Row>
   static __device__ __forceinline__ void update(Row& row, const float* hyper, float* row_state) {
-    row.each([&](float& weight, float g, float* state) {
+    const auto each0 = [&](float& weight, float g, float* state) {
       const float w = weight;
       const float e0 = state[0];
       const float t0 = __fmul_rn(hyper[3], w);
@@ -19,6 +19,9 @@ struct Rule {
       const float t8 = __fsub_rn(w, t7);
       state[0] = t3;
       weight = t8;
-    });
+    };
+    row.store([&](float& weight, float g, float* state) {
+      each0(weight, g, state);
+    }, row_state);
   }
 };

@@ -17,7 +17,7 @@ struct Rule {
     const float t7 = __fsub_rn(__uint_as_float(0x3f800000u), t1);
     const float t8 = __fdiv_rn(t6, t7);
     const float t9 = __fmul_rn(hyper[3], t5);
-    row.each([&](float& weight, float g, float* state) {
+    const auto each0 = [&](float& weight, float g, float* state) {
       const float w = weight;
       const float e0 = state[0];
       const float e1 = state[1];
@@ -40,8 +40,11 @@ struct Rule {
       state[0] = t15;
       state[1] = t20;
       weight = t25;
-    });
+    };
     row_state[0] = t1;
     row_state[1] = t3;
+    row.store([&](float& weight, float g, float* state) {
+      each0(weight, g, state);
+    }, row_state);
   }
 };

@@ -19,7 +19,7 @@ struct Rule {
     const float t9 = __fsub_rn(__uint_as_float(0x3f800000u), t3);
     const float t10 = __fdiv_rn(t8, t9);
     const float t11 = __fmul_rn(hyper[3], t7);
-    row.each([&](float& weight, float g, float* state) {
+    const auto each0 = [&](float& weight, float g, float* state) {
       const float w = weight;
       const float e0 = state[0];
       const float e1 = state[1];
@@ -41,8 +41,11 @@ struct Rule {
       state[0] = t16;
       state[1] = t21;
       weight = t26;
-    });
+    };
     row_state[0] = t3;
     row_state[1] = t5;
+    row.store([&](float& weight, float g, float* state) {
+      each0(weight, g, state);
+    }, row_state);
   }
 };

@@ -6,7 +6,7 @@ struct Rule {
   template <class Row>
   static __device__ __forceinline__ void update(Row& row, const float* hyper, float* row_state) {
     const float t0 = __fdiv_rn(__uint_as_float(0x3f800000u), hyper[0]);
-    row.each([&](float& weight, float g, float* state) {
+    const auto each0 = [&](float& weight, float g, float* state) {
       const float w = weight;
       const float e0 = state[0];
       const float e1 = state[1];
@@ -32,6 +32,9 @@ struct Rule {
       state[0] = t3;
       state[1] = t9;
       weight = t19;
-    });
+    };
+    row.store([&](float& weight, float g, float* state) {
+      each0(weight, g, state);
+    }, row_state);
   }
 };

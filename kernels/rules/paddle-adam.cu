@@ -12,7 +12,7 @@ struct Rule {
     const float t2 = __fmul_rn(hyper[0], t1);
     const float t3 = __fsub_rn(__uint_as_float(0x3f800000u), r0);
     const float t4 = __fdiv_rn(t2, t3);
-    row.each([&](float& weight, float g, float* state) {
+    const auto each0 = [&](float& weight, float g, float* state) {
       const float w = weight;
       const float e0 = state[0];
       const float e1 = state[1];
@@ -35,12 +35,15 @@ struct Rule {
       state[0] = t8;
       state[1] = t13;
       weight = t20;
-    });
+    };
     const float t21 = __fmul_rn(r0, hyper[1]);
     const float t22 = t21 < __uint_as_float(0x1e3ce508u) ? __uint_as_float(0x00000000u) : t21;
     const float t23 = __fmul_rn(r1, hyper[2]);
     const float t24 = t23 < __uint_as_float(0x1e3ce508u) ? __uint_as_float(0x00000000u) : t23;
     row_state[0] = t22;
     row_state[1] = t24;
+    row.store([&](float& weight, float g, float* state) {
+      each0(weight, g, state);
+    }, row_state);
   }
 };

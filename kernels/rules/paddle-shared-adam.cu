@@ -14,7 +14,7 @@ struct Rule {
     const float t2 = __fmul_rn(hyper[0], t1);
     const float t3 = __fsub_rn(__uint_as_float(0x3f800000u), r2);
     const float t4 = __fdiv_rn(t2, t3);
-    row.each([&](float& weight, float g, float* state) {
+    const auto each0 = [&](float& weight, float g, float* state) {
       const float w = weight;
       const float t5 = __fmul_rn(hyper[1], r0);
       const float t6 = __fsub_rn(__uint_as_float(0x3f800000u), hyper[1]);
@@ -33,8 +33,10 @@ struct Rule {
       const float t19 = hyper[4] < t18 ? t18 : hyper[4];
       const float t20 = t19 < hyper[5] ? t19 : hyper[5];
       weight = t20;
-    });
-    const float t25 = row.sum([&](float w, float g, const float* state) {
+    };
+    const float t25 = row.sum([&](float weight, float g, float* state) {
+      each0(weight, g, state);
+      const float w = weight;
       const float t21 = __fmul_rn(hyper[1], r0);
       const float t22 = __fsub_rn(__uint_as_float(0x3f800000u), hyper[1]);
       const float t23 = __fmul_rn(t22, g);
@@ -42,7 +44,9 @@ struct Rule {
       return t24;
     });
     const float t26 = __fdiv_rn(t25, row.dim());
-    const float t32 = row.sum([&](float w, float g, const float* state) {
+    const float t32 = row.sum([&](float weight, float g, float* state) {
+      each0(weight, g, state);
+      const float w = weight;
       const float t27 = __fmul_rn(g, g);
       const float t28 = __fmul_rn(hyper[2], r1);
       const float t29 = __fsub_rn(__uint_as_float(0x3f800000u), hyper[2]);
@@ -59,5 +63,8 @@ struct Rule {
     row_state[1] = t33;
     row_state[2] = t35;
     row_state[3] = t37;
+    row.store([&](float& weight, float g, float* state) {
+      each0(weight, g, state);
+    }, row_state);
   }
 };

@@ -5,7 +5,7 @@ struct Rule {
   static constexpr int ROW_STATES = 0;
   template <class Row>
   static __device__ __forceinline__ void update(Row& row, const float* hyper, float* row_state) {
-    row.each([&](float& weight, float g, float* state) {
+    const auto each0 = [&](float& weight, float g, float* state) {
       const float w = weight;
       const float e0 = state[0];
       const float t0 = __fadd_rn(hyper[1], e0);
@@ -20,6 +20,9 @@ struct Rule {
       const float t9 = __fadd_rn(e0, t8);
       state[0] = t9;
       weight = t7;
-    });
+    };
+    row.store([&](float& weight, float g, float* state) {
+      each0(weight, g, state);
+    }, row_state);
   }
 };

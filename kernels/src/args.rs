@@ -29,6 +29,8 @@ interface! {
     const MAX_HYPERS = 16;
     /// The most pieces of state of a rule.
     const MAX_STATES = 8;
+    /// How many of the latest halvings of the counts of pushes are kept.
+    const HALVINGS = 16;
     ---
     /// A number of items: `*exact`, which is at most `bound`, or else `bound` itself.
     struct Count { exact: Ptr<u32>, bound: u32 }
@@ -48,12 +50,18 @@ interface! {
     struct Counts { shows: Rows, clicks: Rows, nonclick_weight: f32, click_weight: f32 }
     /// A row's place in the order of eviction.
     struct Victim { value: u64, key: u64 }
-    /// Those of `len` rows from `first` on that lie from `low` to `high`, but for two ticks. Their
-    /// value is the tick unless a flag picks another.
+    /// The step before each of the latest halvings, the newest first, plus one. Zero is none.
+    struct Halvings { steps: [u64; HALVINGS as usize] }
+    /// Those of `len` rows from `first` on that lie from `low` to `high`, but for the tick `erased`.
+    /// Their value is the tick unless a flag picks another, with the top bit set after `pushed`.
     struct Candidates {
-        keys: Rows, ticks: Rows, pushes: Rows, counts: Counts, low: Victim, high: Victim,
-        spared: u64, erased: u64, first: u32, len: u32, by_pushes: bool, by_score: bool,
+        keys: Rows, ticks: Rows, steps: Rows, pushes: Rows, counts: Counts, halvings: Halvings,
+        low: Victim, high: Victim, pushed: u64, erased: u64, first: u32, len: u32,
+        by_pushes: bool, by_score: bool,
     }
+    /// Where updates that overflow are noted: their number and the lowest of their `keys` in `totals`,
+    /// and a `flag` for the host. If that is null, an update is stored whatever it gives.
+    struct Undone { keys: Ptr<u64>, totals: Ptr<u64>, flag: Ptr<u32> }
     /// `len` bags with one more offset, and a weight for each key unless null.
     struct Bags { offsets: Ptr<u64>, weights: Ptr<f32>, len: u32, mean: bool }
     /// Each element of a new row is `offset + scale × draw`.
@@ -180,7 +188,7 @@ interface! {
     /// Sets the tick of the picked rows, and also the rest if they were `created` or `pushed`.
     struct NoteUsage in usage::note_usage {
         ticks: Rows, steps: Rows, counts: Rows, days: Rows, pick: Pick, len: Count,
-        tick: u64, step: u64, day: u32, created: bool, pushed: bool,
+        halvings: Halvings, tick: u64, step: u64, day: u32, created: bool, pushed: bool,
     }
 
     /// Adds to `counts` how many candidates have each digit at bit `shift` of their 128.
@@ -222,6 +230,6 @@ interface! {
     /// Steps `rows[i]`, or row `i` if that is null, with sum `i`. The per-element states come first.
     struct UpdateRows in rules::update_rows {
         rows: Ptr<u32>, sums: Rows, weights: Rows, states: [Rows; MAX_STATES as usize],
-        hyper: [f32; MAX_HYPERS as usize], len: Count, shape: Shape,
+        hyper: [f32; MAX_HYPERS as usize], len: Count, shape: Shape, undone: Undone,
     }
 }

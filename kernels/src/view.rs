@@ -65,3 +65,8 @@ impl Shape {
         rows << self.team_log2
     }
 }
+
+impl crate::args::Undone {
+    /// For weights that belong to no key.
+    pub const UNCHECKED: Self = Self { keys: Ptr::NULL, totals: Ptr::NULL, flag: Ptr::NULL };
+}

@@ -1,9 +1,11 @@
 //! Runs a rule over a batch of rows on the CPU: vector dispatch, fixed widths and prefetch.
 
-use heter_table::internal::{Row, Shared};
+use heter_table::Row;
+use heter_table::internal::Shared;
+use smallvec::SmallVec;
 
 use crate::Rule;
-use crate::view::{ANY_DIM, RowOfColumns, RowParts, Slices, View};
+use crate::view::{ANY_DIM, LANES, RowOfColumns, RowParts, Slices, View};
 
 /// Rows that are requested together.
 const BURST: usize = 4;
@@ -20,9 +22,38 @@ pub(crate) struct Columns<'a> {
     pub(crate) per_element: &'a [Shared<'a, f32>],
     /// All per-row state, if the rule has any.
     pub(crate) per_row: Option<Shared<'a, f32>>,
+    /// Is told the position of each row whose update was undone.
+    pub(crate) undone: &'a dyn Fn(usize),
 }
 
 impl Columns<'_> {
+    /// Calls `visit` on the weights and each piece of state of `row`, with its place in `copy`.
+    ///
+    /// # Safety
+    /// Nothing else touches the row.
+    #[inline(always)]
+    unsafe fn pieces(
+        &self,
+        row: Row,
+        copy: &mut [f32],
+        mut visit: impl FnMut(&mut [f32], &mut [f32]),
+    ) {
+        let dim = self.weights.width();
+        let (own, mut rest) = copy.split_at_mut(dim);
+        // SAFETY: the caller has the row alone.
+        unsafe {
+            visit(self.weights.get_mut(row), own);
+            for column in self.per_element {
+                let own;
+                (own, rest) = rest.split_at_mut(dim);
+                visit(column.of_width(dim).get_mut(row), own);
+            }
+            if let Some(column) = self.per_row {
+                visit(column.get_mut(row), rest);
+            }
+        }
+    }
+
     /// Starts to load all that an update of `rows` changes.
     #[inline(always)]
     fn claim(&self, rows: &[Row]) {
@@ -43,9 +74,34 @@ impl Columns<'_> {
     }
 }
 
+/// The largest magnitudes that were seen, as bits. Those of NaN lie above those of infinity.
+#[derive(Default)]
+struct Largest {
+    lanes: [u32; LANES],
+    rest: u32,
+}
+
+impl Largest {
+    #[inline(always)]
+    fn raise(&mut self, values: &[f32]) {
+        let magnitude = |value: &f32| value.to_bits() & !(1 << 31);
+        let (vectors, rest) = values.as_chunks::<LANES>();
+        for vector in vectors {
+            self.lanes = std::array::from_fn(|lane| self.lanes[lane].max(magnitude(&vector[lane])));
+        }
+        self.rest = rest.iter().map(magnitude).fold(self.rest, u32::max);
+    }
+
+    #[inline(always)]
+    fn is_finite(&self) -> bool {
+        self.lanes.iter().fold(self.rest, |all, &lane| all.max(lane)) < f32::INFINITY.to_bits()
+    }
+}
+
 /// A rule with its type erased, so that a batch costs one virtual call.
 pub(crate) trait Kernel: Send + Sync {
-    /// Updates `rows[i]` with `grads[i]`. Further rows are only prefetched.
+    /// Updates `rows[i]` with `grads[i]`. Further rows are only prefetched. A row that is then not
+    /// finite is put back.
     ///
     /// # Safety
     /// Every row is within all the columns, and no other thread touches those being updated.
@@ -147,12 +203,14 @@ unsafe fn update_rows<R: Rule, const DIM: usize, const AVX2: bool>(
 ) {
     let dim = if DIM == ANY_DIM { columns.weights.width() } else { DIM };
     let columns = Columns { weights: columns.weights.of_width(dim), ..*columns };
-    let Columns { hyper, weights, per_element, per_row } = columns;
+    let Columns { hyper, weights, per_element, per_row, undone } = columns;
     let row_bytes = dim * size_of::<f32>() * (1 + per_element.len());
     let distance = (BYTES_AHEAD / row_bytes).clamp(BURST, ROWS_AHEAD);
     if grads.is_empty() {
-        columns.claim(&rows[..distance.min(rows.len())]);
+        return columns.claim(&rows[..distance.min(rows.len())]);
     }
+    let floats = dim * (1 + per_element.len()) + per_row.map_or(0, |column| column.width());
+    let old = &mut SmallVec::<[f32; 512]>::from_elem(0.0, floats)[..];
     for (at, (&row, grads)) in rows.iter().zip(grads).enumerate() {
         // A prefetch holds up the instructions behind it until its address is translated. In a
         // short run of their own, several are translated at once.
@@ -161,6 +219,8 @@ unsafe fn update_rows<R: Rule, const DIM: usize, const AVX2: bool>(
         {
             columns.claim(ahead);
         }
+        // SAFETY: the row is this thread's.
+        unsafe { columns.pieces(row, old, |values, old| old.copy_from_slice(values)) };
         // SAFETY: the row is within the columns, whose widths these are, and is this thread's.
         let parts = unsafe {
             RowParts {
@@ -172,5 +232,14 @@ unsafe fn update_rows<R: Rule, const DIM: usize, const AVX2: bool>(
             }
         };
         rule.update(&mut View::<_, DIM, AVX2>(parts));
+        let mut largest = Largest::default();
+        // SAFETY: the row is this thread's.
+        unsafe {
+            columns.pieces(row, old, |values, _| largest.raise(values));
+            if !largest.is_finite() {
+                columns.pieces(row, old, |values, old| values.copy_from_slice(old));
+                undone(at);
+            }
+        }
     }
 }

@@ -71,7 +71,7 @@ pub enum Error {
         /// The operating system's error.
         source: io::Error,
     },
-    /// There is no memory for the state.
+    /// The table refused the batch, an update overflowed, or there is no memory for the state.
     #[error(transparent)]
     Storage(#[from] heter_table::Error),
 }

@@ -20,10 +20,11 @@ pub use optimizer::Optimizer;
 pub use rule::{RowView, Rule};
 pub use rules::{Adagrad, Adam, AdamW, Ftrl, RowwiseAdagrad, Sgd, paddle};
 pub use spec::{Initial, Spec};
+pub use state::State;
 
 /// What the other heter-ps crates need. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::cuda::{DeviceRule, DeviceState, DeviceStep, cuda_source};
-    pub use crate::state::{State, Updater};
+    pub use crate::state::Updater;
 }

@@ -1,13 +1,13 @@
 //! Optimizer state in a file: the record of row `r` lies at `r` times the record's size.
 
-use std::fs::File;
-use std::io;
+mod file;
+
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use heter_table::internal::{Column, Row};
+use heter_table::{Column, Row};
 
+use self::file::ScratchFile;
 use crate::Error;
 
 /// The most bytes that one read or write moves, unless a single record is larger.
@@ -16,17 +16,20 @@ const BLOCK_BYTES: usize = 1 << 20;
 /// A read goes on through unwanted rows up to this size, which costs less than another call.
 const GAP_BYTES: usize = 4 << 10;
 
-/// The offloaded state of one table. The file has no name, so it cannot outlive the process.
+/// The offloaded state of one table.
 pub(crate) struct Offloaded {
-    file: File,
-    dir: PathBuf,
+    file: ScratchFile,
     /// Values per record.
     width: usize,
-    /// The file holds this many records. Any row beyond them is fresh or was never used.
-    file_rows: usize,
-    /// A bit for each row that was reset since the offload, whatever the file holds for it.
-    /// Keeping that in memory lets a pull create rows without any I/O that could fail.
-    fresh: Vec<u64>,
+    /// The rows that were reset since the offload, whatever the file holds for them. Keeping them
+    /// in memory lets a pull create rows without any I/O that could fail.
+    fresh: Vec<FreshRows>,
+}
+
+/// Rows that have the same `record`, as a bit for each.
+struct FreshRows {
+    record: Vec<f32>,
+    bits: Vec<u64>,
 }
 
 impl Offloaded {
@@ -37,9 +40,8 @@ impl Offloaded {
         rows: usize,
     ) -> Result<Self, Error> {
         let dir = dir.map_or_else(std::env::temp_dir, Path::to_path_buf);
-        let file = tempfile::tempfile_in(&dir).map_err(failure("create", &dir))?;
         let width = columns.iter().map(Column::width).sum();
-        let mut this = Self { file, dir, width, file_rows: 0, fresh: Vec::new() };
+        let mut this = Self { file: ScratchFile::new(&dir)?, width, fresh: Vec::new() };
         let mut block = Vec::new();
         for range in this.blocks(rows) {
             block.clear();
@@ -52,17 +54,12 @@ impl Offloaded {
     }
 
     /// Fills the first `rows` rows of `columns`.
-    pub(crate) fn restore(
-        &self,
-        columns: &mut [Column<f32>],
-        rows: usize,
-        initial: &[f32],
-    ) -> Result<(), Error> {
+    pub(crate) fn restore(&self, columns: &mut [Column<f32>], rows: usize) -> Result<(), Error> {
         let mut block = Vec::new();
         for range in self.blocks(rows) {
             self.read_block(range.clone(), &mut block)?;
             for (row, stored) in range.zip(block.chunks_exact(self.width)) {
-                let mut rest = if self.is_fresh(row) { initial } else { stored };
+                let mut rest = self.fresh_record(row).unwrap_or(stored);
                 for column in &mut *columns {
                     let values;
                     (values, rest) = rest.split_at(column.width());
@@ -77,7 +74,6 @@ impl Offloaded {
     pub(crate) fn read(
         &self,
         rows: &[Row],
-        initial: &[f32],
         mut take: impl FnMut(usize, &[f32]),
     ) -> Result<(), Error> {
         let (wanted, mut block) = (self.in_file_order(rows), Vec::new());
@@ -85,7 +81,7 @@ impl Offloaded {
             self.read_block(range.clone(), &mut block)?;
             for &(row, at) in run {
                 let stored = &block[(row - range.start) * self.width..][..self.width];
-                take(at, if self.is_fresh(row) { initial } else { stored });
+                take(at, self.fresh_record(row).unwrap_or(stored));
             }
         }
         Ok(())
@@ -104,37 +100,40 @@ impl Offloaded {
                 fill(at, &mut block[(row - range.start) * self.width..][..self.width]);
             }
             self.write_block(range.start, &block)?;
-            for row in range {
-                if let Some(word) = self.fresh.get_mut(row / 64) {
-                    *word &= !(1 << (row % 64));
-                }
-            }
+            range.for_each(|row| self.forget_fresh(row));
         }
+        self.fresh.retain(|rows| rows.bits.iter().any(|&word| word != 0));
         Ok(())
     }
 
-    /// Notes that `rows` have the state of a new row.
-    pub(crate) fn mark_fresh(&mut self, rows: &[Row]) {
+    /// Makes sure that the records of the first `rows` rows can be written.
+    pub(crate) fn reserve(&mut self, rows: usize) -> Result<(), Error> {
+        self.file.reserve(if self.width == 0 { 0 } else { self.offset(rows) })
+    }
+
+    /// Notes that `rows` have this `record`.
+    pub(crate) fn mark_fresh(&mut self, rows: &[Row], record: &[f32]) {
+        let at = self.fresh.iter().position(|rows| rows.record == record).unwrap_or_else(|| {
+            self.fresh.push(FreshRows { record: record.to_vec(), bits: Vec::new() });
+            self.fresh.len() - 1
+        });
         for row in rows.iter().filter(|&&row| row != Row::NONE).map(|row| row.index()) {
-            if self.fresh.len() <= row / 64 {
-                self.fresh.resize(row / 64 + 1, 0);
-            }
-            self.fresh[row / 64] |= 1 << (row % 64);
+            self.forget_fresh(row);
+            let bits = &mut self.fresh[at].bits;
+            bits.resize(bits.len().max(row / 64 + 1), 0);
+            bits[row / 64] |= 1 << (row % 64);
         }
     }
 
-    /// Stores `initial` for the fresh rows, before the state of a new row changes.
-    pub(crate) fn write_fresh_rows(&mut self, initial: &[f32]) -> Result<(), Error> {
-        for range in self.blocks(self.fresh.len() * 64) {
-            let fresh = range.filter(|&row| self.is_fresh(row));
-            let rows: Vec<Row> = fresh.map(|row| Row(row as u32)).collect();
-            self.write(&rows, |_, record| record.copy_from_slice(initial))?;
-        }
-        Ok(())
+    fn forget_fresh(&mut self, row: usize) {
+        let words = self.fresh.iter_mut().filter_map(|rows| rows.bits.get_mut(row / 64));
+        words.for_each(|word| *word &= !(1 << (row % 64)));
     }
 
-    fn is_fresh(&self, row: usize) -> bool {
-        self.fresh.get(row / 64).is_some_and(|word| word >> (row % 64) & 1 == 1)
+    fn fresh_record(&self, row: usize) -> Option<&[f32]> {
+        let has_row = |word: &u64| word >> (row % 64) & 1 == 1;
+        let rows = self.fresh.iter().find(|rows| rows.bits.get(row / 64).is_some_and(has_row));
+        rows.map(|rows| &rows.record[..])
     }
 
     /// At least 1, so that it can be divided by.
@@ -180,26 +179,14 @@ impl Offloaded {
 
     fn read_block(&self, rows: Range<usize>, block: &mut Vec<f32>) -> Result<(), Error> {
         block.resize(rows.len() * self.width, 0.0);
-        let in_file = rows.end.min(self.file_rows).saturating_sub(rows.start);
-        let (stored, beyond) = block.split_at_mut(in_file * self.width);
-        beyond.fill(0.0);
-        let read =
-            self.file.read_exact_at(bytemuck::cast_slice_mut(stored), self.offset(rows.start));
-        read.map_err(failure("read", &self.dir))
+        self.file.read(self.offset(rows.start), bytemuck::cast_slice_mut(block))
     }
 
     fn write_block(&mut self, first_row: usize, block: &[f32]) -> Result<(), Error> {
-        let written = self.file.write_all_at(bytemuck::cast_slice(block), self.offset(first_row));
-        written.map_err(failure("write", &self.dir))?;
-        self.file_rows = self.file_rows.max(first_row + block.len() / self.width);
-        Ok(())
+        self.file.write(self.offset(first_row), bytemuck::cast_slice(block))
     }
 
     fn offset(&self, row: usize) -> u64 {
         row as u64 * self.record_bytes() as u64
     }
-}
-
-fn failure(action: &'static str, dir: &Path) -> impl FnOnce(io::Error) -> Error {
-    move |source| Error::Offload { action, dir: dir.to_owned(), source }
 }

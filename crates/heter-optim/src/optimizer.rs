@@ -8,7 +8,7 @@ use heter_table::{Dtype, Field};
 use crate::cpu::Kernel;
 use crate::error::check_length;
 use crate::program::Program;
-use crate::spec::Layout;
+use crate::spec::InitialState;
 use crate::view::RowParts;
 use crate::{Error, Rule, Spec, rules, trace};
 
@@ -95,7 +95,7 @@ impl Optimizer {
     /// Fresh state for [`step`](Self::step) on `len` weights: a vector for each piece of state,
     /// first those kept per element and then those kept per row.
     pub fn initial_state(&self, len: usize) -> Vec<Vec<f32>> {
-        let Layout { per_element, per_row } = self.layout();
+        let InitialState { per_element, per_row } = self.initial();
         let per_element = per_element.into_iter().map(|value| vec![value; len]);
         per_element.chain(per_row.into_iter().map(|value| vec![value])).collect()
     }
@@ -184,8 +184,8 @@ impl Optimizer {
     }
 
     /// The state that a row created now starts with.
-    pub(crate) fn layout(&self) -> Layout {
-        self.spec.layout()
+    pub(crate) fn initial(&self) -> InitialState {
+        self.spec.initial()
     }
 
     pub(crate) fn program(&self) -> Result<&Program, Error> {

@@ -49,7 +49,7 @@ impl From<&str> for Initial {
 
 /// The first value of each piece of state, in the order of the spec.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Layout {
+pub(crate) struct InitialState {
     /// Pieces that have a value for each element.
     pub(crate) per_element: Vec<f32>,
     /// Pieces that have one value for the row.
@@ -70,6 +70,7 @@ impl Spec {
     }
 
     /// Adds a number that can be changed during training. It must be finite and within `range`.
+    /// Where that excludes 0, it also excludes the numbers below `f32::MIN_POSITIVE` in size.
     pub fn hyperparameter(
         mut self,
         name: impl Into<String>,
@@ -114,7 +115,9 @@ impl Spec {
     /// Checks that the hyperparameter at `position` may take `value`.
     pub(crate) fn check_value(&self, position: usize, value: f32) -> Result<(), Error> {
         let Hyperparameter { name, range } = &self.hyperparameters[position];
-        if value.is_finite() && range.contains(&value) {
+        // A divisor this small gives an infinity, or becomes zero in the first product.
+        let counts_as = if value.is_subnormal() { 0.0 } else { value };
+        if value.is_finite() && range.contains(&value) && range.contains(&counts_as) {
             return Ok(());
         }
         let low = match range.0 {
@@ -127,8 +130,14 @@ impl Spec {
             Bound::Excluded(high) => format!("{high})"),
             Bound::Unbounded => "inf)".to_owned(),
         };
+        let range_has_it = range.contains(&value);
         let (rule, range) = (self.name.clone(), format!("{low}, {high}"));
-        Err(Error::OutOfRange { rule, name: name.clone(), value, range })
+        Err(Error::OutOfRange {
+            rule,
+            name: name.clone(),
+            value: if range_has_it { counts_as } else { value },
+            range,
+        })
     }
 
     /// Says what is wrong with the declarations, if anything. Values are checked apart.
@@ -151,7 +160,7 @@ impl Spec {
         Ok(())
     }
 
-    pub(crate) fn layout(&self) -> Layout {
+    pub(crate) fn initial(&self) -> InitialState {
         let first = |(_, initial): &(String, Initial)| match initial {
             Initial::Value(value) => *value,
             // An undeclared name fails validation, so no row ever gets this NaN.
@@ -159,7 +168,7 @@ impl Spec {
                 self.position(name).map_or(f32::NAN, |at| self.values[at])
             }
         };
-        Layout {
+        InitialState {
             per_element: self.per_element.iter().map(first).collect(),
             per_row: self.per_row.iter().map(first).collect(),
         }

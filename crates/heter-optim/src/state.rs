@@ -2,24 +2,25 @@
 
 use std::path::Path;
 
-use heter_table::internal::{Column, Row, Shared, Workers};
-use heter_table::{Field, Records};
+use heter_table::internal::{Shared, Workers, check_dim};
+use heter_table::{Column, Field, Records, Row, Step, Update};
 use smallvec::SmallVec;
 
 use crate::cpu::Columns;
+use crate::error::check_length;
 use crate::offload::Offloaded;
 use crate::{Error, Optimizer};
 
 /// An optimizer with the state of every row, in memory or offloaded to a file.
 ///
-/// A row must be [`reset`](Self::reset) or [written](Self::write) before it is updated or read.
-/// Its values form a *record*: each per-element piece in turn, then the per-row pieces.
+/// It is the [`Update`] of one [`heter_table::Table`]: hand it to that table's `push_with`, which
+/// reloads it if need be.
 pub struct State {
     optimizer: Optimizer,
     dim: usize,
     /// One for each per-element piece, then one for all per-row pieces if there are any.
     columns: Vec<Column<f32>>,
-    /// The record of a new row.
+    /// The *record* of a new row: each per-element piece in turn, then the per-row pieces.
     initial: Vec<f32>,
     reserved_rows: usize,
     /// No row from this number on has been given state.
@@ -31,8 +32,10 @@ impl State {
     /// The state of no rows, for a table of width `dim`.
     ///
     /// # Errors
-    /// As [`Optimizer::validate`].
-    pub fn new(optimizer: Optimizer, dim: usize) -> Result<Self, Error> {
+    /// As [`Optimizer::validate`], and if `dim` is out of range.
+    pub fn new(optimizer: impl Into<Optimizer>, dim: usize) -> Result<Self, Error> {
+        let optimizer = optimizer.into();
+        check_dim(dim)?;
         optimizer.validate()?;
         let per_element = optimizer.spec.per_element.iter().map(|_| dim);
         let per_row = Some(optimizer.spec.per_row.len()).filter(|&width| width > 0);
@@ -57,105 +60,10 @@ impl State {
     /// Changes a hyperparameter. State that starts from it changes only for rows reset later.
     ///
     /// # Errors
-    /// As [`Optimizer::set`], or [`Error::Offload`]. Nothing is then changed.
+    /// As [`Optimizer::set`]. Nothing is then changed.
     pub fn set_hyperparameter(&mut self, name: &str, value: f32) -> Result<(), Error> {
-        let optimizer = self.optimizer.clone().with(name, value)?;
-        if optimizer.layout() != self.optimizer.layout() {
-            if let Some(offloaded) = &mut self.offloaded {
-                offloaded.write_fresh_rows(&self.initial)?;
-            }
-            self.initial = optimizer.initial_state(self.dim).concat();
-        }
-        self.optimizer = optimizer;
-        Ok(())
-    }
-
-    /// The fields that [`read`](Self::read) fills and [`write`](Self::write) takes.
-    pub fn fields(&self, prefix: &str) -> Vec<Field> {
-        self.optimizer.state_fields(prefix, self.dim)
-    }
-
-    /// Makes every row number below `rows` valid.
-    ///
-    /// # Errors
-    /// [`Error::Storage`]. The rows reserved before are untouched.
-    pub fn reserve(&mut self, rows: usize) -> Result<(), Error> {
-        if self.offloaded.is_none() {
-            self.columns.iter_mut().try_for_each(|column| column.reserve(rows))?;
-        }
-        self.reserved_rows = self.reserved_rows.max(rows);
-        Ok(())
-    }
-
-    /// Gives each of `rows` but [`Row::NONE`] the state of a new row. They must be reserved.
-    ///
-    /// # Safety
-    /// But for [`Row::NONE`], `rows` are distinct.
-    pub unsafe fn reset(&mut self, workers: &Workers, rows: &[Row]) {
-        self.mark_used(rows);
-        if let Some(offloaded) = &mut self.offloaded {
-            return offloaded.mark_fresh(rows);
-        }
-        let mut rest = &self.initial[..];
-        for column in &mut self.columns {
-            let initial;
-            (initial, rest) = rest.split_at(column.width());
-            column.create(workers, rows, |column, _, rows| {
-                for &row in rows.iter().filter(|&&row| row != Row::NONE) {
-                    // SAFETY: rows are distinct, so no other task has this one.
-                    match (unsafe { column.get_mut(row) }, initial) {
-                        ([value], &[first]) => *value = first,
-                        (values, _) => values.copy_from_slice(initial),
-                    }
-                }
-            });
-        }
-    }
-
-    /// Copies the state of `rows[i]` to row `i` of `records`, skipping [`Row::NONE`].
-    ///
-    /// # Errors
-    /// [`Error::Length`] if `records` lacks a field or has too few rows, or [`Error::Offload`].
-    pub fn read(&self, rows: &[Row], prefix: &str, records: &mut Records) -> Result<(), Error> {
-        let pieces = self.pieces(prefix, records, rows.len())?;
-        if let Some(offloaded) = &self.offloaded {
-            return offloaded.read(rows, &self.initial, |at, record| {
-                for piece in &pieces {
-                    let to = records.floats_mut(&piece.name).unwrap_or_default();
-                    piece.copy(record, piece.in_record, to, at * piece.width);
-                }
-            });
-        }
-        for piece in &pieces {
-            let to = records.floats_mut(&piece.name).unwrap_or_default();
-            self.columns[piece.column]
-                .visit(rows, |at, from| piece.copy(from, piece.in_column, to, at * piece.width));
-        }
-        Ok(())
-    }
-
-    /// Copies row `i` of `records` to the state of `rows[i]`, skipping [`Row::NONE`]. If a row is
-    /// named twice, the later wins. The rows must be reserved.
-    ///
-    /// # Errors
-    /// [`Error::Length`] if `records` lacks a field or has too few rows; nothing is then changed.
-    /// After [`Error::Offload`], some of the rows may have been written.
-    pub fn write(&mut self, rows: &[Row], prefix: &str, records: &Records) -> Result<(), Error> {
-        let pieces = self.pieces(prefix, records, rows.len())?;
-        let values = |piece: &Piece| records.floats(&piece.name).unwrap_or_default();
-        let pieces: Vec<_> = pieces.iter().map(|piece| (piece, values(piece))).collect();
-        self.mark_used(rows);
-        if let Some(offloaded) = &mut self.offloaded {
-            return offloaded.write(rows, |at, record| {
-                for (piece, from) in &pieces {
-                    piece.copy(from, at * piece.width, record, piece.in_record);
-                }
-            });
-        }
-        for (piece, from) in pieces {
-            self.columns[piece.column]
-                .visit_mut(rows, |at, to| piece.copy(from, at * piece.width, to, piece.in_column));
-        }
+        self.optimizer.set(name, value)?;
+        self.initial = self.optimizer.initial_state(self.dim).concat();
         Ok(())
     }
 
@@ -180,7 +88,7 @@ impl State {
         let Some(offloaded) = &self.offloaded else { return Ok(()) };
         let mut columns: Vec<_> = self.columns.iter().map(|old| Column::new(old.width())).collect();
         columns.iter_mut().try_for_each(|column| column.reserve(self.reserved_rows))?;
-        offloaded.restore(&mut columns, self.used_rows, &self.initial)?;
+        offloaded.restore(&mut columns, self.used_rows)?;
         (self.columns, self.offloaded) = (columns, None);
         Ok(())
     }
@@ -198,6 +106,104 @@ impl State {
     /// The size of the rows that are offloaded.
     pub fn offloaded_bytes(&self) -> usize {
         if self.is_offloaded() { self.used_rows * size_of_val(&self.initial[..]) } else { 0 }
+    }
+}
+
+/// What the other heter-ps crates need. A row is reset or written before it is updated or read.
+#[doc(hidden)]
+impl State {
+    /// The fields that [`read`](Self::read) fills and [`write`](Self::write) takes.
+    pub fn fields(&self, prefix: &str) -> Vec<Field> {
+        self.optimizer.state_fields(prefix, self.dim)
+    }
+
+    /// Makes every row number below `rows` valid.
+    ///
+    /// # Errors
+    /// [`Error::Storage`]. The rows reserved before are untouched.
+    pub fn reserve(&mut self, rows: usize) -> Result<(), Error> {
+        if self.offloaded.is_none() {
+            self.columns.iter_mut().try_for_each(|column| column.reserve(rows))?;
+        }
+        self.reserved_rows = self.reserved_rows.max(rows);
+        Ok(())
+    }
+
+    /// Makes sure that a [`write`](Self::write) to the reserved rows will find room on the disk.
+    pub fn reserve_writes(&mut self) -> Result<(), Error> {
+        self.offloaded.as_mut().map_or(Ok(()), |offloaded| offloaded.reserve(self.reserved_rows))
+    }
+
+    /// Gives each of `rows` but [`Row::NONE`] the state of a new row. They must be reserved.
+    ///
+    /// # Safety
+    /// But for [`Row::NONE`], `rows` are distinct.
+    pub unsafe fn reset(&mut self, workers: &Workers, rows: &[Row]) {
+        self.mark_used(rows);
+        if let Some(offloaded) = &mut self.offloaded {
+            return offloaded.mark_fresh(rows, &self.initial);
+        }
+        let mut rest = &self.initial[..];
+        for column in &mut self.columns {
+            let initial;
+            (initial, rest) = rest.split_at(column.width());
+            column.create(workers, rows, |column, _, rows| {
+                for &row in rows.iter().filter(|&&row| row != Row::NONE) {
+                    // SAFETY: rows are distinct, so no other task has this one.
+                    match (unsafe { column.get_mut(row) }, initial) {
+                        ([value], &[first]) => *value = first,
+                        (values, _) => values.copy_from_slice(initial),
+                    }
+                }
+            });
+        }
+    }
+
+    /// Copies the state of `rows[i]` to row `i` of `records`, skipping [`Row::NONE`].
+    ///
+    /// # Errors
+    /// [`Error::Length`] if `records` lacks a field or has too few rows, or [`Error::Offload`].
+    pub fn read(&self, rows: &[Row], prefix: &str, records: &mut Records) -> Result<(), Error> {
+        let pieces = self.pieces(prefix, records, rows.len())?;
+        if let Some(offloaded) = &self.offloaded {
+            return offloaded.read(rows, |at, record| {
+                for piece in &pieces {
+                    let to = records.floats_mut(&piece.name).unwrap_or_default();
+                    piece.copy(record, piece.in_record, to, at * piece.width);
+                }
+            });
+        }
+        for piece in &pieces {
+            let to = records.floats_mut(&piece.name).unwrap_or_default();
+            self.columns[piece.column]
+                .visit(rows, |at, from| piece.copy(from, piece.in_column, to, at * piece.width));
+        }
+        Ok(())
+    }
+
+    /// Copies row `i` of `records` to the state of `rows[i]`, skipping [`Row::NONE`]. If a row is
+    /// named twice, the later wins. The rows must be reserved.
+    ///
+    /// # Errors
+    /// [`Error::Length`] if `records` lacks a field or has too few rows; nothing is then changed.
+    /// [`Error::Offload`] follows [`reserve_writes`](Self::reserve_writes) only if the disk fails.
+    pub fn write(&mut self, rows: &[Row], prefix: &str, records: &Records) -> Result<(), Error> {
+        let pieces = self.pieces(prefix, records, rows.len())?;
+        let values = |piece: &Piece| records.floats(&piece.name).unwrap_or_default();
+        let pieces: Vec<_> = pieces.iter().map(|piece| (piece, values(piece))).collect();
+        self.mark_used(rows);
+        if let Some(offloaded) = &mut self.offloaded {
+            return offloaded.write(rows, |at, record| {
+                for (piece, from) in &pieces {
+                    piece.copy(from, at * piece.width, record, piece.in_record);
+                }
+            });
+        }
+        for (piece, from) in pieces {
+            self.columns[piece.column]
+                .visit_mut(rows, |at, to| piece.copy(from, at * piece.width, to, piece.in_column));
+        }
+        Ok(())
     }
 
     /// Lends the state and `weights` to the threads of one step.
@@ -234,6 +240,35 @@ impl State {
     }
 }
 
+impl Update for State {
+    type Error = Error;
+
+    fn reserve(&mut self, rows: usize, dim: usize) -> Result<(), Error> {
+        check_length("a row of the table", dim, self.dim)?;
+        self.reserve(rows)?;
+        self.reload()
+    }
+
+    fn apply(&mut self, step: Step<'_>) {
+        // SAFETY: the rows of a step are distinct.
+        unsafe { self.reset(step.workers, step.new_rows()) };
+        let Step { workers, weights, sums, overflows, .. } = step;
+        let updater = self.updater(weights);
+        sums.for_each(workers, &|block| {
+            let undone = |at: usize| overflows.note(sums.key(block.firsts[at]));
+            // SAFETY: a row is in one block, and there once.
+            unsafe { updater.apply(block.ids, block.sums, &undone) };
+        });
+    }
+}
+
+impl std::fmt::Debug for State {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let mut fields = f.debug_struct("State");
+        fields.field("optimizer", &self.optimizer).field("offloaded", &self.is_offloaded()).finish()
+    }
+}
+
 /// One named piece of a row's state, and its offsets in a column's row and in a record.
 struct Piece {
     name: String,
@@ -261,7 +296,8 @@ pub struct Updater<'a> {
 impl Updater<'_> {
     /// Steps `rows[i]` with `grads[i]`, for each of `grads`. Further rows are only prefetched, so
     /// a caller that works in blocks passes all the rows that remain, and starts with a call
-    /// that has no `grads`.
+    /// that has no `grads`. An update that leaves a value that is not finite is undone, and
+    /// `undone` is told its `i`.
     ///
     /// # Safety
     /// The rows being stepped are reserved in the state and in the weights, and no other thread
@@ -270,7 +306,7 @@ impl Updater<'_> {
     /// # Panics
     /// If a gradient is shorter than a row.
     #[inline]
-    pub unsafe fn apply(&self, rows: &[Row], grads: &[&[f32]]) {
+    pub unsafe fn apply(&self, rows: &[Row], grads: &[&[f32]], undone: &dyn Fn(usize)) {
         let spec = &self.optimizer.spec;
         let (per_element, per_row) = self.state.split_at(spec.per_element.len());
         let columns = Columns {
@@ -278,6 +314,7 @@ impl Updater<'_> {
             weights: self.weights,
             per_element,
             per_row: per_row.first().copied(),
+            undone,
         };
         // SAFETY: the contract is this method's own, and `State` gave its columns their widths.
         unsafe { self.optimizer.kernel.update_rows(&columns, rows, grads) }

@@ -6,7 +6,8 @@
 
 use std::array::from_fn;
 
-use heter_table::internal::{Row, Shared};
+use heter_table::Row;
+use heter_table::internal::Shared;
 
 use crate::RowView;
 use crate::rule::sealed::Backend;

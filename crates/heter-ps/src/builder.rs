@@ -4,9 +4,9 @@ use std::num::NonZero;
 
 use heter_comm::Group;
 use heter_comm::internal::agree;
+use heter_step::Tables;
 use heter_store::{Table, TableConfig, internal};
 use heter_table::internal::Workers;
-use parking_lot::RwLock;
 
 use crate::error::{Error, Result};
 use crate::{HeterPs, Placement, Resource};
@@ -32,7 +32,7 @@ impl Builder {
     }
 
     /// The threads that share a large call, the caller included. The default is one for each core.
-    /// Results have the same bits at any number.
+    /// Results have the same bits at any number. Servers with the same number share their threads.
     pub fn threads(self, threads: usize) -> Self {
         Self { threads: Some(threads), ..self }
     }
@@ -93,7 +93,8 @@ impl Builder {
         let Some(group) = self.group.take() else { return self.build_alone() };
         self.capacity = self.capacity.div_ceil(self.placement.holders(&group).size());
         let mut server = agree(&group, "build", self.build_alone())?;
-        server.join(group).map(|()| server)
+        server.tables.join(group, server.placement)?;
+        Ok(server)
     }
 
     fn build_alone(self) -> Result<HeterPs> {
@@ -105,26 +106,18 @@ impl Builder {
             if self.by_passes { Resource::cpu(1).backend(&workers)? } else { device.clone() };
         let placement = internal::Placement { home, device, passes_only: self.by_passes };
 
-        let (mut names, mut tables) = (Vec::new(), Vec::new());
-        for config in self.tables {
+        let tables = self.tables.into_iter().map(|config| {
             let name = config.name.clone();
-            if names.contains(&name) {
-                return Err(Error::option("table", format!("two tables are called '{name}'")));
-            }
             let table = Table::place(config, self.seed, placement.clone())
                 .and_then(|mut table| table.expect(self.capacity).map(|()| table));
-            tables.push(RwLock::new(table.map_err(|cause| Error::table(&name, cause))?));
-            names.push(name);
-        }
+            table.map_err(|cause| Error::table(&name, cause))
+        });
         Ok(HeterPs {
-            names: names.into_iter().collect(),
-            tables,
+            tables: Tables::new(tables.collect::<Result<_>>()?, workers, !self.resource.is_cpu())?,
             resource: self.resource,
-            workers,
             base: None.into(),
             lineage: Default::default(),
             placement: self.placement,
-            ranks: None,
         })
     }
 }

@@ -13,7 +13,8 @@ pub enum Error {
         /// The names of the tables.
         known: Vec<String>,
     },
-    /// A table refused the call, and is as it was before.
+    /// A table refused the call. Unless it reports an [overflow](TableError::is_overflow), it is as
+    /// it was before.
     #[error("table '{table}': {cause}")]
     #[non_exhaustive]
     Table {
@@ -83,14 +84,18 @@ impl Error {
     }
 
     pub(crate) fn table(table: &str, cause: impl Into<TableError>) -> Self {
-        let cause = match cause.into() {
-            TableError::Peers(cause) => match cause.downcast() {
-                Ok(cause) => return Self::Comm(*cause),
-                Err(cause) => TableError::Peers(cause),
-            },
-            cause => cause,
-        };
-        Self::Table { table: table.to_owned(), cause }
+        Self::Table { table: table.to_owned(), cause: cause.into() }
+    }
+}
+
+impl From<heter_step::Error> for Error {
+    fn from(error: heter_step::Error) -> Self {
+        match error {
+            heter_step::Error::UnknownTable { name, known } => Self::UnknownTable { name, known },
+            heter_step::Error::Table { table, cause } => Self::Table { table, cause },
+            heter_step::Error::Comm(cause) => Self::Comm(cause),
+            heter_step::Error::Option { option, reason } => Self::Option { option, reason },
+        }
     }
 }
 

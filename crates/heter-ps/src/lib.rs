@@ -5,36 +5,30 @@ mod builder;
 mod error;
 mod gpu;
 mod handle;
-mod merge;
-mod names;
 mod pass;
 mod persist;
 mod ranks;
-mod request;
 mod resource;
 mod rows;
 mod server;
 mod step;
-mod verdict;
 
 pub use builder::Builder;
 pub use error::{Error, TableError};
-pub use gpu::{DevicePull, DevicePush, OnStream};
+pub use gpu::OnStream;
 pub use handle::Handle;
 pub use heter_checkpoint as checkpoint;
 pub use heter_comm as comm;
 pub use heter_device as device;
 pub use heter_optim::{Adagrad, Adam, AdamW, Ftrl, Optimizer, RowwiseAdagrad, Sgd, paddle};
 pub use heter_optim::{Comparison, Initial, Num, RowView, Rule, Spec};
+pub use heter_step::{DevicePull, DevicePush, Placement, Pull, Push, Staging};
 pub use heter_store::{Counters, Ctr, Eviction, Expiry, Limit, Memory, Pushed, Selection};
 pub use heter_store::{Summary, TableConfig, field};
 pub use heter_table::{Bags, Dtype, Field, Init, Pooling, Records};
 pub use pass::Pass;
 pub use persist::{Load, Save, Snapshot, TextExport};
-pub use ranks::Placement;
-pub use request::{Pull, Push};
 pub use resource::Resource;
-pub use rows::Staging;
 pub use server::HeterPs;
 
 /// The pages of the manual whose examples run as tests.

@@ -3,14 +3,13 @@
 use std::thread::JoinHandle;
 
 use crossbeam::channel::{Receiver, Sender, bounded};
+use heter_step::{Names, PassKeys};
 use heter_store::Table;
-use heter_table::internal::{Part, RowMap, Workers};
-use heter_table::{Dtype, Field, Records};
+use heter_table::{Index, Row};
 
 use crate::HeterPs;
 use crate::error::{Error, Result};
-use crate::names::Names;
-use crate::server::{on, on_all};
+use crate::server::on;
 
 /// The most keys in one message to the collector, and the messages that may wait for it.
 const MESSAGE_KEYS: usize = 1 << 16;
@@ -23,30 +22,6 @@ pub struct Pass {
     names: Names,
     sender: Sender<(usize, Vec<u64>)>,
     collector: std::io::Result<JoinHandle<Result<Vec<PassKeys>, heter_table::Error>>>,
-}
-
-/// The distinct keys of one table in a pass, and how often each occurs.
-#[derive(Clone, Default)]
-pub(crate) struct PassKeys {
-    pub(crate) keys: Vec<u64>,
-    pub(crate) counts: Vec<u32>,
-}
-
-impl PassKeys {
-    const COUNT: &str = "count";
-
-    fn records(&self) -> Records {
-        let mut records = Records::zeroed([Field::new(Self::COUNT, Dtype::U32, 1)], &self.keys);
-        records.words_mut(Self::COUNT).unwrap_or_default().copy_from_slice(&self.counts);
-        records
-    }
-
-    /// Joins the [`records`](Self::records) of several ranks.
-    fn sum(records: &Records) -> Result<Self> {
-        let (mut part, counts) = (Part::default(), records.words(Self::COUNT).unwrap_or_default());
-        part.build(records.keys(), |_| true);
-        Ok(Self { keys: part.ids().to_vec(), counts: part.totals(|at| counts[at]) })
-    }
 }
 
 impl Pass {
@@ -63,7 +38,7 @@ impl Pass {
     }
 
     /// Waits for the collector, and returns the keys of each table.
-    pub(crate) fn finish(self, names: &Names) -> Result<Vec<PassKeys>> {
+    fn finish(self, names: &Names) -> Result<Vec<PassKeys>> {
         let failed = |reason: &dyn ToString| Error::Pass { reason: reason.to_string() };
         if self.names != *names {
             return Err(failed(&"it was prepared for other tables"));
@@ -78,16 +53,17 @@ fn collect(
     tables: usize,
     messages: Receiver<(usize, Vec<u64>)>,
 ) -> Result<Vec<PassKeys>, heter_table::Error> {
-    let maps = (0..tables).map(|_| RowMap::new(Workers::default()));
-    let (mut maps, mut all) =
-        (maps.collect::<Result<Vec<_>, _>>()?, vec![PassKeys::default(); tables]);
+    let mut indexes = (0..tables).map(|_| Index::new(1)).collect::<Result<Vec<_>, _>>()?;
+    let (mut all, mut rows) = (vec![PassKeys::default(); tables], Vec::new());
     for (table, batch) in messages {
-        let (map, PassKeys { keys, counts }) = (&mut maps[table], &mut all[table]);
-        map.plan(&batch);
-        counts.resize(map.reserve()?, 0);
-        // Nothing is erased, so a key's row number is its place in `keys`.
-        keys.extend(map.create().0);
-        for row in map.rows() {
+        let (index, PassKeys { keys, counts }) = (&mut indexes[table], &mut all[table]);
+        rows.resize(batch.len(), Row::NONE);
+        index.insert(&batch, &mut rows)?;
+        keys.resize(index.len(), 0);
+        counts.resize(index.len(), 0);
+        // Nothing is erased, so the rows are numbered without gaps.
+        for (&key, row) in batch.iter().zip(&rows) {
+            keys[row.index()] = key;
             counts[row.index()] = counts[row.index()].saturating_add(1);
         }
     }
@@ -97,10 +73,10 @@ fn collect(
 impl HeterPs {
     /// Starts to collect the keys of a pass in the background. An earlier pass may still be open.
     pub fn prepare_pass(&self) -> Pass {
-        let ((sender, messages), tables) = (bounded(WAITING_MESSAGES), self.tables.len());
+        let ((sender, messages), tables) = (bounded(WAITING_MESSAGES), self.table_names().len());
         let thread = std::thread::Builder::new().name("heter-ps-pass".into());
         let collector = thread.spawn(move || collect(tables, messages));
-        Pass { names: self.names.clone(), sender, collector }
+        Pass { names: self.tables.names().clone(), sender, collector }
     }
 
     /// Brings the rows of `pass` to the device tier, where pulls and pushes then find them. Until
@@ -110,31 +86,18 @@ impl HeterPs {
     /// If a pass is open, or the rows do not fit a table's limit or the devices. Nothing has then
     /// changed.
     pub fn begin_pass(&self, pass: Pass) -> Result {
-        let mut all = self.agree("begin_pass", pass.finish(&self.names))?;
-        if let Some(ranks) = &self.ranks {
-            for (table, keys) in self.table_names().iter().zip(&mut all) {
-                *keys = ranks.deliver("begin_pass", table, Ok(keys.records()), PassKeys::sum)?;
-            }
-        }
-        let mut tables = self.write_all();
-        let mut staged = Vec::new();
-        for (table, PassKeys { keys, counts }) in tables.iter_mut().zip(&all) {
-            staged.push(self.agree("begin_pass", on_all(table, |t| t.stage_pass(keys, counts)))?);
-        }
-        let mut passes = tables.iter_mut().zip(&all).zip(staged);
-        passes.try_for_each(|((table, own), staged)| {
-            self.agree("begin_pass", on_all(table, |table| table.begin_pass(&own.keys, staged)))
-        })
+        let keys = self.tables.agree("begin_pass", pass.finish(self.tables.names()))?;
+        Ok(self.tables.begin_pass(keys)?)
     }
 
     /// Writes the rows of the pass back, and frees the device tier.
     ///
     /// # Errors
-    /// If no pass is open, or a device or an offload file fails. The call may then be repeated.
+    /// If no pass is open, or a device or an offload file fails. The pass then goes on,
+    /// and the call may be repeated. It has ended if the last push reports an overflow only now.
     pub fn end_pass(&self) -> Result {
-        let mut tables = self.write_all();
-        let any_open = tables.iter().any(|table| table.in_pass());
-        let mut open = tables.iter_mut().filter(|table| table.in_pass() || !any_open);
-        open.try_for_each(|table| on(table, Table::end_pass))
+        let mut tables = self.tables.write_all();
+        tables.iter_mut().try_for_each(|table| on(table, Table::write_pass_back))?;
+        tables.iter_mut().map(|table| on(table, Table::end_pass)).fold(Ok(()), Result::and)
     }
 }

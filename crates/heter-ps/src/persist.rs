@@ -58,15 +58,15 @@ impl HeterPs {
     /// Puts each of `replacements` in the place of the table of its name: all, on all ranks, or none.
     /// `base` is the checkpoint that they then equal.
     fn replace(&self, replacements: Result<Vec<Table>>, base: Option<Base>) -> Result {
-        let mut tables = self.write_all();
+        let mut tables = self.tables.write_all();
         let checked = replacements.and_then(|replacements| {
             let idle = |table: &Table| {
                 table.between_passes("load").map_err(|e| Error::table(table.name(), e))
             };
             tables.iter().try_for_each(|table| idle(table)).map(|()| replacements)
         });
-        for replacement in self.agree("load", checked)? {
-            let number = self.names.number(replacement.name())?;
+        for replacement in self.tables.agree("load", checked)? {
+            let number = self.tables.names().number(replacement.name())?;
             *tables[number] = replacement;
         }
         *self.base.lock() = base;

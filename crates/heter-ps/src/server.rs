@@ -3,14 +3,12 @@
 use std::path::Path;
 
 use heter_checkpoint::Lineage;
+use heter_step::Tables;
 use heter_store::{Counters, Memory, Summary, Table, TableConfig};
-use heter_table::internal::Workers;
-use parking_lot::{Mutex, RwLock, RwLockWriteGuard};
+use parking_lot::Mutex;
 
 use crate::error::{Error, Result, TableError};
-use crate::names::Names;
 use crate::persist::Base;
-use crate::ranks::Ranks;
 use crate::{Builder, Placement, Resource};
 
 /// Named embedding tables over a list of devices.
@@ -28,17 +26,12 @@ use crate::{Builder, Placement, Resource};
 /// day must be made on every rank, or the next step is refused.
 #[derive(Debug)]
 pub struct HeterPs {
-    pub(crate) names: Names,
-    /// A call that holds several locks takes them in this order.
-    pub(crate) tables: Vec<RwLock<Table>>,
+    pub(crate) tables: Tables,
     pub(crate) resource: Resource,
-    pub(crate) workers: Workers,
     /// Changed only by one who holds every table against writers.
     pub(crate) base: Mutex<Option<Base>>,
     pub(crate) lineage: Lineage,
     pub(crate) placement: Placement,
-    /// The rest of the job, if it has more than one rank.
-    pub(crate) ranks: Option<Ranks>,
 }
 
 impl HeterPs {
@@ -49,7 +42,7 @@ impl HeterPs {
 
     /// The names of the tables, in the order in which they were added.
     pub fn table_names(&self) -> &[String] {
-        self.names.in_order()
+        self.tables.names().in_order()
     }
 
     /// The devices.
@@ -104,20 +97,23 @@ impl HeterPs {
 
     /// While a table is frozen, pulls create no rows and pushes change none.
     pub fn set_frozen(&self, table: &str, frozen: bool) -> Result {
-        self.tables[self.names.number(table)?].write().set_frozen(frozen);
-        Ok(())
+        self.write(table, |table| {
+            table.set_frozen(frozen);
+            Ok(())
+        })
     }
 
     /// Moves every table's optimizer state out of the way: from host memory to a file in `dir` or
     /// in the system's temporary folder, and from a GPU to pinned host memory. Pulls go on working,
-    /// and a push [reloads](TableConfig::reload_on_push).
+    /// and a push [reloads](TableConfig::reload_on_push). If it fails, every table's state is where
+    /// it was.
     pub fn offload(&self, dir: Option<&Path>) -> Result {
-        self.table_names().iter().try_for_each(|name| self.write(name, |table| table.offload(dir)))
+        self.set_offloaded(true, dir)
     }
 
     /// Brings offloaded optimizer state back.
     pub fn reload(&self) -> Result {
-        self.table_names().iter().try_for_each(|name| self.write(name, Table::reload))
+        self.set_offloaded(false, None)
     }
 
     /// Whether the table's optimizer state is offloaded.
@@ -131,7 +127,7 @@ impl HeterPs {
         name: &str,
         call: impl FnOnce(&Table) -> Result<T, TableError>,
     ) -> Result<T> {
-        call(&self.tables[self.names.number(name)?].read()).map_err(|e| Error::table(name, e))
+        Ok(self.tables.read(name, call)?)
     }
 
     /// Runs `call` on a table that it has alone.
@@ -140,11 +136,14 @@ impl HeterPs {
         name: &str,
         call: impl FnOnce(&mut Table) -> Result<T, TableError>,
     ) -> Result<T> {
-        call(&mut self.tables[self.names.number(name)?].write()).map_err(|e| Error::table(name, e))
+        Ok(self.tables.write(name, call)?)
     }
 
-    pub(crate) fn write_all(&self) -> Vec<RwLockWriteGuard<'_, Table>> {
-        self.tables.iter().map(RwLock::write).collect()
+    fn set_offloaded(&self, offloaded: bool, dir: Option<&Path>) -> Result {
+        let mut tables = self.tables.write_all();
+        let mut tables: Vec<_> = tables.iter_mut().map(|table| &mut **table).collect();
+        Table::set_offloaded(&mut tables, offloaded, dir)
+            .map_err(|(at, cause)| Error::table(tables[at].name(), cause))
     }
 }
 
@@ -154,12 +153,4 @@ pub(crate) fn on<T>(
     call: impl FnOnce(&mut Table) -> Result<T, TableError>,
 ) -> Result<T> {
     call(table).map_err(|cause| Error::table(table.name(), cause))
-}
-
-/// As [`on`], for a call that every rank makes and in which a table with a limit confers.
-pub(crate) fn on_all<T>(
-    table: &mut Table,
-    call: impl FnOnce(&mut Table) -> Result<T, TableError>,
-) -> Result<T> {
-    on(table, |table| table.with_peers(call))
 }

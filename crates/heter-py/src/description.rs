@@ -35,8 +35,9 @@ impl Description {
 
     pub(crate) fn config(self) -> PyResult<TableConfig> {
         let mut config = TableConfig::new(self.name, self.dim);
-        config.optimizer = optimizer_of(&self.optimizer)?;
-        config.scalar_optimizer = self.scalar_optimizer.as_ref().map(optimizer_of).transpose()?;
+        config.optimizer = optimizer_of(&usable(&self.optimizer))?;
+        config.scalar_optimizer =
+            self.scalar_optimizer.as_ref().map(|rule| optimizer_of(&usable(rule))).transpose()?;
         config.options = serde_json::from_str(&self.options).map_err(bad_options)?;
         Ok(config)
     }
@@ -53,6 +54,17 @@ fn optimizer_of((name, hyperparameters): &Rule) -> PyResult<Optimizer> {
         |optimizer: Optimizer, (name, &value): (&String, &f64)| optimizer.with(name, value as f32);
     let optimizer = Optimizer::by_name(name);
     optimizer.and_then(|rule| hyperparameters.iter().try_fold(rule, set)).map_err(exception)
+}
+
+/// A pickle of format version 1 may hold a divisor so small that its rule now refuses it.
+fn usable((name, hyperparameters): &Rule) -> Rule {
+    let least = f64::from(f32::MIN_POSITIVE);
+    let raise =
+        |value: f64| if (value as f32).is_subnormal() { least.copysign(value) } else { value };
+    (
+        name.clone(),
+        hyperparameters.iter().map(|(name, &value)| (name.clone(), raise(value))).collect(),
+    )
 }
 
 fn rule_of(optimizer: &Optimizer) -> Rule {

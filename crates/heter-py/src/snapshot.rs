@@ -15,6 +15,8 @@ use crate::request::read;
 const KEYS: &str = "keys";
 /// The table's tick, step and day, then its seed.
 const CLOCK: &str = "clock";
+/// What decides the order of eviction. Format version 1 lacks it.
+const EVICTION: &str = "eviction";
 /// The [`Share`] of the process that gave the arrays.
 const SHARE: &str = "share";
 /// What comes before the names of the admission counts' arrays.
@@ -26,7 +28,7 @@ pub(crate) type Share = [u64; 2];
 /// The names of the arrays of a table whose rows are like `rows`.
 pub(crate) fn names(rows: Records) -> Vec<String> {
     let Snapshot { rows, admission, .. } = Snapshot::new(rows);
-    let mut names = vec![CLOCK.to_owned(), SHARE.to_owned()];
+    let mut names = vec![CLOCK.to_owned(), EVICTION.to_owned(), SHARE.to_owned()];
     for (prefix, records) in [("", rows), (ADMISSION, admission)] {
         let fields = records.fields().iter().map(|field| field.name.as_str());
         names.extend(std::iter::once(KEYS).chain(fields).map(|name| format!("{prefix}{name}")));
@@ -44,6 +46,7 @@ pub(crate) fn to_arrays<'py>(
     let signed = |values: &[u64]| PyArray1::<i64>::from_slice(py, bytemuck::cast_slice(values));
     let [tick, step, day] = [snapshot.tick, snapshot.step, snapshot.day.into()];
     arrays.set_item(CLOCK, signed(&[tick, step, day, snapshot.seed]))?;
+    arrays.set_item(EVICTION, signed(&snapshot.eviction))?;
     arrays.set_item(SHARE, signed(&share))?;
     for (prefix, records) in [("", &snapshot.rows), (ADMISSION, &snapshot.admission)] {
         arrays.set_item(format!("{prefix}{KEYS}"), signed(records.keys()))?;
@@ -64,7 +67,19 @@ impl<'py> Arrays<'py> {
     /// a rank takes its own share.
     pub(crate) fn snapshot(&self, rows: &Records, share: Share) -> PyResult<Snapshot> {
         let mut snapshot = Snapshot::new(self.records("", rows)?);
-        snapshot.admission = self.records(ADMISSION, &snapshot.admission)?;
+        // Format version 1 has only the first two fields of the admission counts.
+        let mut fields = snapshot.admission.fields().to_vec();
+        if !fields[2..]
+            .iter()
+            .any(|field| self.0.contains_key(&format!("{ADMISSION}{}", field.name)))
+        {
+            fields.truncate(2);
+        }
+        snapshot.admission = self.records(ADMISSION, &Records::new(fields))?;
+        if self.0.contains_key(EVICTION) {
+            let saved = self.bits::<u64>(EVICTION, "int64", &[snapshot.eviction.len()])?;
+            snapshot.eviction.copy_from_slice(saved.as_slice()?);
+        }
         let clock = self.bits::<u64>(CLOCK, "int64", &[4])?;
         let clock = clock.as_slice()?;
         (snapshot.tick, snapshot.step) = (clock[0], clock[1]);

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use heter_ps::checkpoint::{Checkpoint, ExportOptions, Format, Writer};
-use heter_ps::{Builder, Error, HeterPs, Push, Pushed, Records, Resource, Save};
+use heter_ps::{Builder, HeterPs, Pushed, Records, Resource, Save};
 use numpy::{PyArray1, PyArrayDyn, PyUntypedArray};
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict};
@@ -170,6 +170,7 @@ impl Store {
             ("pushed_keys", counters.pushed_keys),
             ("pushes", counters.pushes),
             ("skipped_pushes", counters.skipped_pushes),
+            ("overflows", counters.overflows),
             ("inserts", counters.inserts),
             ("evictions", counters.evictions),
             ("host_bytes", memory.host_bytes as u64),
@@ -248,23 +249,8 @@ pub(crate) fn push_together(
     let steps = collect(&borrowed, |(store, requests)| {
         Ok((&store.get().ps, collect(requests, Borrowed::push)?))
     })?;
-    work(py, || push_all(&steps)).map(|pushed| pushed == Pushed::Applied)
-}
-
-/// Each server checks its pushes, and applies them only once all after it have.
-fn push_all(steps: &[(&HeterPs, Vec<Push>)]) -> Result<Pushed, Error> {
-    match steps {
-        [] => Ok(Pushed::Applied),
-        [(ps, pushes)] => ps.push_many(pushes),
-        [(ps, pushes), later @ ..] => {
-            let mut rest = Ok(Pushed::Applied);
-            let own = ps.push_many_if(pushes, &mut || {
-                rest = push_all(later);
-                matches!(rest, Ok(Pushed::Applied))
-            });
-            rest.and(own)
-        }
-    }
+    let steps: Vec<_> = steps.iter().map(|(ps, pushes)| (*ps, &pushes[..])).collect();
+    work(py, || HeterPs::push_together(&steps)).map(|pushed| pushed == Pushed::Applied)
 }
 
 /// Exports the newest checkpoint in `dir`, and gives the files.

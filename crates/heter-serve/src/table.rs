@@ -2,8 +2,8 @@
 
 use heter_checkpoint::Export;
 use heter_checkpoint::internal::reserve;
-use heter_table::Bags;
-use heter_table::internal::{Batch, MAX_WIDTH, Packed, RowMap, Workers, lookup};
+use heter_table::internal::{KeyBatch, MAX_WIDTH, Packed, lookup};
+use heter_table::{Bags, Index, Row};
 
 use crate::Error;
 
@@ -14,7 +14,7 @@ const BATCH_KEYS: usize = 1 << 14;
 pub struct Table {
     name: String,
     dim: usize,
-    index: RowMap,
+    index: Index,
     /// In the order of the row numbers.
     weights: Vec<f32>,
 }
@@ -26,20 +26,16 @@ impl Table {
         if dim > MAX_WIDTH {
             return Err(refuse(heter_table::Error::Dim { dim }));
         }
-        let (mut index, mut weights) =
-            (RowMap::new(Workers::default()).map_err(refuse)?, Vec::new());
+        let (mut index, mut weights) = (Index::new(1).map_err(refuse)?, Vec::new());
         reserve(&mut weights, exported.rows() * dim)?;
         index.expect(exported.rows()).map_err(refuse)?;
         exported.read(|keys, values| {
             weights.extend_from_slice(values);
             for keys in keys.chunks(BATCH_KEYS) {
-                let first = index.len();
-                index.plan(keys);
-                index.reserve().map_err(refuse)?;
-                index.create();
+                let (first, rows) = (index.len(), &mut [Row::NONE; BATCH_KEYS][..keys.len()]);
+                index.insert(keys, rows).map_err(refuse)?;
                 // On one thread new keys are numbered in order, so only a repeat is out of step.
-                if let Some(at) = (0..keys.len()).find(|&at| index.rows()[at].index() != first + at)
-                {
+                if let Some(at) = (0..keys.len()).find(|&at| rows[at].index() != first + at) {
                     let (path, table) = (export.prefix().into(), name.into());
                     return Err(Error::RepeatedKey { path, table, key: keys[at] });
                 }
@@ -74,7 +70,7 @@ impl Table {
     /// # Errors
     /// Unless `out` holds exactly one row for each key.
     pub fn lookup(&self, keys: &[u64], out: &mut [f32]) -> Result<(), Error> {
-        self.read(Batch::plain(keys), out)
+        self.read(KeyBatch::plain(keys), out)
     }
 
     /// Writes one pooled row for each of `bags` to `out`, by the arithmetic that training used.
@@ -82,15 +78,15 @@ impl Table {
     /// # Errors
     /// Unless the bags fit the keys and `out` holds exactly one row for each bag.
     pub fn lookup_bags(&self, keys: &[u64], bags: Bags<'_>, out: &mut [f32]) -> Result<(), Error> {
-        self.read(Batch { keys, bags: Some(bags) }, out)
+        self.read(KeyBatch { keys, bags: Some(bags) }, out)
     }
 
-    fn read(&self, batch: Batch<'_>, out: &mut [f32]) -> Result<(), Error> {
+    fn read(&self, batch: KeyBatch<'_>, out: &mut [f32]) -> Result<(), Error> {
+        let rows = Packed { values: &self.weights, width: self.dim };
         batch
             .check("out", out.len(), self.dim)
-            .map_err(|cause| Error::Table { table: self.name.clone(), cause })?;
-        lookup(&self.index, &Packed { values: &self.weights, width: self.dim }, batch, out);
-        Ok(())
+            .and_then(|()| lookup(&self.index, &rows, batch, out))
+            .map_err(|cause| Error::Table { table: self.name.clone(), cause })
     }
 }
 

@@ -1,81 +1,151 @@
 //! Exact counts of the keys that have not yet earned a row.
 
-use foldhash::HashMap;
-use heter_table::{Dtype, Field, Records};
+use heter_table::internal::{Plan, check_room};
+use heter_table::{Column, Dtype, Field, Index, Records};
 
+use crate::clock::Clock;
 use crate::error::{Error, Result};
-use crate::store::{Victim, keep_lowest};
+use crate::ranking::Victim;
+use crate::victims;
 
-#[derive(Clone, Copy, Default)]
-struct Seen {
-    count: u32,
+/// How often a key has occurred, and when it last did.
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub(crate) struct Seen {
     tick: u64,
+    pub(crate) step: u64,
+    pub(crate) day: u32,
+    count: u32,
 }
 
-#[derive(Default)]
-pub(crate) struct Admission(HashMap<u64, Seen>);
+/// The fields of admission counts as records. Counts may be stored with the first two alone.
+pub fn admission_fields() -> [Field; 4] {
+    [("count", Dtype::U32), ("tick", Dtype::U64), ("step", Dtype::U64), ("day", Dtype::U32)]
+        .map(|(name, dtype)| Field::new(name, dtype, 1))
+}
 
-/// The fields of admission counts as records.
-pub fn admission_fields() -> [Field; 2] {
-    [Field::new("count", Dtype::U32, 1), Field::new("tick", Dtype::U64, 1)]
+/// The counts of one table. It has no memory until it counts a key.
+#[derive(Default)]
+pub(crate) struct Admission(Option<Box<Counts>>);
+
+struct Counts {
+    index: Index,
+    seen: Column<Seen>,
+    plan: Plan,
 }
 
 impl Admission {
     pub(crate) fn len(&self) -> usize {
-        self.0.len()
+        self.0.as_ref().map_or(0, |counts| counts.index.len())
     }
 
     pub(crate) fn bytes(&self) -> usize {
-        self.0.capacity() * size_of::<(u64, Seen)>()
+        self.0.as_ref().map_or(0, |counts| counts.index.bytes() + counts.seen.bytes())
     }
 
-    pub(crate) fn count(&self, key: u64) -> u32 {
-        self.0.get(&key).map_or(0, |seen| seen.count)
+    /// The count of each of `keys`, which is zero for one that is not waiting.
+    pub(crate) fn counts(&self, keys: &[u64]) -> Result<Vec<u32>> {
+        let mut all = vec![0; keys.len()];
+        if let Some(Counts { index, seen, .. }) = self.0.as_deref() {
+            seen.visit(&index.find(keys)?, |at, seen| all[at] = seen[0].count);
+        }
+        Ok(all)
     }
 
-    pub(crate) fn set(&mut self, key: u64, count: u32, tick: u64) {
-        self.0.insert(key, Seen { count, tick });
+    /// Makes room, so that [`Self::set`] cannot fail on `keys`.
+    pub(crate) fn reserve(&mut self, keys: &[u64]) -> Result {
+        if self.0.is_none() && !keys.is_empty() {
+            let (index, seen, plan) = (Index::new(1)?, Column::new(1), Plan::default());
+            self.0 = Some(Box::new(Counts { index, seen, plan }));
+        }
+        let Some(Counts { index, seen, plan }) = self.0.as_deref_mut() else { return Ok(()) };
+        plan.find(index, keys)?;
+        Ok(seen.reserve(plan.reserve(index)?)?)
+    }
+
+    /// Notes that `keys` have reached these `counts` at `now`.
+    pub(crate) fn set(&mut self, keys: &[u64], counts: &[u32], now: Clock) -> Result {
+        let Clock { tick, step, day, .. } = now;
+        self.store(keys, |at| Seen { tick, step, day, count: counts[at] })
+    }
+
+    fn store(&mut self, keys: &[u64], value: impl Fn(usize) -> Seen) -> Result {
+        self.reserve(keys)?;
+        if let Some(Counts { index, seen, plan }) = self.0.as_deref_mut() {
+            plan.create(index);
+            seen.visit_mut(plan.rows(), |at, seen| seen[0] = value(at));
+        }
+        Ok(())
     }
 
     pub(crate) fn forget(&mut self, keys: &[u64]) {
-        if !self.0.is_empty() {
-            keys.iter().for_each(|key| _ = self.0.remove(key));
-        }
+        self.0.iter_mut().for_each(|counts| counts.index.erase(keys, |_, _| {}));
     }
 
     /// The `count` keys that were last seen longest ago.
     pub(crate) fn oldest(&self, count: usize) -> Vec<Victim> {
-        let mut all = self.0.iter().map(|(&key, seen)| (seen.tick, key)).collect();
-        keep_lowest(&mut all, count);
-        all
+        let Some(Counts { index, seen, .. }) = self.0.as_deref() else { return Vec::new() };
+        victims::lowest(index, count, |row| seen.get(row)[0].tick)
+    }
+
+    /// Every key with its count, in no order.
+    fn all(&self) -> Result<Vec<(u64, Seen)>> {
+        let Some(Counts { index, seen, .. }) = self.0.as_deref() else { return Ok(Vec::new()) };
+        // Each caller makes one copy of them.
+        check_room(2 * index.len() * size_of::<(u64, Seen)>())?;
+        let mut all = Vec::with_capacity(index.len());
+        for part in 0..index.parts() {
+            index.scan(part, |keys, rows| {
+                seen.visit(rows, |at, seen| all.push((keys[at], seen[0])))
+            });
+        }
+        Ok(all)
+    }
+
+    /// The counts without those that have `expired`, in memory that fits them. `None` if none has.
+    pub(crate) fn without(&self, expired: impl Fn(&Seen) -> bool) -> Result<Option<Self>> {
+        let kept = self.all()?.into_iter().filter(|(_, seen)| !expired(seen));
+        let (keys, seen): (Vec<u64>, Vec<Seen>) = kept.unzip();
+        if keys.len() == self.len() {
+            return Ok(None);
+        }
+        let mut rest = Self::default();
+        rest.store(&keys, |at| seen[at])?;
+        rest.0.iter_mut().for_each(|counts| counts.plan = Plan::default());
+        Ok(Some(rest))
     }
 
     /// Every count, by rising key.
-    pub(crate) fn read(&self) -> Records {
-        let mut keys: Vec<u64> = self.0.keys().copied().collect();
-        keys.sort_unstable();
-        let mut records = Records::zeroed(admission_fields(), &keys);
-        for (field, words) in records.columns_mut() {
-            for (key, words) in keys.iter().zip(words.chunks_exact_mut(field.words())) {
-                let Seen { count, tick } = self.0[key];
-                match words {
-                    [word] => *word = count,
-                    _ => words.copy_from_slice(&[tick as u32, (tick >> 32) as u32]),
-                }
+    pub(crate) fn read(&self) -> Result<Records> {
+        let mut all = self.all()?;
+        all.sort_unstable_by_key(|&(key, _)| key);
+        let mut records = Records::new(admission_fields());
+        records.resize(all.len());
+        records.keys_mut().iter_mut().zip(&all).for_each(|(to, &(key, _))| *to = key);
+        for (number, (field, words)) in records.columns_mut().enumerate() {
+            for (words, (_, seen)) in words.chunks_exact_mut(field.words()).zip(&all) {
+                let value = [seen.count.into(), seen.tick, seen.step, seen.day.into()][number];
+                words.copy_from_slice(&[value as u32, (value >> 32) as u32][..words.len()]);
             }
         }
-        records
+        Ok(records)
     }
 
-    pub(crate) fn write(&mut self, records: &Records) -> Result {
-        if **records.fields() != admission_fields() {
-            let reason = "and 'tick' must be the only fields of admission counts".into();
+    /// Adds counts as they were saved. Those without a step and a day are as of `now`.
+    pub(crate) fn write(&mut self, records: &Records, now: Clock) -> Result {
+        let (fields, expected) = (&**records.fields(), admission_fields());
+        if fields != expected && fields != &expected[..2] {
+            let reason =
+                "and 'tick', 'step' and 'day' must be the fields of admission counts".into();
             return Err(Error::Field { field: "count".into(), reason });
         }
-        let seen = records.words("count").unwrap_or_default().iter().zip(records.wide("tick"));
-        for (&key, (&count, tick)) in records.keys().iter().zip(seen) {
-            self.set(key, count, tick);
-        }
-        Ok(())
+        let [counts, days] = ["count", "day"].map(|name| records.words(name).unwrap_or_default());
+        let [ticks, steps] = ["tick", "step"].map(|name| Vec::from_iter(records.wide(name)));
+        self.store(records.keys(), |at| Seen {
+            count: counts[at],
+            tick: ticks[at],
+            step: steps.get(at).copied().unwrap_or(now.step),
+            day: days.get(at).copied().unwrap_or(now.day),
+        })
     }
 }

@@ -30,14 +30,16 @@ impl Limit {
     }
 }
 
-/// Which rows make way at the limit. Of equals, the lowest key goes first.
+/// Which rows make way at the limit. Under every policy, rows that were pulled since the last push
+/// go last. Of equals, the lowest key goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Eviction {
     /// Those whose last pull, push or assignment is longest ago.
     Lru,
-    /// Those that the fewest pushes have updated.
+    /// Those that the fewest pushes have updated. The counts age: they are halved each time that
+    /// four times the limit in new rows have come.
     Lfu,
     /// Those with the lowest [score](Ctr::score). For CTR rows only.
     Score,
@@ -90,6 +92,8 @@ pub struct Options {
     pub limit: Option<(Limit, Eviction)>,
     pub evict_at_once: Option<usize>,
     pub admit_after: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_waiting: Option<usize>,
     pub expiry: Option<Expiry>,
     pub clip: Option<f32>,
     pub skip_bad_pushes: bool,
@@ -143,13 +147,22 @@ impl TableConfig {
     }
 
     /// Gives a key its row only in the push that brings its occurrences to `count`. Until then it
-    /// reads as zeros, and its gradients are dropped. A pass counts all its keys as it begins.
+    /// reads as zeros, so the gradients of that push and the earlier ones are dropped. A pass counts
+    /// all its keys as it begins.
     pub fn admit_after(mut self, count: u32) -> Self {
         self.options.admit_after = Some(count);
         self
     }
 
-    /// Lets `shrink` remove the rows that have gone longer than this without a push.
+    /// The most keys that are counted for admission. Beyond it, those seen longest ago start over.
+    /// The default is the table's limit, and without one its rows or 4,194,304, whichever is more.
+    pub fn max_waiting(mut self, keys: usize) -> Self {
+        self.options.max_waiting = Some(keys);
+        self
+    }
+
+    /// Lets `shrink` remove the rows and admission counts that have gone longer than this without a
+    /// push.
     pub fn expire_after(mut self, expiry: Expiry) -> Self {
         self.options.expiry = Some(expiry);
         self

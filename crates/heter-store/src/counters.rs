@@ -16,6 +16,8 @@ pub struct Counters {
     pub pushes: u64,
     /// Pushes skipped for their gradients.
     pub skipped_pushes: u64,
+    /// Updates of single rows that were left out, because they would have given NaN or an infinity.
+    pub overflows: u64,
     /// Rows created.
     pub inserts: u64,
     /// Rows removed at the limit or by `shrink`.

@@ -1,17 +1,18 @@
 //! Shards on GPUs. The host decides what policy decides, and moves bytes; kernels do all the rest.
 
+mod call;
 mod columns;
 mod ctr;
+mod engine;
 mod evict;
 mod exchange;
-mod input;
-mod loan;
+mod overflow;
+mod overlap;
 mod plan;
 mod records;
 mod shard;
+mod shards;
 mod staging;
-mod store;
-mod team;
 mod usage;
 mod vectors;
 
@@ -20,15 +21,14 @@ use std::sync::Arc;
 use heter_device::Device;
 use heter_table::internal::cuda::{Gpu, MAX_OWNERS, Place};
 
-pub use self::input::{DeviceBatch, Input};
-pub use self::loan::{Lent, Loan};
+pub use self::call::GpuCall;
+pub(crate) use self::call::GpuCalls;
+pub use self::engine::GpuEngine;
 pub(crate) use self::shard::Kind;
-pub(crate) use self::staging::Staged;
-pub(crate) use self::store::GpuStore;
-pub(crate) use self::team::{Phase, Team};
-use crate::Layout;
+use self::shards::GpuShards;
+use crate::RowLayout;
+use crate::engine::{Backend, Engine};
 use crate::error::{Error, Result};
-use crate::store::{Backend, Store};
 
 /// Some GPUs, each with the one stream on which the shards of all tables run.
 pub struct Gpus {
@@ -48,8 +48,9 @@ impl Gpus {
 }
 
 impl Backend for Gpus {
-    fn store(&self, layout: &Layout) -> Result<Box<dyn Store>> {
-        Ok(Box::new(GpuStore::new(Team::new(&self.gpus, layout, self.state)?)?))
+    fn engine(&self, layout: &RowLayout, ranks: usize) -> Result<Engine> {
+        let shards = GpuShards::new(&self.gpus, layout, self.state, ranks)?;
+        GpuEngine::new(shards, layout).map(Engine::Gpu)
     }
 }
 

@@ -1,6 +1,6 @@
 //! What can go wrong in a table that trains.
 
-/// Why a call failed. The table is as it was before the call.
+/// Why a call failed. After any but an [overflow](Self::is_overflow), the table is as it was.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -81,15 +81,18 @@ pub enum Error {
         /// What is wrong with it.
         reason: String,
     },
-    /// The processes that hold the rest of the table could not be reached.
-    #[error(transparent)]
-    Peers(Box<dyn std::error::Error + Send + Sync>),
 }
 
 impl Error {
     /// Whether a push was refused for its summed gradients.
     pub fn is_bad_gradient(&self) -> bool {
         matches!(self, Self::Table(heter_table::Error::Gradient { .. }))
+    }
+
+    /// Whether a push was applied but for some rows, which it would have left with NaN or an
+    /// infinity.
+    pub fn is_overflow(&self) -> bool {
+        matches!(self, Self::Table(heter_table::Error::Overflow { .. }))
     }
 
     /// Whether the host or a GPU had no memory for the call.

@@ -1,24 +1,30 @@
-//! A shard in host memory.
+//! Shards in host memory as one engine. Each holds one range of the owner hash.
+//!
+//! Sums are formed before they are routed, so the results have the same bits at any number of
+//! shards. A lone shard needs no route.
 
 mod ctr;
 mod packed;
+mod shard;
 mod usage;
 mod vectors;
-mod victims;
 
 use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use heter_table::Records;
-use heter_table::internal::{Batch, Probes, Row, RowMap, Spread, Workers, gather_each, lookup};
+use heter_table::internal::{KeyBatch, Overflows, Probes, Workers, check_room};
+use parking_lot::Mutex;
 
-use self::ctr::CtrRows;
-use self::usage::Usage;
-use self::vectors::{Vectors, with_clipped};
-use crate::error::Result;
-use crate::sharded::Sharded;
-use crate::store::score_rank;
-use crate::store::{Backend, Clock, Memory, Store, Unknown, Update, Victim, Weights};
-use crate::{Eviction, Layout};
+use self::shard::HostShard;
+use crate::RowLayout;
+use crate::batches::{Read, Update};
+use crate::clock::Clock;
+use crate::engine::{Backend, Effect, Engine, Weights};
+use crate::error::{Error, Result};
+use crate::ranking::{Ranking, Victim, keep_lowest};
+use crate::route::{Route, pick, pick_records, positions_by_owner};
+use crate::rows::{Extra, Memory, Rows, Unknown};
 
 /// Shards in host memory, served by a pool of threads.
 #[derive(Clone)]
@@ -30,251 +36,278 @@ pub struct Host {
 }
 
 impl Backend for Host {
-    fn store(&self, layout: &Layout) -> Result<Box<dyn Store>> {
-        let shard = |_| Ok(Box::new(Shard::new(layout, self.workers.clone())?) as Box<dyn Store>);
-        let shards = (0..self.shards).map(shard).collect::<Result<_>>()?;
-        Ok(Sharded::join(shards, layout.width(), self.workers.clone()))
-    }
-}
-
-struct Shard {
-    map: RowMap,
-    workers: Workers,
-    /// Under the map's row numbers: the vectors, or the scalars of CTR rows.
-    weights: Vectors,
-    ctr: Option<CtrRows>,
-    usage: Option<Usage>,
-    width: usize,
-    clip: Option<f32>,
-    spread: Spread,
-}
-
-impl Shard {
-    fn new(layout: &Layout, workers: Workers) -> Result<Self> {
-        let vectors = Vectors::of(layout)?;
-        let (weights, ctr) = match &layout.ctr {
-            Some((ctr, rule)) => (Vectors::scalars(rule)?, Some(CtrRows::new(*ctr, vectors))),
-            None => (vectors, None),
-        };
-        Ok(Self {
-            map: RowMap::new(workers.clone())?,
-            workers,
-            weights,
-            ctr,
-            usage: layout.usage.then(Usage::new),
+    fn engine(&self, layout: &RowLayout, ranks: usize) -> Result<Engine> {
+        let shards = (0..self.shards).map(|_| HostShard::new(layout, self.workers.threads()));
+        Ok(Engine::Host(HostEngine {
+            shards: shards.collect::<Result<_>>()?,
+            ranks,
             width: layout.width(),
-            clip: layout.clip,
-            spread: Spread::default(),
-        })
-    }
-
-    /// Makes room for the unknown keys of the planned batch.
-    fn reserve_planned(&mut self) -> Result {
-        let rows = self.map.reserve()?;
-        self.weights.reserve(rows)?;
-        self.ctr.as_mut().map_or(Ok(()), |ctr| ctr.reserve(rows))?;
-        self.usage.as_mut().map_or(Ok(()), |usage| usage.reserve(rows))
-    }
-
-    /// Makes room for this many `keys` to get the vectors of their CTR rows.
-    fn reserve_vectors(&mut self, keys: usize) -> Result {
-        self.ctr.as_mut().map_or(Ok(()), |ctr| ctr.reserve_vectors(keys))
-    }
-
-    /// Creates the unknown keys of the planned batch. What `given` is about to set is left out.
-    fn create_planned(&mut self, now: Clock, given: Option<&Records>) -> Result {
-        if self.map.missing().is_empty() {
-            return Ok(());
-        }
-        self.reserve_planned()?;
-        let (keys, rows) = self.map.create();
-        // SAFETY: each new key was given a row of its own.
-        unsafe { self.weights.create(&self.workers, keys, rows, given) };
-        self.ctr.iter_mut().for_each(|ctr| ctr.create(rows));
-        self.usage.iter_mut().for_each(|usage| usage.create(rows, now));
-        Ok(())
-    }
-
-    fn meet_unknown(&mut self, unknown: Unknown, now: Clock) -> Result {
-        match unknown {
-            Unknown::Create => self.create_planned(now, None),
-            Unknown::Skip => Ok(()),
-        }
-    }
-
-    fn rows_of(&self, keys: &[u64]) -> Vec<Row> {
-        let mut rows = Vec::new();
-        self.map.find(keys, &mut rows);
-        rows
-    }
-
-    fn all_weights(&mut self) -> impl Iterator<Item = &mut Vectors> {
-        std::iter::once(&mut self.weights).chain(self.ctr.as_mut().map(|ctr| &mut ctr.vectors))
+            workers: self.workers.clone(),
+            route: Route::within(ranks),
+            routed_keys: 0,
+            spare_routes: Mutex::default(),
+            overflows: Overflows::default(),
+        }))
     }
 }
 
-impl Store for Shard {
-    fn rows(&self) -> usize {
-        self.map.len()
+/// The engine of [`Host`].
+pub struct HostEngine {
+    shards: Vec<HostShard>,
+    /// The shards split the range of one of this many ranks.
+    ranks: usize,
+    width: usize,
+    workers: Workers,
+    /// The route of the current step, and its keys. A push keeps its sums there until the update.
+    route: Route,
+    routed_keys: usize,
+    /// Routes for lookups, which run side by side.
+    spare_routes: Mutex<Vec<Route>>,
+    pub(crate) overflows: Overflows,
+}
+
+impl HostEngine {
+    pub(crate) fn find(&mut self, keys: &[u64]) -> Result {
+        if let [shard] = &mut self.shards[..] {
+            return shard.find(keys);
+        }
+        self.routed_keys = keys.len();
+        let workers = self.workers_for(keys.len());
+        self.route.plan(&workers, keys, self.shards.len())?;
+        self.route.open(self.width)?;
+        let tasks = self.shards.iter_mut().zip(self.route.parts());
+        workers.try_each(tasks, |(shard, part)| shard.find(part.ids()))
     }
 
-    fn expect(&mut self, rows: usize) -> Result {
-        Ok(self.map.expect(rows)?)
+    pub(crate) fn check(&mut self, Update { batch, grads, .. }: Update) -> Result {
+        if let [shard] = &mut self.shards[..] {
+            return shard.check(batch, grads);
+        }
+        self.routed_keys = batch.keys.len();
+        let (workers, errors) = (self.workers_for(batch.keys.len()), Mutex::new(Vec::new()));
+        self.route.plan_sums(&workers, batch, self.shards.len())?;
+        self.route.reduce(&workers, grads, self.width)?;
+        let tasks = self.shards.iter_mut().zip(self.route.shares(self.width));
+        workers.each(tasks, |(shard, (part, sums))| {
+            let failed = shard.check(KeyBatch::plain(part.ids()), sums).err();
+            errors.lock().extend(failed);
+        });
+        let lowest = errors.into_inner().into_iter().min_by_key(|error| match error {
+            Error::Table(heter_table::Error::Gradient { key, .. }) => Some(*key),
+            _ => None,
+        });
+        lowest.map_or(Ok(()), Err)
+    }
+
+    /// The positions of the step's `keys` that have no row.
+    pub(crate) fn unknown(&self, keys: &[u64]) -> Result<Vec<u32>> {
+        match &self.shards[..] {
+            [shard] => Ok(shard.step.missing().to_vec()),
+            all if all.iter().all(|shard| shard.step.missing().is_empty()) => Ok(Vec::new()),
+            _ => self.missing(keys),
+        }
+    }
+
+    pub(crate) fn reserve_step(&mut self) -> Result {
+        self.workers_for(self.routed_keys).try_each(self.shards.iter_mut(), HostShard::reserve_step)
+    }
+
+    pub(crate) fn create_step(&mut self, now: Clock) -> usize {
+        let (workers, created) = (self.workers_for(self.routed_keys), AtomicUsize::new(0));
+        let shards = self.shards.iter_mut().filter(|shard| !shard.step.missing().is_empty());
+        workers
+            .each(shards, |shard| _ = created.fetch_add(shard.create_step(now), Ordering::Relaxed));
+        created.into_inner()
+    }
+
+    pub(crate) fn gather(&mut self, reads: &mut [Read], used: Option<Clock>) {
+        if let [shard] = &mut self.shards[..] {
+            return shard.gather(reads, used);
+        }
+        let workers = self.workers_for(self.routed_keys);
+        let tasks = self.shards.iter_mut().zip(self.route.shares(self.width));
+        workers.each(tasks, |(shard, (part, rows))| {
+            shard.gather(&mut [(KeyBatch::plain(part.ids()), rows)], used);
+        });
+        self.route.expand(&workers, self.width, reads);
+    }
+
+    pub(crate) fn update(&mut self, update: Update, effect: Effect, now: Clock) {
+        if let [shard] = &mut self.shards[..] {
+            return shard.update(update, (effect, now), &self.overflows);
+        }
+        let workers = self.workers_for(self.routed_keys);
+        let tasks = self.shards.iter_mut().zip(self.route.shares(self.width));
+        workers.each(tasks, |(shard, (part, sums))| {
+            let firsts = part.firsts().iter().take(part.ids().len());
+            let slots = update.slots.map(|all| Vec::from_iter(firsts.map(|&at| all[at as usize])));
+            let own = Update::new(KeyBatch::plain(part.ids()), sums);
+            shard.update(Update { slots: slots.as_deref(), ..own }, (effect, now), &self.overflows);
+        });
+    }
+
+    pub(crate) fn set_ranks(&mut self, ranks: usize) {
+        (self.ranks, self.route) = (ranks, Route::within(ranks));
+        self.spare_routes.get_mut().clear();
+    }
+
+    pub(crate) fn expect(&mut self, rows: usize) -> Result {
+        let each = rows.div_ceil(self.shards.len());
+        Ok(self.shards.iter_mut().try_for_each(|shard| shard.index.expect(each))?)
+    }
+
+    pub(crate) fn set_hyperparameter(&mut self, which: Weights, name: &str, value: f32) -> Result {
+        let mut all = self.shards.iter_mut().map(|shard| shard.weights(which));
+        Ok(all.try_for_each(|weights| weights.state.set_hyperparameter(name, value))?)
+    }
+
+    pub(crate) fn set_offloaded(&mut self, offloaded: bool, dir: Option<&Path>) -> Result {
+        let states = self.shards.iter_mut().flat_map(HostShard::all_weights).map(|w| &mut w.state);
+        let set = |state: &mut heter_optim::State| match offloaded {
+            true => state.offload(dir),
+            false => state.reload(),
+        };
+        Ok(self.workers.try_each(states, set)?)
+    }
+
+    pub(crate) fn is_offloaded(&self) -> bool {
+        self.shards.iter().any(HostShard::is_offloaded)
+    }
+
+    pub(crate) fn probes(&self) -> Probes {
+        self.shards.iter().map(|shard| shard.index.probes()).sum()
+    }
+
+    /// The workers, if a batch of `keys` is worth waking them.
+    fn workers_for(&self, keys: usize) -> Workers {
+        self.workers.for_bytes(keys * (4 * self.width).max(128)).clone()
+    }
+
+    /// The positions of `keys` that each shard owns.
+    fn positions(&self, keys: &[u64]) -> Result<Vec<Vec<usize>>> {
+        check_room(3 * size_of_val(keys))?;
+        Ok(positions_by_owner(keys, self.ranks, self.shards.len()))
+    }
+
+    /// Calls `call` on each shard with its own `keys`, duplicates included.
+    fn with_own_keys(
+        &mut self,
+        keys: &[u64],
+        call: impl Fn(&mut HostShard, &[u64]) -> Result + Sync,
+    ) -> Result {
+        if let [shard] = &mut self.shards[..] {
+            return call(shard, keys);
+        }
+        let (workers, positions) = (self.workers_for(keys.len()), self.positions(keys)?);
+        let tasks = self.shards.iter_mut().zip(positions);
+        workers.try_each(tasks, |(shard, own)| call(shard, &pick(keys, &own)))
+    }
+}
+
+impl Rows for HostEngine {
+    fn count(&self) -> usize {
+        self.shards.iter().map(Rows::count).sum()
     }
 
     fn missing(&self, keys: &[u64]) -> Result<Vec<u32>> {
-        if self.map.is_planned(keys) {
-            return Ok(self.map.missing().to_vec());
+        if let [shard] = &self.shards[..] {
+            return shard.missing(keys);
         }
-        let missing = self.rows_of(keys).into_iter().zip(0..).filter(|(row, _)| *row == Row::NONE);
-        Ok(missing.map(|(_, at)| at).collect())
-    }
-
-    fn reserve(&mut self, keys: &[u64]) -> Result {
-        self.map.plan(keys);
-        self.reserve_planned()?;
-        self.reserve_vectors(keys.len())
-    }
-
-    fn touch(&mut self, keys: &[u64], unknown: Unknown, now: Clock) -> Result {
-        self.map.plan(keys);
-        self.meet_unknown(unknown, now)?;
-        self.usage.iter_mut().for_each(|usage| usage.touch(self.map.rows(), now));
-        Ok(())
-    }
-
-    fn pull(
-        &mut self,
-        keys: &[u64],
-        pulls: &mut [(Batch, &mut [f32])],
-        unknown: Unknown,
-        now: Clock,
-    ) -> Result {
-        self.touch(keys, unknown, now)?;
-        let (workers, rows) = (&self.workers, self.map.rows());
-        match &self.ctr {
-            Some(ctr) => gather_each(workers, &ctr.source(&self.weights), rows, pulls),
-            None => gather_each(workers, &self.weights.column, rows, pulls),
-        }
-        Ok(())
-    }
-
-    fn lookup(&self, batch: Batch, out: &mut [f32]) -> Result {
-        match &self.ctr {
-            Some(ctr) => lookup(&self.map, &ctr.source(&self.weights), batch, out),
-            None => lookup(&self.map, &self.weights.column, batch, out),
-        }
-        Ok(())
-    }
-
-    fn prepare(&mut self, update: Update) -> Result {
-        self.map.plan(update.batch.keys);
-        self.spread.plan(update.batch);
-        self.map.check(self.spread.gradients(update.grads, self.width))?;
-        self.reserve_planned()?;
-        self.reserve_vectors(update.batch.keys.len())
-    }
-
-    fn commit(&mut self, update: Update, unknown: Unknown, now: Clock) -> Result {
-        self.map.plan_checked(update.batch.keys);
-        self.meet_unknown(unknown, now)?;
-        let gradients = self.spread.gradients(update.grads, self.width);
-        let (workers, sums, clip) = (&self.workers, self.map.sums(gradients), self.clip);
-        if let Some(ctr) = &mut self.ctr {
-            ctr.update(workers, &mut self.weights, sums, update, clip);
-        } else {
-            let updater = self.weights.updater();
-            sums.for_each(workers, &|block| {
-                // SAFETY: a row is in one group, and a group in one block.
-                let apply = |sums: &[&[f32]]| unsafe { updater.apply(block.ids, sums) };
-                with_clipped(block.sums, clip, apply);
-            });
-        }
-        if let Some(usage) = &mut self.usage {
-            // SAFETY: a row is in one group.
-            unsafe { usage.count_push(workers, sums.parts(), now) };
-        }
-        Ok(())
-    }
-
-    fn erase(&mut self, keys: &[u64]) -> Result<Vec<u64>> {
-        let mut erased = Vec::new();
-        self.map.erase(keys, |key, row| {
-            self.ctr.iter_mut().for_each(|ctr| ctr.drop_vector(row));
-            erased.push(key);
-        });
-        Ok(erased)
-    }
-
-    fn lowest(&self, eviction: Eviction, count: usize, spared: u64) -> Result<Vec<Victim>> {
-        let Some(usage) = &self.usage else { return Ok(Vec::new()) };
-        Ok(victims::lowest(&self.map, usage.capacity(), count, |row| {
-            let used = usage.of(row);
-            let value = match (eviction, &self.ctr) {
-                (Eviction::Lfu, _) => u64::from(used.count),
-                (Eviction::Score, Some(ctr)) => score_rank(ctr.score(row)),
-                _ => used.tick,
-            };
-            (used.tick != spared).then_some(value)
-        }))
-    }
-
-    fn parts(&self) -> usize {
-        self.map.parts()
-    }
-
-    fn keys(&self, part: usize) -> Result<Vec<u64>> {
         let mut all = Vec::new();
-        self.map.scan(part, |keys, _| all.extend_from_slice(keys));
+        for (shard, own) in self.shards.iter().zip(self.positions(keys)?) {
+            all.extend(shard.missing(&pick(keys, &own))?.iter().map(|&at| own[at as usize] as u32));
+        }
+        all.sort_unstable();
         Ok(all)
     }
 
+    fn parts(&self) -> usize {
+        self.shards.iter().map(Rows::parts).sum()
+    }
+
+    fn keys(&self, mut part: usize) -> Result<Vec<u64>> {
+        for shard in &self.shards {
+            match part.checked_sub(shard.parts()) {
+                Some(later) => part = later,
+                None => return shard.keys(part),
+            }
+        }
+        Ok(Vec::new())
+    }
+
     fn read(&self, records: &mut Records) -> Result {
-        let rows = self.rows_of(records.keys());
-        self.weights.read(&rows, records)?;
-        self.usage.iter().for_each(|usage| usage.read(&rows, records));
-        self.ctr.as_ref().map_or(Ok(()), |ctr| ctr.read(&rows, records))
+        if let [shard] = &self.shards[..] {
+            return shard.read(records);
+        }
+        for (shard, positions) in self.shards.iter().zip(self.positions(records.keys())?) {
+            if positions.len() == records.len() {
+                return shard.read(records);
+            }
+            let mut own = pick_records(records, &positions).into_owned();
+            shard.read(&mut own)?;
+            for ((field, to), (_, from)) in records.columns_mut().zip(own.columns()) {
+                for (&at, from) in positions.iter().zip(from.chunks_exact(field.words())) {
+                    to[at * from.len()..][..from.len()].copy_from_slice(from);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn lookup(&self, batch: KeyBatch, out: &mut [f32]) -> Result {
+        if let [shard] = &self.shards[..] {
+            return shard.lookup(batch, out);
+        }
+        let workers = self.workers_for(batch.keys.len());
+        let mut route = self.spare_routes.lock().pop().unwrap_or_else(|| Route::within(self.ranks));
+        route.plan(&workers, batch.keys, self.shards.len())?;
+        route.open(self.width)?;
+        let tasks = self.shards.iter().zip(route.shares(self.width));
+        workers.try_each(tasks, |(shard, (part, rows))| {
+            shard.lookup(KeyBatch::plain(part.ids()), rows)
+        })?;
+        route.expand(&workers, self.width, &mut [(batch, out)]);
+        self.spare_routes.lock().push(route);
+        Ok(())
+    }
+
+    fn reserve(&mut self, keys: &[u64], extra: Extra) -> Result {
+        self.with_own_keys(keys, |shard, keys| shard.reserve(keys, extra))
+    }
+
+    fn touch(&mut self, keys: &[u64], unknown: Unknown, now: Clock) -> Result {
+        self.with_own_keys(keys, |shard, keys| shard.touch(keys, unknown, now))
     }
 
     fn write(&mut self, records: &Records, now: Clock) -> Result {
-        self.map.plan(records.keys());
-        self.reserve_vectors(records.len())?;
-        self.create_planned(now, Some(records))?;
-        let (workers, rows) = (&self.workers, self.map.rows());
-        self.usage.iter_mut().for_each(|usage| usage.write(rows, records));
-        self.weights.write(workers, rows, records)?;
-        self.ctr.as_mut().map_or(Ok(()), |ctr| ctr.write(workers, rows, records))
+        if let [shard] = &mut self.shards[..] {
+            return shard.write(records, now);
+        }
+        let (workers, positions) =
+            (self.workers_for(records.len()), self.positions(records.keys())?);
+        let tasks = self.shards.iter_mut().zip(positions).filter(|(_, own)| !own.is_empty());
+        workers.try_each(tasks, |(shard, own)| shard.write(&pick_records(records, &own), now))
     }
 
-    fn set_hyperparameter(&mut self, weights: Weights, name: &str, value: f32) -> Result {
-        let weights = match (weights, &mut self.ctr) {
-            (Weights::Vector, Some(ctr)) => &mut ctr.vectors,
-            _ => &mut self.weights,
-        };
-        Ok(weights.state.set_hyperparameter(name, value)?)
+    fn erase(&mut self, keys: &[u64]) -> Result<Vec<u64>> {
+        let erased = Mutex::new(Vec::new());
+        self.with_own_keys(keys, |shard, keys| {
+            shard.erase(keys).map(|own| erased.lock().extend(own))
+        })?;
+        Ok(erased.into_inner())
     }
 
-    fn offload(&mut self, dir: Option<&Path>) -> Result {
-        Ok(self.all_weights().try_for_each(|weights| weights.state.offload(dir))?)
-    }
-
-    fn reload(&mut self) -> Result {
-        Ok(self.all_weights().try_for_each(|weights| weights.state.reload())?)
-    }
-
-    fn is_offloaded(&self) -> bool {
-        self.weights.state.is_offloaded()
-            || self.ctr.as_ref().is_some_and(|ctr| ctr.vectors.state.is_offloaded())
+    fn lowest(&self, ranking: Ranking, count: usize) -> Result<Vec<Victim>> {
+        let all = Mutex::new(Vec::new());
+        self.workers_for(self.count()).try_each(self.shards.iter(), |shard| {
+            shard.lowest(ranking, count).map(|own| all.lock().extend(own))
+        })?;
+        let mut all = all.into_inner();
+        keep_lowest(&mut all, count);
+        Ok(all)
     }
 
     fn memory(&self) -> Memory {
-        let index_bytes = self.map.bytes();
-        let host_bytes = index_bytes + self.usage.as_ref().map_or(0, Usage::bytes);
-        let own = Memory { host_bytes, index_bytes, ..Memory::default() };
-        [own, self.weights.memory()].into_iter().chain(self.ctr.iter().map(CtrRows::memory)).sum()
-    }
-
-    fn probes(&self) -> Result<Probes> {
-        Ok(self.map.probes())
+        self.shards.iter().map(Rows::memory).sum()
     }
 }

@@ -1,9 +1,9 @@
-//! What a row consists of: the one definition that every store of a table follows.
+//! What a row consists of: the one definition that every tier of a table follows.
 
 use std::sync::Arc;
 
 use heter_optim::Optimizer;
-use heter_table::internal::{Initializer, check_dim};
+use heter_table::internal::{Initializer, check_dim, check_room};
 use heter_table::{Dtype, Field, Records};
 
 use crate::ctr::CTR_HEAD;
@@ -18,7 +18,7 @@ pub mod field {
     pub const TICK: &str = "usage.tick";
     /// The step of the last push, or of the row's creation.
     pub const STEP: &str = "usage.step";
-    /// The number of pushes.
+    /// The number of pushes, as of the last. Under LFU it is halved from time to time.
     pub const COUNT: &str = "usage.count";
     /// The day of the last push, or of the row's creation.
     pub const DAY: &str = "usage.day";
@@ -40,7 +40,7 @@ pub mod field {
 
 /// The checked shape and arithmetic of a table's rows.
 #[derive(Clone, Debug)]
-pub struct Layout {
+pub struct RowLayout {
     /// Floats in the vector.
     pub dim: usize,
     /// The vector's first value. A scalar weight starts at zero.
@@ -57,7 +57,7 @@ pub struct Layout {
     pub fields: Arc<[Field]>,
 }
 
-impl Layout {
+impl RowLayout {
     /// Checks `config`, and binds it to `seed`.
     pub fn new(config: &TableConfig, seed: u64) -> Result<Self> {
         check(config)?;
@@ -100,6 +100,11 @@ impl Layout {
     /// The size of a whole row with its key.
     pub fn row_bytes(&self) -> usize {
         size_of::<u64>() + 4 * self.fields.iter().map(Field::words).sum::<usize>()
+    }
+
+    /// Checks that memory would hold this many whole `rows` as records.
+    pub fn check_room_for(&self, rows: usize) -> Result {
+        Ok(check_room(rows.saturating_mul(self.row_bytes()))?)
     }
 
     /// Zeroed records for `keys`, with those of the row's fields that `names` lists.
@@ -165,6 +170,12 @@ fn check(config: &TableConfig) -> Result {
             "it needs a limit",
         ),
         (options.admit_after == Some(0), "admit_after", "it must be at least 1"),
+        (options.max_waiting == Some(0), "max_waiting", "it must be at least 1"),
+        (
+            options.max_waiting.is_some() && options.admit_after.is_none(),
+            "max_waiting",
+            "it needs admit_after",
+        ),
         (
             options.clip.is_some_and(|x| !x.is_finite() || x <= 0.0),
             "clip",

@@ -1,42 +1,52 @@
 #![doc = include_str!("../README.md")]
 
 mod admission;
+mod batches;
+mod changes;
+mod clock;
 mod config;
 mod counters;
 mod ctr;
 mod cuda;
+mod engine;
 mod error;
 mod host;
 mod layout;
-mod peers;
+mod link;
+mod ranking;
 mod route;
-mod sharded;
-mod store;
+mod rows;
 mod table;
+mod tiered;
+mod transaction;
+mod victims;
 
 pub use config::{Eviction, Expiry, Limit, TableConfig};
 pub use counters::Counters;
 pub use ctr::{Ctr, Selection};
 pub use error::Error;
-use layout::Layout;
+use layout::RowLayout;
 pub use layout::field;
-pub use store::Memory;
+pub use rows::Memory;
 pub use table::{Pushed, Summary, Table};
 
 /// The parts from which sibling crates build. They may change in any release.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::admission::admission_fields;
+    pub use crate::batches::{Batches, DeviceBatch, Read, Update, joined_keys};
+    pub use crate::clock::{Aging, Clock};
     pub use crate::config::Options;
     pub use crate::ctr::CTR_HEAD;
-    pub use crate::cuda::{DeviceBatch, Gpus, Input, Lent, Loan};
+    pub use crate::cuda::Gpus;
+    pub use crate::cuda::{GpuCall, GpuEngine};
+    pub use crate::engine::{Backend, Engine};
     pub use crate::host::Host;
-    pub use crate::layout::Layout;
-    pub use crate::peers::Peers;
+    pub use crate::layout::RowLayout;
+    pub use crate::link::{Decision, Link};
     pub use crate::route::Route;
-    pub use crate::sharded::Sharded;
-    pub use crate::store::{Backend, Clock, Store, Unknown, Update, Victim, Weights};
-    pub use crate::store::{keep_lowest, score_rank};
-    pub use crate::table::{Assignment, CheckedPush, Placement, StagedPass};
-    pub use crate::table::{Failure, Step, lookup_on_gpus, pull_on_gpus, push_on_gpus};
+    pub use crate::rows::{Rows, Unknown};
+    pub use crate::table::{AssignCall, Assigned, PassCall, PullCall, PushCall, TrimCall};
+    pub use crate::table::{Placement, lookup_on_gpus};
+    pub use crate::transaction::{Call, Transaction, run};
 }

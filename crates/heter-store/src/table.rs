@@ -8,36 +8,40 @@ macro_rules! span {
 }
 
 mod assign;
-mod device;
 mod maintenance;
-mod overlap;
+mod offload;
 mod pass;
+mod pull;
+mod push;
 mod room;
 mod rows;
 mod saving;
 mod staging;
-mod step;
 mod summary;
 
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use heter_table::internal::Workers;
+use foldhash::HashSet;
+use heter_table::internal::{Overflow, Workers};
 
-pub use self::assign::Assignment;
-pub use self::device::{Failure, Step, lookup_on_gpus, pull_on_gpus, push_on_gpus};
-pub use self::pass::StagedPass;
-use self::pass::Tier;
+pub use self::assign::{AssignCall, Assigned};
+pub use self::pass::PassCall;
+pub use self::pull::{PullCall, lookup_on_gpus};
+pub use self::push::{PushCall, Pushed};
 use self::room::Bound;
-pub use self::step::{CheckedPush, Pushed};
+pub use self::room::TrimCall;
 pub use self::summary::Summary;
 use crate::admission::Admission;
-use crate::error::{Error, Result};
+use crate::changes::Changes;
+use crate::clock::Clock;
+use crate::engine::{Backend, Engine, Weights};
+use crate::error::Result;
 use crate::host::Host;
 use crate::layout::field;
-use crate::peers::{Alone, Peers};
-use crate::store::{Backend, Clock, Memory, Store, Weights};
-use crate::{Counters, Layout, TableConfig};
+use crate::rows::Memory;
+use crate::tiered::Tiered;
+use crate::{Counters, RowLayout, TableConfig};
 
 /// Where a table's rows lie.
 #[derive(Clone)]
@@ -52,23 +56,29 @@ pub struct Placement {
 
 /// Embedding rows joined to their optimizer.
 ///
-/// A call that fails leaves the table as it was.
+/// A call that fails leaves the table as it was, but for an [overflow](crate::Error::is_overflow).
 pub struct Table {
     config: TableConfig,
     seed: u64,
-    layout: Layout,
+    layout: RowLayout,
     placement: Placement,
-    home: Box<dyn Store>,
-    tier: Option<Tier>,
-    peers: Arc<dyn Peers>,
+    /// The table holds the keys of one of this many ranks.
+    ranks: usize,
+    /// During a pass, its rows are on top.
+    rows: Tiered<Engine>,
+    /// The keys of the pass that were not admitted.
+    rowless: HashSet<u64>,
+    /// The most rows that home is known to have held, and still has the memory for.
+    most_rows: usize,
+    /// The folder of the last offload.
+    offload_dir: Option<PathBuf>,
     bound: Option<Bound>,
     admission: Admission,
     clock: Clock,
     counters: Counters,
-    /// The keys that were evicted since the user last asked.
-    evicted: Vec<u64>,
-    /// The keys removed since the last save, or `None` if no delta can tell what has changed.
-    removed: Option<Vec<u64>>,
+    changes: Changes,
+    /// An overflow that an earlier engine had yet to report.
+    unreported: Option<Overflow>,
 }
 
 impl Table {
@@ -88,17 +98,19 @@ impl Table {
     /// An empty table at `placement`.
     #[doc(hidden)]
     pub fn place(config: TableConfig, seed: u64, placement: Placement) -> Result<Self> {
-        let layout = Layout::new(&config, seed)?;
+        let layout = RowLayout::new(&config, seed)?;
         Ok(Self {
             bound: Bound::new(&config.options, &layout)?,
-            home: placement.home.store(&layout)?,
-            tier: None,
-            peers: Arc::new(Alone),
+            rows: Tiered { home: placement.home.engine(&layout, 1)?, top: None },
+            ranks: 1,
+            rowless: HashSet::default(),
+            most_rows: 0,
+            offload_dir: None,
             admission: Admission::default(),
             clock: Clock::default(),
             counters: Counters::default(),
-            evicted: Vec::new(),
-            removed: None,
+            changes: Changes::default(),
+            unreported: None,
             config,
             seed,
             layout,
@@ -123,7 +135,7 @@ impl Table {
 
     /// The number of rows.
     pub fn len(&self) -> usize {
-        self.home.rows()
+        self.rows.home.count()
     }
 
     /// Whether there are no rows.
@@ -133,21 +145,22 @@ impl Table {
 
     /// What the table has done so far.
     pub fn counters(&self) -> Counters {
-        self.with_uncounted_rows(self.counters)
+        let (mut counters, created) = (self.counters, self.rows.home.created_uncounted());
+        counters.inserts += created;
+        counters.hits = counters.hits.saturating_sub(created);
+        counters
     }
 
     /// Where its bytes lie.
     pub fn memory(&self) -> Memory {
-        let logs = self.evicted.capacity() + self.removed.as_ref().map_or(0, Vec::capacity);
-        let host_bytes = self.admission.bytes() + logs * size_of::<u64>();
-        let own = Memory { host_bytes, ..Memory::default() };
-        self.stores().map(|store| store.memory()).chain([own]).sum()
+        let host_bytes = self.admission.bytes() + self.changes.bytes();
+        [self.rows.memory(), Memory { host_bytes, ..Memory::default() }].into_iter().sum()
     }
 
     /// The keys evicted or shrunk away since the last call, in that order, if the table was built
     /// with [`report_evicted`](TableConfig::report_evicted).
     pub fn take_evicted(&mut self) -> Vec<u64> {
-        std::mem::take(&mut self.evicted)
+        std::mem::take(&mut self.changes.evicted)
     }
 
     /// While a table is frozen, pulls create no rows and pushes change none.
@@ -169,58 +182,15 @@ impl Table {
             _ => (name, config.optimizer.set(name, value).map(|()| Weights::Vector)?),
         };
         let shared = self.layout.ctr.is_some() && config.scalar_optimizer.is_none();
-        for store in self.stores_mut() {
-            store.set_hyperparameter(sets, name, value)?;
+        for engine in self.rows.engines_mut() {
+            engine.set_hyperparameter(sets, name, value)?;
             if shared {
-                store.set_hyperparameter(Weights::Scalar, name, value)?;
+                engine.set_hyperparameter(Weights::Scalar, name, value)?;
             }
         }
-        self.layout = Layout::new(&config, self.seed)?;
+        self.layout = RowLayout::new(&config, self.seed)?;
         self.config = config;
         Ok(())
-    }
-
-    /// Moves the optimizer's state out of the way: from host memory to a file in `dir` or in the
-    /// system's temporary folder, and from a GPU to pinned host memory. Pulls go on working.
-    ///
-    /// # Errors
-    /// If the file cannot be written. No state is lost.
-    pub fn offload(&mut self, dir: Option<&Path>) -> Result {
-        let _span = span!("offload", self.name());
-        self.stores_mut().try_for_each(|store| store.offload(dir))
-    }
-
-    /// Brings offloaded state back.
-    ///
-    /// # Errors
-    /// If the file cannot be read, or memory runs out. No state is lost.
-    pub fn reload(&mut self) -> Result {
-        let _span = span!("reload", self.name());
-        self.stores_mut().try_for_each(|store| store.reload())
-    }
-
-    /// Whether the next push would find the optimizer's state offloaded.
-    pub fn is_offloaded(&self) -> bool {
-        self.tier.as_ref().map_or(&self.home, |tier| &tier.store).is_offloaded()
-    }
-
-    fn stores(&self) -> impl Iterator<Item = &dyn Store> {
-        std::iter::once(&*self.home).chain(self.tier.as_ref().map(|tier| &*tier.store))
-    }
-
-    fn stores_mut(&mut self) -> impl Iterator<Item = &mut Box<dyn Store>> {
-        std::iter::once(&mut self.home).chain(self.tier.as_mut().map(|tier| &mut tier.store))
-    }
-
-    /// Refuses `call` during a pass.
-    #[doc(hidden)]
-    pub fn between_passes(&self, call: &'static str) -> Result {
-        if self.in_pass() { Err(Error::PassOpen { call }) } else { Ok(()) }
-    }
-
-    /// The clock of the next call that uses rows.
-    fn next_tick(&self) -> Clock {
-        Clock { tick: self.clock.tick.saturating_add(1), ..self.clock }
     }
 }
 
@@ -228,14 +198,14 @@ impl Table {
 #[doc(hidden)]
 impl Table {
     /// The shape of the rows.
-    pub fn layout(&self) -> &Layout {
+    pub fn layout(&self) -> &RowLayout {
         &self.layout
     }
 
-    /// An empty table with the same options, place and peers, and the given seed.
+    /// An empty table with the same options, place and ranks, and the given seed.
     pub fn empty_twin(&self, seed: u64) -> Result<Self> {
         let mut twin = Self::place(self.config.clone(), seed, self.placement.clone())?;
-        twin.set_peers(self.peers.clone());
+        twin.set_ranks(self.ranks);
         Ok(twin)
     }
 
@@ -244,20 +214,10 @@ impl Table {
         self.seed
     }
 
-    /// Makes an empty table one part of a whole. Under a limit, creating rows becomes collective.
-    pub fn set_peers(&mut self, peers: Arc<dyn Peers>) {
-        self.home.set_ranks(peers.parts());
-        self.peers = peers;
-    }
-
-    /// Runs a `call` that all parts make. Wherever it fails on one, the others end theirs too, and do
-    /// not wait for that part to confer on the limit.
-    pub fn with_peers<T>(&mut self, call: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        let result = call(self);
-        if self.bound.is_some() && !matches!(result, Err(Error::Peers(_))) {
-            self.peers.close(result.as_ref().err());
-        }
-        result
+    /// Makes an empty table the part of a whole that one of this many `ranks` holds.
+    pub fn set_ranks(&mut self, ranks: usize) {
+        self.ranks = ranks;
+        self.rows.home.set_ranks(ranks);
     }
 
     /// The most rows that the whole table may hold.
@@ -265,14 +225,14 @@ impl Table {
         self.bound.map(|bound| bound.rows)
     }
 
-    /// A hint that about `rows` rows will be held.
-    pub fn expect(&mut self, rows: usize) -> Result {
-        self.home.expect(self.bound.map_or(rows, |bound| rows.min(bound.rows)))
+    /// Whether the table has a limit, and removes rows to keep it.
+    pub fn evicts(&self) -> bool {
+        self.bound.is_some_and(|bound| bound.eviction != crate::Eviction::Refuse)
     }
 
-    /// The store that pulls and pushes go to: the device tier during a pass.
-    pub fn training_store(&mut self) -> &mut dyn Store {
-        &mut **self.tier.as_mut().map_or(&mut self.home, |tier| &mut tier.store)
+    /// A hint that about `rows` rows will be held.
+    pub fn expect(&mut self, rows: usize) -> Result {
+        self.rows.home.expect(self.bound.map_or(rows, |bound| rows.min(bound.rows)))
     }
 
     /// The table's time.

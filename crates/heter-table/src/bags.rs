@@ -95,14 +95,14 @@ impl<'a> Bags<'a> {
 
 /// The keys of one call, with their bags if it pools.
 #[derive(Clone, Copy, Debug)]
-pub struct Batch<'a> {
+pub struct KeyBatch<'a> {
     /// The keys, duplicates included.
     pub keys: &'a [u64],
     /// Their bags.
     pub bags: Option<Bags<'a>>,
 }
 
-impl<'a> Batch<'a> {
+impl<'a> KeyBatch<'a> {
     /// A batch with one row for each key.
     pub fn plain(keys: &'a [u64]) -> Self {
         Self { keys, bags: None }

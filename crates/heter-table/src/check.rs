@@ -5,7 +5,6 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use multiversion::multiversion;
 use parking_lot::Mutex;
 
-use crate::dedup::Groups;
 use crate::gradients::Gradients;
 use crate::reduce::Sums;
 use crate::width::{Width, with_width};
@@ -15,21 +14,16 @@ use crate::{Error, MAX_GRADIENT, Row};
 /// Floats that one task reads.
 const TASK_FLOATS: usize = 1 << 16;
 
-/// Checks the sum of the gradients of each of `keys`. `sums` has them all, if they are formed.
-pub(crate) fn check_sums(
-    workers: &Workers,
-    keys: &[u64],
-    gradients: Gradients,
-    sums: Option<Sums<Row>>,
-) -> Result<(), Error> {
-    let distinct = |sums: &Sums<Row>| sums.parts.iter().map(|part| part.ids().len()).sum::<usize>();
+/// Checks the `sums` of the gradients of `keys`.
+pub(crate) fn check_sums(workers: &Workers, keys: &[u64], sums: Sums<Row>) -> Result<(), Error> {
+    let distinct = sums.parts.iter().map(|part| part.ids().len()).sum::<usize>();
     // Picking a row out costs about twice as much as reading it in a run.
-    let is_less = |sums: &Sums<Row>| 2 * distinct(sums) * gradients.width < gradients.values.len();
-    let bound = match sums.filter(is_less) {
-        Some(sums) => largest_sum(workers, sums),
-        None => bound_on_sums(workers, gradients),
+    let bound = if 2 * distinct * sums.gradients.width < sums.gradients.values.len() {
+        largest_sum(workers, sums)
+    } else {
+        bound_on_sums(workers, sums.gradients)
     };
-    if bound <= MAX_GRADIENT { Ok(()) } else { check_exactly(workers, keys, gradients) }
+    if bound <= MAX_GRADIENT { Ok(()) } else { check_exactly(workers, keys, sums) }
 }
 
 fn largest_sum(workers: &Workers, sums: Sums<Row>) -> f32 {
@@ -82,12 +76,11 @@ fn largest_bits<W: Width>(width: W, rows: &[&[f32]]) -> u32 {
     lanes.into_iter().fold(rest, u32::max)
 }
 
-fn check_exactly(workers: &Workers, keys: &[u64], gradients: Gradients) -> Result<(), Error> {
-    let mut groups = Groups::default();
-    groups.build(workers, keys, Some(gradients));
+fn check_exactly(workers: &Workers, keys: &[u64], sums: Sums<Row>) -> Result<(), Error> {
     let lowest = Mutex::new(None::<(u64, f32)>);
-    groups.sums(gradients).for_each(workers, &|block| {
-        for (&key, sum) in block.ids.iter().zip(block.sums) {
+    sums.for_each(workers, &|block| {
+        for (&first, sum) in block.firsts.iter().zip(block.sums) {
+            let key = keys[first as usize];
             if let Some(&value) = sum.iter().find(|x| x.is_nan() || x.abs() > MAX_GRADIENT) {
                 let mut lowest = lowest.lock();
                 *lowest = lowest.filter(|(other, _)| *other < key).or(Some((key, value)));

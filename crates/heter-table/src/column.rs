@@ -1,4 +1,5 @@
-//! Row storage that grows by chunks, so that rows never move.
+//! Row storage that grows by chunks. The first doubles until it is whole, so that a small table maps
+//! little; from then on rows never move.
 
 use std::marker::PhantomData;
 use std::ops::Range;
@@ -13,9 +14,14 @@ use crate::{Error, Row};
 /// The most bytes in a chunk. Its pages cost nothing until their rows are used.
 const CHUNK_BYTES: usize = 32 << 20;
 
-/// `width` values of `T` for each row number, all zero at first.
+/// The fewest bytes in the first chunk: one small page.
+const MIN_BYTES: usize = 4 << 10;
+
+/// `width` values of `T` for each [`Row`], all zero at first.
 pub struct Column<T> {
     chunks: Vec<Pages>,
+    /// The rows that the chunks have room for.
+    mapped: usize,
     origins: Vec<Origin>,
     shape: Shape,
     rows: usize,
@@ -44,7 +50,10 @@ struct Shape {
 impl Shape {
     #[inline(always)]
     fn new(width: usize, value_bytes: usize) -> Self {
-        Self { width, shift: (CHUNK_BYTES / (width * value_bytes).max(1)).max(1).ilog2() }
+        Self {
+            width,
+            shift: (CHUNK_BYTES / width.saturating_mul(value_bytes).max(1)).max(1).ilog2(),
+        }
     }
 
     /// The chunk of `row`, and the offset of its first value from that chunk's origin.
@@ -57,9 +66,10 @@ impl Shape {
 impl<T: Pod> Column<T> {
     /// A column of no rows.
     pub fn new(width: usize) -> Self {
+        const { assert!(align_of::<T>() <= MIN_BYTES) };
         let shape = Shape::new(width, size_of::<T>());
         let (chunks, origins) = Default::default();
-        Self { chunks, origins, shape, rows: 0, populated: 0, values: PhantomData }
+        Self { chunks, mapped: 0, origins, shape, rows: 0, populated: 0, values: PhantomData }
     }
 
     /// Values per row.
@@ -83,23 +93,31 @@ impl<T: Pod> Column<T> {
     /// # Errors
     /// [`Error::OutOfMemory`]. The rows reserved before are untouched.
     pub fn reserve(&mut self, rows: usize) -> Result<(), Error> {
-        let chunk_bytes = (self.width() * size_of::<T>()) << self.shape.shift;
-        while self.chunks.len() << self.shape.shift < rows {
-            let chunk = Pages::new(chunk_bytes.max(1))?;
-            if !self.chunks.is_empty() {
+        if rows >= Row::NONE.index() {
+            return Err(Error::TooManyRows);
+        }
+        let (row_bytes, chunk_rows) =
+            (self.width().saturating_mul(size_of::<T>()).max(1), 1 << self.shape.shift);
+        // Each round adds a chunk, or doubles the first.
+        while self.mapped < rows {
+            let is_first = self.mapped < chunk_rows;
+            let wanted = if is_first { rows.max(MIN_BYTES / row_bytes) } else { chunk_rows };
+            let held = wanted.next_power_of_two().min(chunk_rows);
+            let chunk = Pages::new(held * row_bytes)?;
+            if held * row_bytes > HUGE_BYTES {
                 chunk.prefer_huge();
             }
-            let before = self.chunks.len() * chunk_bytes;
+            if let Some(old) = self.chunks.pop_if(|_| is_first) {
+                // SAFETY: the two mappings are distinct, and both hold the reserved rows.
+                unsafe { chunk.start().copy_from_nonoverlapping(old.start(), self.bytes()) };
+                (self.mapped, _) = (0, self.origins.pop());
+            }
+            let before = self.mapped * self.width() * size_of::<T>();
             self.origins.push(Origin(chunk.start().wrapping_sub(before)));
             self.chunks.push(chunk);
+            self.mapped += held;
         }
-        // A small column stays on small pages.
-        let was_small = self.bytes() <= HUGE_BYTES;
         self.rows = self.rows.max(rows);
-        if was_small && self.bytes() > HUGE_BYTES {
-            self.chunks[0].prefer_huge();
-            self.chunks[0].collapse_first();
-        }
         Ok(())
     }
 
@@ -108,14 +126,20 @@ impl<T: Pod> Column<T> {
         *self = Self::new(self.width());
     }
 
-    /// The values of `row`, which must be reserved.
+    /// The values of `row`.
+    ///
+    /// # Panics
+    /// If it is not reserved.
     #[inline(always)]
     pub fn get(&self, row: Row) -> &[T] {
         // SAFETY: the row lies in a chunk, any bits are a `T`, and writers need `&mut self`.
         unsafe { std::slice::from_raw_parts(self.view().ptr(row), self.width()) }
     }
 
-    /// The values of `row`, which must be reserved, to be changed.
+    /// The values of `row`, to be changed.
+    ///
+    /// # Panics
+    /// If it is not reserved.
     #[inline(always)]
     pub fn get_mut(&mut self, row: Row) -> &mut [T] {
         // SAFETY: the row lies in a chunk, any bits are a `T`, and the borrow is exclusive.
@@ -153,6 +177,7 @@ impl<T: Pod> Column<T> {
     }
 
     /// Calls `create` on runs of new `rows`, from several threads, each run with its position.
+    #[doc(hidden)]
     pub fn create(
         &mut self,
         workers: &Workers,
@@ -187,6 +212,7 @@ impl<T: Pod> Column<T> {
     }
 
     /// Lends the column to threads that each write rows of their own.
+    #[doc(hidden)]
     #[inline(always)]
     pub fn share(&mut self) -> Shared<'_, T> {
         self.view()
@@ -194,7 +220,7 @@ impl<T: Pod> Column<T> {
 
     #[inline(always)]
     fn view(&self) -> Shared<'_, T> {
-        Shared { origins: &self.origins, shape: self.shape, values: PhantomData }
+        Shared { origins: &self.origins, rows: self.rows, shape: self.shape, values: PhantomData }
     }
 }
 
@@ -202,6 +228,7 @@ impl<T: Pod> Column<T> {
 #[derive(Clone, Copy)]
 pub struct Shared<'a, T> {
     origins: &'a [Origin],
+    rows: usize,
     shape: Shape,
     values: PhantomData<T>,
 }
@@ -223,8 +250,10 @@ impl<'a, T: Pod> Shared<'a, T> {
     /// The first of the values of `row`, which must be reserved.
     #[inline(always)]
     pub fn ptr(&self, row: Row) -> *mut T {
+        assert!(row.index() < self.rows, "a row is used before it is reserved");
         let (chunk, offset) = self.shape.place(row);
-        self.origins[chunk].0.cast::<T>().wrapping_add(offset)
+        // SAFETY: every reserved row has a chunk.
+        unsafe { self.origins.get_unchecked(chunk) }.0.cast::<T>().wrapping_add(offset)
     }
 
     /// The values of `row`, which must be reserved, to be changed.
@@ -256,7 +285,16 @@ impl<'a, T: Pod> Shared<'a, T> {
     }
 }
 
-impl crate::gather::Source for Column<f32> {
+impl<T> std::fmt::Debug for Column<T> {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.debug_struct("Column")
+            .field("width", &self.shape.width)
+            .field("rows", &self.rows)
+            .finish()
+    }
+}
+
+impl crate::gather::RowSource for Column<f32> {
     #[inline(always)]
     fn width(&self) -> usize {
         self.shape.width
@@ -280,10 +318,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn rows_keep_their_place_and_values_as_the_column_grows() {
+    fn rows_keep_their_values_as_the_column_grows_and_their_place_once_it_is_large() {
         let mut column = Column::<u32>::new(1000);
         column.reserve(3).unwrap();
         column.get_mut(Row(2)).fill(7);
+        assert_eq!(column.mapped, 4);
+        (4..9000).step_by(333).for_each(|rows| column.reserve(rows).unwrap());
         let before = column.get(Row(2)).as_ptr();
         column.reserve(20_000).unwrap();
         column.get_mut(Row(19_999)).fill(9);

@@ -12,9 +12,9 @@ use std::hint::select_unpredictable;
 use self::buffer::Buffer;
 pub(crate) use self::groups::Groups;
 use self::matcher::Matcher;
-use crate::Row;
 use crate::hash::mix;
 use crate::workers::Workers;
+use crate::{Error, Row};
 
 /// As a member's group: none of the repeated ones.
 const LONE: u32 = u32::MAX;
@@ -126,45 +126,51 @@ impl<K: Id> Part<K> {
         parts: &mut [Self],
         batch: &[K],
         owner: impl Fn(K) -> usize + Sync,
-    ) {
+    ) -> Result<(), Error> {
         let workers = workers.for_bytes(batch.len() * 64);
         if parts.len() <= 2 * workers.threads() {
-            return workers.each(parts.iter_mut().enumerate(), |(number, part)| {
-                part.build(batch, |id| owner(id) == number);
+            return workers.try_each(parts.iter_mut().enumerate(), |(number, part)| {
+                part.build(batch, |id| owner(id) == number)
             });
         }
         parts.iter_mut().for_each(|part| (part.members.len, part.member_ids.len) = (0, 0));
         for (&id, at) in batch.iter().zip(0..) {
             let part = &mut parts[owner(id)];
-            part.members.push(at);
-            part.member_ids.push(id);
+            part.members.push(at)?;
+            part.member_ids.push(id)?;
         }
-        workers.each(parts.iter_mut(), Self::group);
+        workers.try_each(parts.iter_mut(), Self::group)
+    }
+
+    /// Groups all of `batch`.
+    pub fn of(batch: &[K]) -> Result<Self, Error> {
+        let mut part = Self::default();
+        part.build(batch, |_| true).map(|()| part)
     }
 
     /// Groups those ids of `batch` that are `own`.
     #[inline]
-    pub fn build(&mut self, batch: &[K], own: impl Fn(K) -> bool) {
-        let (members, ids) = (self.members.open(batch.len()), self.member_ids.open(batch.len()));
+    pub fn build(&mut self, batch: &[K], own: impl Fn(K) -> bool) -> Result<(), Error> {
+        let (members, ids) = (self.members.open(batch.len())?, self.member_ids.open(batch.len())?);
         let mut len = 0;
         for (at, &id) in batch.iter().enumerate() {
             (members[len], ids[len]) = (at as u32, id);
             len += usize::from(own(id) & !id.is_none());
         }
         (self.members.len, self.member_ids.len) = (len, len);
-        self.group();
+        self.group()
     }
 
     /// Gives every member its group.
-    fn group(&mut self) {
+    fn group(&mut self) -> Result<(), Error> {
         let len = self.members.len();
         let (members, member_ids) = (&self.members[..len], &self.member_ids[..len]);
-        self.matcher.run(member_ids, &mut self.repeats);
-        let (ids, firsts) = (self.ids.open(len), self.firsts.open(len));
-        let (groups, repeats) = (self.groups.open(len), self.repeats.len);
+        self.matcher.run(member_ids, &mut self.repeats)?;
+        let (ids, firsts) = (self.ids.open(len)?, self.firsts.open(len)?);
+        let (groups, repeats) = (self.groups.open(len)?, self.repeats.len);
         groups.fill(LONE);
         let mut distinct = 0;
-        for repeat in self.repeats.open(repeats) {
+        for repeat in self.repeats.open(repeats)? {
             let [member, leader] = repeat.map(|member| member as usize);
             let is_new = groups[leader] == LONE;
             let group = select_unpredictable(is_new, distinct as u32, groups[leader]);
@@ -183,5 +189,11 @@ impl<K: Id> Part<K> {
             distinct += usize::from(is_lone);
         }
         (self.ids.len, self.firsts.len) = (distinct, distinct);
+        Ok(())
+    }
+
+    /// Gives each group the id that `batch` has at its first position.
+    fn relabel(&mut self, batch: &[K]) {
+        self.ids.iter_mut().zip(&*self.firsts).for_each(|(id, &first)| *id = batch[first as usize]);
     }
 }

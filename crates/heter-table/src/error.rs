@@ -2,7 +2,7 @@
 
 use crate::{MAX_DIM, MAX_GRADIENT};
 
-/// Why a call failed. The table is as it was before the call.
+/// Why a call failed. After any but [`Overflow`](Self::Overflow), the table is as it was before.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -60,6 +60,15 @@ pub enum Error {
         /// The first such element of its sum.
         value: f32,
     },
+    /// Valid gradients would have left NaN or an infinity in some rows. Those keep their weights and
+    /// state; the push has updated all others.
+    #[error(
+        "the update of key {key} overflows, so its row keeps its old values (the rest of the push is applied; lower the rate or the weight decay)"
+    )]
+    Overflow {
+        /// The lowest such key.
+        key: u64,
+    },
     /// A value to be stored is NaN or infinite.
     #[error("a value for key {key} is {value}, but must be finite")]
     Value {
@@ -77,7 +86,7 @@ pub enum Error {
     /// A shard has used up its row numbers.
     #[error("one shard holds at most {} rows: use more shards", u32::MAX - 1)]
     TooManyRows,
-    /// The threads could not be started.
+    /// The number of threads is out of range.
     #[error("cannot start {threads} threads: {reason}")]
     Threads {
         /// The number that was asked for.

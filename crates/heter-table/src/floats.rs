@@ -2,6 +2,9 @@
 
 use std::ops::{Deref, DerefMut};
 
+use crate::Error;
+use crate::memory::reserve;
+
 const LINE_FLOATS: usize = 16;
 
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
@@ -22,6 +25,12 @@ impl Floats {
         self.lines.resize(lines, Line([0.0; LINE_FLOATS]));
         self.len = len;
         self
+    }
+
+    /// As [`Self::open`], but running out of memory is an error.
+    pub fn try_open(&mut self, len: usize) -> Result<&mut [f32], Error> {
+        reserve(&mut self.lines, len.div_ceil(LINE_FLOATS))?;
+        Ok(self.open(len))
     }
 
     /// Becomes `len` zeros.

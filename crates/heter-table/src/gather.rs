@@ -2,7 +2,7 @@
 
 use multiversion::multiversion;
 
-use crate::bags::Batch;
+use crate::bags::KeyBatch;
 use crate::prefetch::{prefetch_range, rows_ahead};
 use crate::width::{MAX_WIDTH, Width, with_width};
 use crate::workers::{Workers, task_rows};
@@ -12,7 +12,7 @@ use crate::{Bags, Row};
 const BAGS_AHEAD: usize = 8;
 
 /// Rows of floats, by number.
-pub trait Source: Sync {
+pub trait RowSource: Sync {
     /// Floats per row.
     fn width(&self) -> usize;
 
@@ -36,7 +36,7 @@ pub struct Packed<'a> {
     pub width: usize,
 }
 
-impl Source for Packed<'_> {
+impl RowSource for Packed<'_> {
     #[inline(always)]
     fn width(&self) -> usize {
         self.width
@@ -58,7 +58,7 @@ impl Source for Packed<'_> {
 /// The bags and the length of `out` have been checked.
 pub fn gather(
     workers: &Workers,
-    source: &impl Source,
+    source: &impl RowSource,
     rows: &[Row],
     bags: Option<Bags>,
     out: &mut [f32],
@@ -81,9 +81,9 @@ pub fn gather(
 /// As [`gather`] for each of `pulls`, whose `rows` lie one after another.
 pub fn gather_each(
     workers: &Workers,
-    source: &impl Source,
+    source: &impl RowSource,
     mut rows: &[Row],
-    pulls: &mut [(Batch, &mut [f32])],
+    pulls: &mut [(KeyBatch, &mut [f32])],
 ) {
     let workers = workers.for_bytes(rows.len() * (4 * source.width()).max(128));
     let tasks = pulls.iter_mut().map(|(batch, out)| {
@@ -95,7 +95,7 @@ pub fn gather_each(
 }
 
 #[multiversion(targets("x86_64+avx2+bmi2"))]
-fn copy_rows<W: Width, S: Source>(width: W, source: &S, rows: &[Row], out: &mut [f32]) {
+fn copy_rows<W: Width, S: RowSource>(width: W, source: &S, rows: &[Row], out: &mut [f32]) {
     let width = width.get();
     let (ahead, mut spare) = (rows_ahead(4 * width), [0.0; MAX_WIDTH]);
     rows.iter().take(ahead).for_each(|&row| source.prefetch(row, width));
@@ -114,7 +114,13 @@ fn copy_rows<W: Width, S: Source>(width: W, source: &S, rows: &[Row], out: &mut 
 }
 
 #[multiversion(targets("x86_64+avx2+bmi2"))]
-fn pool_rows<W: Width, S: Source>(width: W, source: &S, rows: &[Row], bags: Bags, out: &mut [f32]) {
+fn pool_rows<W: Width, S: RowSource>(
+    width: W,
+    source: &S,
+    rows: &[Row],
+    bags: Bags,
+    out: &mut [f32],
+) {
     let width = width.get();
     let (ahead, mut spare) = (rows_ahead(4 * width), [0.0; MAX_WIDTH]);
     // At a fixed width the sum stays in registers.

@@ -1,6 +1,8 @@
 //! The gradient of each position of a batch, which is a share of its bag's if the batch is pooled.
 
-use crate::bags::Batch;
+use crate::Error;
+use crate::bags::KeyBatch;
+use crate::memory::reserve;
 use crate::prefetch::{prefetch_line, prefetch_range};
 
 /// The gradient of each position of a batch.
@@ -22,9 +24,11 @@ pub struct Spread {
 
 impl Spread {
     /// Lays out a checked batch.
-    pub fn plan(&mut self, batch: Batch) {
+    pub fn plan(&mut self, batch: KeyBatch) -> Result<(), Error> {
         self.pooled = batch.bags.is_some();
-        let Some(bags) = batch.bags else { return };
+        let Some(bags) = batch.bags else { return Ok(()) };
+        reserve(&mut self.shares, batch.keys.len())?;
+        reserve(&mut self.bags, batch.keys.len() + 1)?;
         self.shares.clear();
         bags.append_shares(&mut self.shares);
         // A position's bag is the number of bags that end at or before it. Counting those takes no
@@ -38,6 +42,7 @@ impl Spread {
             ended += *bag;
             *bag = ended;
         }
+        Ok(())
     }
 
     /// The gradients of the planned batch, which `values` holds for each of its rows.

@@ -42,14 +42,15 @@ pub fn owned_hashes(owner: usize, owners: usize) -> Option<RangeInclusive<u64>> 
 }
 
 /// The hash that places a key in an index. It is unrelated to the owner hash, so that the keys of
-/// one shard still spread over a whole index.
+/// one shard still spread over a whole index. Each index has a salt of its own, because keys that
+/// arrive in the order of another index would else crowd into one end of this one.
 #[derive(Clone, Copy)]
 pub(crate) struct IndexHash(u64);
 
 impl IndexHash {
     #[inline(always)]
-    pub(crate) fn of(key: u64) -> Self {
-        Self(mix(key ^ 0x2545_f491_4f6c_dd1d))
+    pub(crate) fn of(key: u64, salt: u64) -> Self {
+        Self(mix(key ^ salt))
     }
 
     /// The first `bits` of the number that picks a segment, at most 32.

@@ -1,225 +1,157 @@
-//! Key → row number. The index grows one segment at a time, so growth neither doubles its memory
-//! nor stalls a step.
+//! Gives each key a row number, under which columns keep its values.
 
-mod bucket;
-mod search;
-mod segment;
-
-use self::bucket::SLOTS;
-use self::search::Span;
-use self::segment::{FULL_BUCKETS, MIN_BUCKETS, Segment};
-use crate::hash::IndexHash;
+use crate::bags::check_size;
+use crate::error::check_length;
+use crate::hash_table::{HashTable, Probes};
+use crate::memory::filled;
+use crate::plan::Plan;
+use crate::row::RowNumbers;
 use crate::workers::Workers;
 use crate::{Error, Row};
 
-/// Keys whose buckets are on their way from memory at once.
-const AHEAD: usize = 16;
+/// Keys that one task searches for.
+pub(crate) const TASK_KEYS: usize = 2048;
 
-/// Keys that are sorted out at once.
-const BLOCK: usize = 512;
+/// The most rows that a hint lays out ahead. Growth is cheap, and a wrong hint should be too.
+const MAX_HINT_ROWS: usize = 1 << 24;
 
-/// Directory entries per segment above which a split only chases keys that were chosen to collide.
-const MAX_SPREAD: usize = 64;
-
-/// An extendible hash table: the top `depth` bits of a hash pick a segment through the directory.
-pub(crate) struct Index {
-    segments: Vec<Segment>,
-    directory: Vec<u32>,
-    depth: u32,
-    /// The buckets behind each entry of the directory, which saves a search two loads.
-    spans: Vec<Span>,
-    /// For each segment, the keys of the batch that is being reserved.
-    arrivals: Vec<usize>,
+/// A growing map from keys to dense row numbers, under which [`Column`](crate::Column)s keep their
+/// values. The number of an erased key goes to a later one.
+///
+/// ```
+/// use heter_table::{Column, Index, Row};
+///
+/// let (mut index, mut clicks) = (Index::new(1)?, Column::<u32>::new(1));
+/// let mut rows = [Row::NONE; 3];
+/// let created = index.insert(&[7, u64::MAX, 7], &mut rows)?;
+/// clicks.reserve(index.end())?;
+/// created.iter().for_each(|&row| clicks.get_mut(row)[0] = 0);
+/// rows.iter().for_each(|&row| clicks.get_mut(row)[0] += 1);
+///
+/// let found = index.find(&[7, 8])?;
+/// assert_eq!((clicks.get(found[0]), found[1]), (&[2][..], Row::NONE));
+/// # Ok::<(), heter_table::Error>(())
+/// ```
+pub struct Index {
+    pub(crate) table: HashTable,
+    pub(crate) numbers: RowNumbers,
+    pub(crate) workers: Workers,
+    pub(crate) version: Version,
 }
 
-/// How full an index is, and how far its searches go.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Probes {
-    /// Places for a key.
-    pub slots: usize,
-    /// Buckets read to find every key once.
-    pub total: usize,
-    /// Buckets read to find the furthest key.
-    pub longest: usize,
-}
-
-impl std::iter::Sum for Probes {
-    fn sum<I: Iterator<Item = Self>>(indexes: I) -> Self {
-        indexes.fold(Self::default(), |a, b| Self {
-            slots: a.slots + b.slots,
-            total: a.total + b.total,
-            longest: a.longest.max(b.longest),
-        })
-    }
+/// How many calls have changed an index, by which a [`Plan`] knows what it must find again.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Version {
+    pub(crate) inserts: u64,
+    pub(crate) erases: u64,
 }
 
 impl Index {
-    pub(crate) fn new() -> Result<Self, Error> {
-        let segments = vec![Segment::new(MIN_BUCKETS, 0)?];
-        let spans = vec![Span::of(&segments[0])];
-        Ok(Self { segments, directory: vec![0], depth: 0, spans, arrivals: Vec::new() })
+    /// An index of no keys, whose large calls are shared by this many `threads`.
+    ///
+    /// # Errors
+    /// If `threads` is out of range, or memory runs out.
+    pub fn new(threads: usize) -> Result<Self, Error> {
+        let (table, workers) = (HashTable::new()?, Workers::new(threads)?);
+        Ok(Self { table, numbers: RowNumbers::default(), workers, version: Version::default() })
     }
 
-    #[inline(always)]
-    fn home(&self, hash: IndexHash) -> usize {
-        self.directory[hash.prefix(self.depth)] as usize
+    /// The number of keys.
+    pub fn len(&self) -> usize {
+        self.numbers.used()
     }
 
-    #[inline(always)]
-    fn segment(&self, hash: IndexHash) -> &Segment {
-        &self.segments[self.home(hash)]
+    /// Whether there are no keys.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
     }
 
-    /// Writes the row of each key, or [`Row::NONE`].
-    pub(crate) fn find(&self, keys: &[u64], rows: &mut [Row]) {
-        search::find(&self.spans, self.depth, keys, rows);
+    /// The rows that a column must hold: no number from this one on has been given out.
+    pub fn end(&self) -> usize {
+        self.numbers.end()
     }
 
-    /// Makes room for `copies` keys in the segment of each of `keys`.
-    pub(crate) fn reserve(
-        &mut self,
-        workers: &Workers,
-        keys: impl ExactSizeIterator<Item = u64> + Clone,
-        copies: usize,
-    ) -> Result<(), Error> {
-        let is_full = |segment: &Segment, arrivals: usize| {
-            segment.len() + arrivals > Segment::room(segment.buckets().len())
-        };
-        // Each round halves the load of every full segment, or bounds the splits that it has left.
-        while self.segments.iter().any(|segment| is_full(segment, keys.len() * copies)) {
-            self.arrivals.clear();
-            self.arrivals.resize(self.segments.len(), 0);
-            for key in keys.clone() {
-                let home = self.home(IndexHash::of(key));
-                self.arrivals[home] += copies;
-            }
-            let known = self.segments.len();
-            let mut grew = false;
-            for at in 0..known {
-                if is_full(&self.segments[at], self.arrivals[at]) {
-                    self.grow(workers, at)?;
-                    grew = true;
-                }
-            }
-            if !grew {
-                break;
-            }
-        }
-        Ok(())
+    /// Lays the index out for about `rows` keys in all.
+    ///
+    /// # Errors
+    /// If memory runs out.
+    pub fn expect(&mut self, rows: usize) -> Result<(), Error> {
+        const COPIES: usize = 64;
+        let samples = rows.min(MAX_HINT_ROWS).saturating_sub(self.len()) / COPIES;
+        self.table.reserve(&self.workers, (0..samples).map(|key| key as u64), COPIES)
     }
 
-    fn grow(&mut self, workers: &Workers, at: usize) -> Result<(), Error> {
-        let old = &self.segments[at];
-        let (buckets, depth) = (old.buckets().len(), old.depth);
-        let spread = self.directory.len() / self.segments.len();
-        if buckets < FULL_BUCKETS || (depth == self.depth && spread >= MAX_SPREAD) {
-            let mut larger = 2 * buckets;
-            while larger < FULL_BUCKETS && Segment::room(larger) < old.len() + self.arrivals[at] {
-                larger *= 2;
-            }
-            self.segments[at] = old.rebuilt(larger, depth, |_| true)?;
-            self.respan();
-            return Ok(());
-        }
-        let mut halves = [None, None];
-        workers.try_each(halves.iter_mut().enumerate(), |(bit, half)| {
-            let kept = |hash: IndexHash| hash.prefix(depth + 1) & 1 == bit;
-            old.rebuilt(buckets, depth + 1, kept).map(|segment| *half = Some(segment))
-        })?;
-        let [Some(low), Some(high)] = halves else { unreachable!("both halves were built") };
-        if depth == self.depth {
-            self.directory = self.directory.iter().flat_map(|&home| [home; 2]).collect();
-            self.depth += 1;
-        }
-        let first = self.directory.iter().take_while(|&&home| home as usize != at).count();
-        let half = 1 << (self.depth - depth - 1);
-        self.directory[first + half..][..half].fill(self.segments.len() as u32);
-        self.segments[at] = low;
-        self.segments.push(high);
-        self.respan();
-        Ok(())
+    /// The row of each key, or [`Row::NONE`].
+    ///
+    /// # Errors
+    /// If memory runs out.
+    pub fn find(&self, keys: &[u64]) -> Result<Vec<Row>, Error> {
+        let mut rows = filled(Row::NONE, keys.len())?;
+        self.find_into(keys, &mut rows);
+        Ok(rows)
     }
 
-    /// Follows every change of a segment's memory.
-    fn respan(&mut self) {
-        self.spans.clear();
-        let segments = self.directory.iter().map(|&home| &self.segments[home as usize]);
-        self.spans.extend(segments.map(Span::of));
+    pub(crate) fn find_into(&self, keys: &[u64], rows: &mut [Row]) {
+        let tasks = keys.chunks(TASK_KEYS).zip(rows.chunks_mut(TASK_KEYS));
+        let workers = self.workers.for_bytes(keys.len() * 128);
+        workers.each(tasks, |(keys, rows)| self.table.find(keys, rows));
     }
 
-    /// Stores distinct keys that are not here, and for which room is reserved.
-    pub(crate) fn insert(&mut self, workers: &Workers, keys: &[u64], rows: &[Row]) {
-        let workers = workers.for_bytes(keys.len() * 128);
-        let (directory, depth) = (&self.directory, self.depth);
-        let share = self.segments.len().div_ceil(workers.threads());
-        workers.each(self.segments.chunks_mut(share).enumerate(), |(task, segments)| {
-            let mut own = [(0, 0); BLOCK];
-            for (keys, rows) in keys.chunks(BLOCK).zip(rows.chunks(BLOCK)) {
-                let mut len = 0;
-                for (at, &key) in keys.iter().enumerate() {
-                    let home = directory[IndexHash::of(key).prefix(depth)] as usize;
-                    own[len % BLOCK] = (at, home.wrapping_sub(task * share));
-                    len += usize::from(home.wrapping_sub(task * share) < segments.len());
-                }
-                for turn in 0..len + AHEAD {
-                    if let Some(&(at, home)) = own[..len].get(turn) {
-                        segments[home].claim(IndexHash::of(keys[at]));
-                    }
-                    if let Some(&(at, home)) = own[..len].get(turn.wrapping_sub(AHEAD)) {
-                        segments[home].insert(keys[at], IndexHash::of(keys[at]), rows[at]);
-                    }
-                }
-            }
+    /// Writes the row of each key, giving one to each that is unknown, and returns the new rows.
+    ///
+    /// # Errors
+    /// If `rows` does not fit the keys, or memory runs out. No key has then been added.
+    pub fn insert(&mut self, keys: &[u64], rows: &mut [Row]) -> Result<Vec<Row>, Error> {
+        check_size(keys.len())?;
+        check_length("rows", rows.len(), keys.len(), 1)?;
+        let mut plan = Plan::default();
+        plan.find(self, keys)?;
+        plan.reserve(self)?;
+        let created = plan.create(self).1.to_vec();
+        rows.copy_from_slice(plan.rows());
+        Ok(created)
+    }
+
+    /// Removes those of `keys` that are here, and tells `erased` of each, with its row.
+    pub fn erase(&mut self, keys: &[u64], mut erased: impl FnMut(u64, Row)) {
+        self.version.erases += 1;
+        self.table.remove(keys, |key, row| {
+            self.numbers.give_back(row);
+            erased(key, row);
         });
     }
 
-    /// Removes those of `keys` that are here, and tells `removed` of each.
-    pub(crate) fn remove(&mut self, keys: &[u64], mut removed: impl FnMut(u64, Row)) {
-        for (at, &key) in keys.iter().enumerate() {
-            if let Some(hash) = keys.get(at + AHEAD).map(|&next| IndexHash::of(next)) {
-                self.segment(hash).claim(hash);
-            }
-            let hash = IndexHash::of(key);
-            let home = self.home(hash);
-            if let Some(row) = self.segments[home].remove(key, hash) {
-                removed(key, row);
-            }
-        }
+    /// The number of parts for [`Self::scan`]. Only room for new keys changes it.
+    pub fn parts(&self) -> usize {
+        self.table.parts()
     }
 
-    /// The number of parts for [`Self::scan`]. Only [`Self::reserve`] changes it.
-    pub(crate) fn parts(&self) -> usize {
-        self.segments.len()
+    /// Hands the keys of one part and their rows to `visit`, in short runs and in no order. A part
+    /// that does not exist has none.
+    pub fn scan(&self, part: usize, visit: impl FnMut(&[u64], &[Row])) {
+        self.table.scan(part, visit);
     }
 
-    /// Hands the keys of one part and their rows to `visit`, in short runs.
-    pub(crate) fn scan(&self, part: usize, visit: impl FnMut(&[u64], &[Row])) {
-        self.segments[part].for_each_run(|_| true, visit);
+    /// The size of the index.
+    pub fn bytes(&self) -> usize {
+        self.table.bytes()
     }
 
-    pub(crate) fn bytes(&self) -> usize {
-        let buckets = self.segments.iter().map(|segment| size_of_val(segment.buckets()));
-        buckets.sum::<usize>() + size_of_val(&self.directory[..])
+    /// The threads that serve this index.
+    #[doc(hidden)]
+    pub fn workers(&self) -> &Workers {
+        &self.workers
     }
 
-    pub(crate) fn probes(&self) -> Probes {
-        let mut probes = Probes::default();
-        for segment in &self.segments {
-            probes.slots += segment.buckets().len() * SLOTS;
-            segment.for_each_run(
-                |_| true,
-                |keys, _| {
-                    let hits = keys.iter().filter_map(|&key| segment.find(key, IndexHash::of(key)));
-                    for (_, distance) in hits {
-                        probes.total += distance + 1;
-                        probes.longest = probes.longest.max(distance + 1);
-                    }
-                },
-            );
-        }
-        probes
+    /// Measures the index, by searching for every key.
+    #[doc(hidden)]
+    pub fn probes(&self) -> Probes {
+        self.table.probes()
     }
 }
 
-#[cfg(test)]
-mod tests;
+impl std::fmt::Debug for Index {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.debug_struct("Index").field("len", &self.len()).finish()
+    }
+}

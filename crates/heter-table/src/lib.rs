@@ -10,27 +10,33 @@ mod floats;
 mod gather;
 mod gradients;
 mod hash;
+mod hash_table;
 mod index;
 mod init;
+mod memory;
+mod overflow;
 mod pages;
+mod plan;
 mod prefetch;
 mod read;
 mod records;
 mod reduce;
 mod row;
-mod row_map;
 mod table;
+mod update;
 mod width;
 mod workers;
 
 pub use bags::{Bags, Pooling};
+pub use column::Column;
 pub use error::Error;
 pub use hash::{owned_hashes, owner_hash, owner_of};
+pub use index::Index;
 pub use init::Init;
 pub use records::{Dtype, Field, Records};
-use row::Row;
-use row_map::RowMap;
+pub use row::Row;
 pub use table::{Table, TableBuilder};
+pub use update::{RowStep, Step, Update};
 
 /// The widest row.
 pub const MAX_DIM: usize = 1024;
@@ -41,21 +47,23 @@ pub const MAX_GRADIENT: f32 = 1e15;
 /// The parts from which sibling crates build. They may change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::bags::{Batch, check_size};
-    pub use crate::column::{Column, Shared};
+    pub use crate::bags::{KeyBatch, check_size};
+    pub use crate::column::Shared;
     pub use crate::dedup::Part;
     pub use crate::error::{check_dim, check_length, check_values};
     pub use crate::floats::Floats;
-    pub use crate::gather::{Packed, Source, gather, gather_each};
+    pub use crate::gather::{Packed, RowSource, gather, gather_each};
     pub use crate::gradients::{Gradients, Spread};
     pub use crate::hash::owner_within;
-    pub use crate::index::Probes;
+    pub use crate::hash_table::Probes;
     pub use crate::init::Initializer;
+    pub use crate::memory::{Peak, check_room, filled, reserve};
+    pub use crate::overflow::{Overflow, Overflows};
+    pub use crate::plan::{Plan, RowSums};
     pub use crate::prefetch::{prefetch, rows_ahead};
     pub use crate::read::lookup;
-    pub use crate::reduce::{BLOCK_ROWS, Block, Sums, write_sums};
-    pub use crate::row::{Row, RowNumbers};
-    pub use crate::row_map::RowMap;
+    pub use crate::reduce::{BLOCK_ROWS, Block, write_sums};
+    pub use crate::row::RowNumbers;
     pub use crate::width::MAX_WIDTH;
     pub use crate::workers::{Workers, task_rows};
 

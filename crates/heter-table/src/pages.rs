@@ -3,6 +3,7 @@
 use memmap2::MmapMut;
 
 use crate::Error;
+use crate::memory::probe;
 
 /// Bytes in a huge page.
 pub(crate) const HUGE_BYTES: usize = 2 << 20;
@@ -22,6 +23,7 @@ impl Pages {
     /// Maps `bytes`. A mapping that can hold a huge page starts on the boundary of one.
     pub(crate) fn new(bytes: usize) -> Result<Self, Error> {
         let slack = if bytes >= HUGE_BYTES { HUGE_BYTES } else { 0 };
+        probe(bytes)?;
         let mut map = MmapMut::map_anon(bytes + slack).map_err(|_| Error::OutOfMemory { bytes })?;
         let skip = if slack > 0 { map.as_ptr().align_offset(HUGE_BYTES) } else { 0 };
         Ok(Self { start: map.as_mut_ptr().wrapping_add(skip), map })
@@ -37,16 +39,6 @@ impl Pages {
     pub(crate) fn prefer_huge(&self) {
         #[cfg(target_os = "linux")]
         self.advise(self.map.as_ptr(), self.map.len(), libc::MADV_HUGEPAGE);
-    }
-
-    /// Asks for the first huge page's worth, which is in use on small pages, to become one.
-    pub(crate) fn collapse_first(&self) {
-        #[cfg(target_os = "linux")]
-        {
-            // Not every C library names it.
-            const MADV_COLLAPSE: libc::c_int = 25;
-            self.advise(self.start, HUGE_BYTES.min(self.map.len()), MADV_COLLAPSE);
-        }
     }
 
     /// Takes the faults of the huge page numbered `page` now, rather than at its first use.

@@ -1,38 +1,30 @@
 //! A lookup that changes nothing, and so may run beside others.
 
-use std::cell::Cell;
-
-use crate::bags::Batch;
-use crate::gather::{Source, gather};
-use crate::row_map::TASK_KEYS;
+use crate::bags::KeyBatch;
+use crate::gather::{RowSource, gather};
+use crate::index::TASK_KEYS;
 use crate::workers::{Workers, task_rows};
-use crate::{Row, RowMap};
-
-/// A buffer above this many rows is not kept for the thread's next lookup.
-const KEPT_ROWS: usize = 1 << 20;
-
-thread_local! {
-    static ROWS: Cell<Vec<Row>> = const { Cell::new(Vec::new()) };
-}
+use crate::{Error, Index, Row};
 
 /// Writes the rows of a checked `batch` to `out`. An unknown key reads as zeros.
-pub fn lookup(map: &RowMap, source: &impl Source, batch: Batch, out: &mut [f32]) {
-    let width = source.width();
-    if batch.bags.is_none() {
-        // Each task finds and copies its own keys, so threads meet once and not twice.
-        let step = TASK_KEYS.min(task_rows(width));
-        let tasks = batch.keys.chunks(step).zip(out.chunks_mut(step * width));
-        let workers = map.workers().for_bytes(batch.keys.len() * (4 * width).max(256));
-        return workers.each(tasks, |(keys, out)| {
-            let rows = &mut [Row::NONE; TASK_KEYS][..keys.len()];
-            map.find_here(keys, rows);
-            gather(&Workers::default(), source, rows, None, out);
-        });
+pub fn lookup(
+    index: &Index,
+    source: &impl RowSource,
+    batch: KeyBatch,
+    out: &mut [f32],
+) -> Result<(), Error> {
+    if batch.bags.is_some() {
+        gather(&index.workers, source, &index.find(batch.keys)?, batch.bags, out);
+        return Ok(());
     }
-    let mut rows = ROWS.take();
-    map.find(batch.keys, &mut rows);
-    gather(map.workers(), source, &rows, batch.bags, out);
-    if rows.capacity() <= KEPT_ROWS {
-        ROWS.set(rows);
-    }
+    // Each task finds and copies its own keys, so threads meet once and not twice.
+    let (width, step) = (source.width(), TASK_KEYS.min(task_rows(source.width())));
+    let tasks = batch.keys.chunks(step).zip(out.chunks_mut(step * width));
+    let workers = index.workers.for_bytes(batch.keys.len() * (4 * width).max(256));
+    workers.each(tasks, |(keys, out)| {
+        let rows = &mut [Row::NONE; TASK_KEYS][..keys.len()];
+        index.table.find(keys, rows);
+        gather(&Workers::default(), source, rows, None, out);
+    });
+    Ok(())
 }

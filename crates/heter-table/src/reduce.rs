@@ -7,6 +7,7 @@ use std::ops::Range;
 
 use multiversion::multiversion;
 
+use crate::Error;
 use crate::dedup::{Id, Part};
 use crate::floats::Floats;
 use crate::gather::add_scaled;
@@ -37,7 +38,7 @@ pub struct Block<'a, K> {
 
 /// The summed gradient of each distinct id of a batch.
 #[derive(Clone, Copy)]
-pub struct Sums<'a, K> {
+pub(crate) struct Sums<'a, K> {
     pub(crate) parts: &'a [Part<K>],
     /// For each part, the sums of its repeated groups.
     pub(crate) repeated: &'a [Floats],
@@ -52,16 +53,11 @@ enum Task {
 }
 
 impl<'a, K: Id> Sums<'a, K> {
-    /// The groups.
-    pub fn parts(&self) -> &'a [Part<K>] {
-        self.parts
-    }
-
     /// Calls `apply` on blocks that together hold every group once.
     ///
     /// A repeated group goes to the thread that summed it. Lone ones are dealt out by position, as
     /// in a pull, so that a thread meets the rows that it gathered, and its gradients in a run.
-    pub fn for_each(&self, workers: &Workers, apply: &(dyn Fn(Block<K>) + Sync)) {
+    pub(crate) fn for_each(&self, workers: &Workers, apply: &(dyn Fn(Block<K>) + Sync)) {
         let (parts, positions) = (self.parts.len(), self.gradients.positions());
         let runs = positions.div_ceil(parts * TASK_POSITIONS);
         let start = move |run: usize| run * positions / (parts * runs);
@@ -109,12 +105,17 @@ impl<'a, K: Id> Sums<'a, K> {
 }
 
 /// Writes the sum of each repeated group of `part` to `sums`.
-pub(crate) fn sum_repeated<K: Id>(part: &Part<K>, gradients: Gradients, sums: &mut Floats) {
-    let sums = sums.open(part.repeated() * gradients.width);
+pub(crate) fn sum_repeated<K: Id>(
+    part: &Part<K>,
+    gradients: Gradients,
+    sums: &mut Floats,
+) -> Result<(), Error> {
+    let sums = sums.try_open(part.repeated() * gradients.width)?;
     with_width!(gradients.width, |width| {
         copy_terms(width, gradients, &part.firsts()[..part.repeated()], sums);
         add_terms(width, gradients, part.repeats(), sums);
     });
+    Ok(())
 }
 
 /// Writes the sum of each group of `part` to `out`.

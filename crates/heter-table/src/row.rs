@@ -2,7 +2,7 @@
 
 use crate::Error;
 
-/// The number under which a shard keeps the weights and the state of one key.
+/// The number under which columns keep the values of one key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(transparent)]
 pub struct Row(pub u32);

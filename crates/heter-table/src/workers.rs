@@ -1,11 +1,9 @@
 //! The threads that share the work of a call.
 
 mod gate;
-
-use std::sync::Arc;
+mod pool;
 
 use parking_lot::Mutex;
-use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::Error;
 
@@ -15,56 +13,30 @@ const MAX_THREADS: usize = 1024;
 /// Bytes that a task should move to be worth handing to another thread.
 const TASK_BYTES: usize = 256 << 10;
 
-/// The calling thread and a pool of helpers. Clones share the pool; the default has none.
-#[derive(Clone, Default)]
-pub struct Workers(Option<Arc<Pool>>);
-
-struct Pool {
-    helpers: Option<ThreadPool>,
-    /// A forked child inherits the pool without its threads, and must work alone.
-    process: u32,
-}
-
-impl std::fmt::Debug for Workers {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.debug_struct("Workers").field("threads", &self.threads()).finish()
-    }
-}
-
-impl Drop for Pool {
-    fn drop(&mut self) {
-        if self.process != std::process::id() {
-            // Waking the parent's threads could wait for a lock that one held at the fork.
-            std::mem::forget(self.helpers.take());
-        }
-    }
+/// The calling thread, and some helpers from the pool of the process. The default has none.
+#[derive(Clone, Debug, Default)]
+pub struct Workers {
+    helpers: usize,
 }
 
 impl Workers {
     /// `threads` in all, the caller included.
     pub fn new(threads: usize) -> Result<Self, Error> {
-        let refuse = |reason: String| Error::Threads { threads, reason };
         if !(1..=MAX_THREADS).contains(&threads) {
-            return Err(refuse(format!("the number must be from 1 to {MAX_THREADS}")));
+            let reason = format!("the number must be from 1 to {MAX_THREADS}");
+            return Err(Error::Threads { threads, reason });
         }
-        if threads == 1 {
-            return Ok(Self(None));
-        }
-        let builder = ThreadPoolBuilder::new().num_threads(threads - 1);
-        let helpers = builder.thread_name(|i| format!("heter-ps-{i}")).build();
-        let helpers = Some(helpers.map_err(|error| refuse(error.to_string()))?);
-        Ok(Self(Some(Arc::new(Pool { helpers, process: std::process::id() }))))
+        Ok(Self { helpers: threads - 1 })
     }
 
     /// The number of threads, the caller included.
     pub fn threads(&self) -> usize {
-        let helpers = self.0.as_ref().and_then(|pool| pool.helpers.as_ref());
-        1 + helpers.map_or(0, ThreadPool::current_num_threads)
+        1 + self.helpers
     }
 
     /// These workers if moving `bytes` is worth waking them, and else the caller alone.
     pub fn for_bytes(&self, bytes: usize) -> &Workers {
-        static ALONE: Workers = Workers(None);
+        static ALONE: Workers = Workers { helpers: 0 };
         if bytes >= 4 * TASK_BYTES { self } else { &ALONE }
     }
 
@@ -74,14 +46,14 @@ impl Workers {
     /// cache what it used in the last. It then takes what others have left, from their far end.
     pub fn each<T: Send>(&self, tasks: impl Iterator<Item = T>, run: impl Fn(T) + Sync) {
         let several = tasks.size_hint().1.is_none_or(|most| most > 1);
-        let pool = self.0.as_ref().filter(|pool| several && pool.process == std::process::id());
-        let Some(helpers) = pool.and_then(|pool| pool.helpers.as_ref()) else {
+        let is_shared = several && self.helpers > 0;
+        let Some(helpers) = &is_shared.then(|| pool::with_at_least(self.helpers)).flatten() else {
             return tasks.for_each(run);
         };
         let tasks: Vec<_> = tasks.map(|task| Mutex::new(Some(task))).collect();
         let (len, threads) = (tasks.len(), self.threads());
         let work = || {
-            let thread = helpers.current_thread_index().map_or(0, |helper| helper + 1);
+            let thread = helpers.current_thread_index().map_or(0, |helper| (helper + 1) % threads);
             let [start, end] = [thread, thread + 1].map(|share| (share * len).div_ceil(threads));
             let order = (start..end).chain((0..start).rev()).chain((end..len).rev());
             // Whoever holds a task's lock is about to run it, or has found it gone.

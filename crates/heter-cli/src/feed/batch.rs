@@ -75,7 +75,7 @@ impl Batch {
     /// Joins the rows that have one key.
     pub(crate) fn join_rows(&mut self, dedup: &mut Dedup) -> Result<()> {
         check_size(self.keys.len())?;
-        dedup.build(&self.keys, |_| true);
+        dedup.build(&self.keys, |_| true)?;
         // The keys make room for each old row's new number.
         self.keys.iter_mut().zip(dedup.members()).for_each(|(key, (_, new))| *key = new as u64);
         self.rows.iter_mut().for_each(|row| *row = self.keys[*row as usize] as u32);

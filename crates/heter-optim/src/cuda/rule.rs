@@ -65,9 +65,15 @@ impl DeviceRule {
             optimizer,
             weights,
             states,
-            Step { rows: Ptr::NULL, sums, len: Count::known(rows) },
+            Step {
+                rows: Ptr::NULL,
+                sums,
+                len: Count::known(rows),
+                undone: args::Undone::UNCHECKED,
+            },
         );
-        Ok(launch(stream, self.0, args.shape.threads(rows), &args)
+        // SAFETY: the length of each slice was checked against `rows`.
+        Ok(unsafe { launch(stream, self.0, args.shape.threads(rows), &args) }
             .map_err(heter_table::Error::from)?)
     }
 }
@@ -81,13 +87,15 @@ pub struct Step {
     pub sums: Rows,
     /// How many there are.
     pub len: Count,
+    /// Where an update that overflows is noted.
+    pub undone: args::Undone,
 }
 
 pub(super) fn arguments(
     optimizer: &Optimizer,
     weights: Rows,
     pieces: impl Iterator<Item = Rows>,
-    Step { rows, sums, len }: Step,
+    Step { rows, sums, len, undone }: Step,
 ) -> UpdateRows {
     let (mut states, mut hyper) = ([Rows::UNUSED; MAX_STATES as usize], [0.0; MAX_HYPERS as usize]);
     states.iter_mut().zip(pieces).for_each(|(to, piece)| *to = piece);
@@ -97,7 +105,7 @@ pub(super) fn arguments(
     in_pieces[..per_element].copy_from_slice(&states[..per_element]);
     in_pieces[per_element] = sums;
     let shape = Shape::new(weights.stride as usize, &in_pieces);
-    UpdateRows { rows, sums, weights, states, hyper, len, shape }
+    UpdateRows { rows, sums, weights, states, hyper, len, shape, undone }
 }
 
 fn compile(name: &str, rule: &str) -> heter_device::Result<String> {

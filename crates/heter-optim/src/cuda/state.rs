@@ -74,7 +74,10 @@ impl DeviceState {
     pub fn update(&self, queue: &mut Queue, veto: Ptr<u32>, weights: &Column, step: Step) {
         let args =
             arguments(&self.optimizer, weights.rows(), self.columns().map(Column::rows), step);
-        queue.run_loaded(self.rule.0, veto, args.shape.threads(step.len.at_most()), args);
+        // SAFETY: the step's rows are those of `weights`, for which the state has reserved room.
+        unsafe {
+            queue.run_loaded(self.rule.0, veto, args.shape.threads(step.len.at_most()), args)
+        };
     }
 
     /// Moves the state to pinned host memory, and frees its device memory.
@@ -99,6 +102,6 @@ impl DeviceState {
 }
 
 fn first_values(optimizer: &Optimizer) -> impl Iterator<Item = f32> + use<> {
-    let layout = optimizer.layout();
-    layout.per_element.into_iter().chain(layout.per_row)
+    let initial = optimizer.initial();
+    initial.per_element.into_iter().chain(initial.per_row)
 }

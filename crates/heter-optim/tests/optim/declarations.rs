@@ -2,8 +2,8 @@
 
 use std::cell::Cell;
 
-use heter_optim::internal::{State, cuda_source};
-use heter_optim::{Adam, Error, Optimizer, RowView, Rule, Sgd, Spec};
+use heter_optim::internal::cuda_source;
+use heter_optim::{Adam, Error, Optimizer, RowView, Rule, Sgd, Spec, State};
 
 use crate::every_rule;
 
@@ -41,11 +41,12 @@ fn a_value_out_of_range_is_refused_and_changes_nothing() {
         ("lr", f32::INFINITY, "lr is inf, but must be in [0, inf)"),
         ("beta2", 1.0, "beta2 is 1, but must be in [0, 1)"),
         ("eps", 0.0, "eps is 0, but must be in (0, inf)"),
+        ("eps", 1e-45, "eps is 0, but must be in (0, inf)"),
     ] {
         assert_eq!(message(adam.set(name, value)), format!("optimizer 'adam': {expected}"));
     }
     assert_eq!(format!("{adam:?}"), before);
-    let from_builder = State::new(Adam::new(0.1).beta1(1.5).into(), 4).err().unwrap();
+    let from_builder = State::new(Adam::new(0.1).beta1(1.5), 4).err().unwrap();
     assert!(from_builder.to_string().contains("beta1 is 1.5"), "{from_builder}");
 }
 

@@ -1,9 +1,7 @@
 //! The state of a table's rows: batched updates, moving rows in and out, offload and reload.
 
-use heter_optim::internal::State;
-use heter_optim::{Adagrad, Adam, Error, Optimizer};
-use heter_table::Records;
-use heter_table::internal::{Column, Row};
+use heter_optim::{Adagrad, Adam, Error, Optimizer, State};
+use heter_table::{Column, Records, Row};
 
 use crate::{bits, every_rule, wave};
 
@@ -51,7 +49,9 @@ impl Twins {
         let updater = self.state.updater(&mut self.weights);
         for (block, grads) in grads.chunks(16).enumerate() {
             // SAFETY: the rows are reserved, and there is one thread.
-            unsafe { updater.apply(&rows[block * 16..], grads) };
+            unsafe {
+                updater.apply(&rows[block * 16..], grads, &|at| panic!("row {at} overflowed"))
+            };
         }
     }
 

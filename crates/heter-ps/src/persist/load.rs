@@ -22,6 +22,7 @@ pub struct Load {
     offloaded: bool,
     offload_dir: Option<PathBuf>,
     keep_hyperparameters: bool,
+    evict_to_limit: bool,
 }
 
 impl Load {
@@ -38,6 +39,12 @@ impl Load {
     /// Whether the tables keep their own hyperparameters, as for training on at another rate.
     pub fn keep_hyperparameters(self, keep: bool) -> Self {
         Self { keep_hyperparameters: keep, ..self }
+    }
+
+    /// Whether a table that was saved with more rows than its [limit](crate::TableConfig::limit)
+    /// now allows is loaded all the same, and then evicts the excess in its usual order.
+    pub fn evict_to_limit(self, evict: bool) -> Self {
+        Self { evict_to_limit: evict, ..self }
     }
 }
 
@@ -102,11 +109,16 @@ impl HeterPs {
         let ticks = replacements.iter().flatten().map(|table| table.clock().tick).collect();
         self.replace(replacements, Some(Base { id: checkpoint.id().clone(), ticks }))?;
         lineage.into_iter().for_each(|lineage| self.lineage.extend(lineage));
+        if load.evict_to_limit {
+            self.tables.trim()?;
+        }
         Ok(())
     }
 
     fn read_checkpoint(&self, checkpoint: &Checkpoint, load: &Load) -> Result<Vec<Table>> {
-        if let Some(extra) = checkpoint.tables().find(|t| self.names.number(t.name()).is_err()) {
+        if let Some(extra) =
+            checkpoint.tables().find(|t| self.tables.names().number(t.name()).is_err())
+        {
             let reason = "it was saved, but this server has no such table";
             return Err(Error::mismatch(extra.name(), reason));
         }
@@ -122,7 +134,9 @@ impl HeterPs {
         let mut table = self.replacement(saved.name(), settings.seed)?;
         settings.check(&table)?;
         check_fields(&table, saved.fields())?;
-        check_limit(&table, saved.rows())?;
+        if !(load.evict_to_limit && table.evicts()) {
+            check_limit(&table, saved.rows())?;
+        }
         if !load.keep_hyperparameters {
             settings.restore_hyperparameters(&mut table)?;
         }

@@ -68,11 +68,14 @@ impl HeterPs {
         path: impl AsRef<Path>,
         options: &TextExport,
     ) -> Result {
-        let mut numbers =
-            tables.iter().map(|name| self.names.number(name)).collect::<Result<Vec<_>>>()?;
+        let mut numbers = tables
+            .iter()
+            .map(|name| self.tables.names().number(name))
+            .collect::<Result<Vec<_>, _>>()?;
         numbers.sort_unstable();
         numbers.dedup();
-        let tables: Vec<_> = numbers.into_iter().map(|number| self.tables[number].read()).collect();
+        let tables: Vec<_> =
+            numbers.into_iter().map(|number| self.tables.locks()[number].read()).collect();
         let mut writer = text_format(tables.iter().map(|table| &**table), options.layout)?
             .create(path, options.shards)?;
         let mut seen = HashSet::new();

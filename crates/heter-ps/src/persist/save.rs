@@ -85,11 +85,12 @@ impl HeterPs {
     /// metadata that this save lacks. The folder's last checkpoint is then still whole.
     pub fn save_with(&self, writer: &mut Writer, save: &Save) -> Result<Saved> {
         let _span = tracing::debug_span!("save").entered();
-        let tables: Vec<_> = self.tables.iter().map(RwLock::upgradable_read).collect();
+        let tables: Vec<_> = self.tables.locks().iter().map(RwLock::upgradable_read).collect();
         let untracked = tables.iter().find(|t| save.delta && !t.config().options.track_changes);
         let reason =
             untracked.map(|t| format!("table '{}' was built without track_changes", t.name()));
-        self.agree("save", reason.map_or(Ok(()), |reason| Err(Error::option("delta", reason))))?;
+        self.tables
+            .agree("save", reason.map_or(Ok(()), |reason| Err(Error::option("delta", reason))))?;
         let is_tracked =
             save.delta && tables.iter().all(|table| table.removed_since_save().is_some());
         let (base, share) = (self.base.lock().clone().filter(|_| is_tracked), self.share());
@@ -98,7 +99,7 @@ impl HeterPs {
                 let base = base.as_ref().filter(|_| draft.is_delta());
                 for (number, table) in tables.iter().enumerate() {
                     let since = base.map(|base| base.ticks[number]);
-                    write_table(draft, table, &self.workers, &share, since)?;
+                    write_table(draft, table, self.tables.workers(), &share, since)?;
                 }
                 save.metadata.iter().try_for_each(|(name, value)| draft.metadata(name, value))?;
                 draft.tensors(&save.tensors)
@@ -131,7 +132,7 @@ fn write_table(
     let live = LiveTable { fields, workers, parts, keys_of, fill };
     let count = (since.is_none() || !share.saves).then(|| table.len());
     out.write(Section::Rows, &ScannedRows::new(live, &share.held, count)?)?;
-    out.write(Section::Admission, &table.admission_counts())?;
+    out.write(Section::Admission, &table.admission_counts().map_err(|e| file_error(table, e))?)?;
     if since.is_some() {
         let mut removed = table.removed_since_save().unwrap_or_default().to_vec();
         removed.sort_unstable();

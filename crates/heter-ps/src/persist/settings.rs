@@ -43,7 +43,11 @@ impl SavedRule {
     }
 
     fn values(&self) -> impl Iterator<Item = (&str, f32)> {
-        self.hyperparameters.iter().map(|(name, &value)| (&**name, value as f32))
+        // Format version 1 may hold a divisor so small that a rule now refuses it.
+        let usable = |value: f32| {
+            if value.is_subnormal() { f32::MIN_POSITIVE.copysign(value) } else { value }
+        };
+        self.hyperparameters.iter().map(move |(name, &value)| (&**name, usable(value as f32)))
     }
 
     fn build(&self, table: &str) -> Result<Optimizer> {

@@ -1,7 +1,7 @@
 //! One table's whole state in memory, for frameworks that keep checkpoints of their own.
 
 use heter_store::Table;
-use heter_store::internal::{Clock, admission_fields};
+use heter_store::internal::{Aging, Clock, admission_fields};
 use heter_table::{Records, owner_hash};
 
 use super::load::{add_rows, check_fields, check_limit};
@@ -15,7 +15,8 @@ use crate::server::on;
 pub struct Snapshot {
     /// The rows with all their fields, by rising key.
     pub rows: Records,
-    /// The `count` and `tick` of the keys that wait for admission, by rising key.
+    /// The keys that wait for admission, by rising key: their `count`, and the `tick`, `step` and
+    /// `day` at which they were last seen. The last two may be missing.
     pub admission: Records,
     /// The calls that have used rows: pulls, pushes, assignments and passes.
     pub tick: u64,
@@ -23,6 +24,9 @@ pub struct Snapshot {
     pub step: u64,
     /// The days that [`HeterPs::advance_days`] has let pass.
     pub day: u32,
+    /// What else decides the order of eviction: the tick of the last push, the rows created since
+    /// counts of pushes were last halved, and the steps of the latest halvings. Zeros are a fresh start.
+    pub eviction: [u64; 18],
     /// The seed of new rows' first values.
     pub seed: u64,
 }
@@ -31,7 +35,7 @@ impl Snapshot {
     /// A snapshot of `rows` with nothing else; the other fields can then be set.
     pub fn new(rows: Records) -> Self {
         let admission = Records::new(admission_fields());
-        Self { rows, admission, tick: 0, step: 0, day: 0, seed: 0 }
+        Self { rows, admission, tick: 0, step: 0, day: 0, eviction: [0; 18], seed: 0 }
     }
 }
 
@@ -41,9 +45,12 @@ impl HeterPs {
         self.read(table, |table| {
             let mut rows = Records::zeroed(table.layout().fields.clone(), &table.keys()?);
             table.fill(&mut rows)?;
-            let Clock { tick, step, day } = table.clock();
-            let (admission, seed) = (table.admission_counts(), table.seed());
-            Ok(Snapshot { rows, admission, tick, step, day, seed })
+            let Clock { tick, step, day, pushed, aging } = table.clock();
+            let mut eviction = [pushed; 18];
+            eviction[1] = aging.inserts;
+            eviction[2..].copy_from_slice(&aging.halvings);
+            let (admission, seed) = (table.admission_counts()?, table.seed());
+            Ok(Snapshot { rows, admission, tick, step, day, eviction, seed })
         })
     }
 
@@ -58,7 +65,7 @@ impl HeterPs {
     }
 
     fn restored(&self, name: &str, snapshot: &Snapshot) -> Result<Table> {
-        let Snapshot { ref rows, ref admission, tick, step, day, seed } = *snapshot;
+        let Snapshot { ref rows, ref admission, tick, step, day, eviction, seed } = *snapshot;
         let mut table = self.replacement(name, seed)?;
         check_fields(&table, rows.fields())?;
         check_limit(&table, rows.len() as u64)?;
@@ -69,7 +76,8 @@ impl HeterPs {
             );
             return Err(Error::mismatch(name, reason));
         }
-        table.set_clock(Clock { tick, step, day });
+        let [pushed, inserts, halvings @ ..] = eviction;
+        table.set_clock(Clock { tick, step, day, pushed, aging: Aging { inserts, halvings } });
         add_rows(&mut table, rows)?;
         on(&mut table, |table| table.restore_admission_counts(admission))?;
         Ok(table)

@@ -1,8 +1,9 @@
 //! Admission, limits, eviction and expiry.
 
-use heter_ps::{Ctr, Eviction, Expiry, HeterPs, Init, Limit, Pull, TableConfig};
+use heter_ps::checkpoint::Checkpoint;
+use heter_ps::{Adagrad, Ctr, Eviction, Expiry, HeterPs, Init, Limit, Load, Pull, TableConfig};
 
-use crate::backend::{server, size};
+use crate::backend::{builder, server, size};
 use crate::data::{T, assert_refused, lookup, pull, push, push_ones, range, tally};
 
 fn limited(rows: usize, eviction: Eviction) -> TableConfig {
@@ -31,8 +32,33 @@ fn lfu_evicts_the_row_with_the_fewest_pushes_and_of_equals_the_lowest_key() {
     push_ones(&ps, &[1, 2, 3, 3, 3, 4]);
     push_ones(&ps, &[1]);
     pull(&ps, &[2, 3]);
+    push_ones(&ps, &[1]);
     pull(&ps, &[8, 9]);
     assert_eq!(evicted(&ps), [2, 3]);
+}
+
+#[test]
+fn rows_pulled_since_the_last_push_go_last() {
+    for table in [limited(3, Eviction::Lfu), limited(3, Eviction::Score).ctr(Ctr::default())] {
+        let ps = server(2, table.evict_at_once(3));
+        push_ones(&ps, &[1, 2, 3]);
+        push_ones(&ps, &[2, 3]);
+        pull(&ps, &[1]);
+        pull(&ps, &[8]);
+        assert_eq!(evicted(&ps), [2, 3]);
+        pull(&ps, &[9]);
+        pull(&ps, &[10]);
+        assert!(!evicted(&ps).is_empty(), "they go if no other can");
+    }
+}
+
+#[test]
+fn lfu_lets_go_of_keys_that_were_hot_long_ago() {
+    let ps = server(2, limited(8, Eviction::Lfu));
+    (0..20).for_each(|_| push_ones(&ps, &range(0..6)));
+    (0..200).for_each(|step| push_ones(&ps, &[100 + step % 6, 100 + (step + 3) % 6]));
+    let kept = ps.keys(T).unwrap();
+    assert!((100..106).all(|key| kept.contains(&key)), "{kept:?}");
 }
 
 #[test]
@@ -124,18 +150,65 @@ fn freed_rows_are_reused() {
 }
 
 #[test]
-fn a_key_gets_its_row_in_the_push_that_reaches_the_count() {
+fn the_push_that_reaches_the_count_creates_the_row_and_does_not_train_it() {
     let ps = server(3, tally(1).init(Init::Constant(10.0)).admit_after(3));
     assert_eq!(pull(&ps, &[1, 1, 1]), [0.0; 3]);
     push_ones(&ps, &[1, 1, 2, 3, 3, 3]);
-    assert_eq!(pull(&ps, &[1, 2, 3]), [0.0, 0.0, 7.0]);
-    push_ones(&ps, &[1, 2]);
-    assert_eq!(pull(&ps, &[1, 2, 3]), [9.0, 0.0, 7.0]);
+    assert_eq!(pull(&ps, &[1, 2, 3]), [0.0, 0.0, 10.0]);
+    push_ones(&ps, &[1, 2, 3]);
+    assert_eq!(pull(&ps, &[1, 2, 3]), [10.0, 0.0, 9.0]);
     assert_eq!(ps.show_one_table(T).unwrap().waiting_keys, 1);
 
     ps.erase(T, &[1, 2]).unwrap();
     push_ones(&ps, &[1, 2]);
     assert_eq!(ps.keys(T).unwrap(), [3], "an erased key counts from zero");
+}
+
+#[test]
+fn the_admitting_push_counts_shows_and_clicks_and_leaves_the_optimizer_fresh() {
+    let table = || TableConfig::new(T, 1).optimizer(Adagrad::new(0.1)).ctr(Ctr::default());
+    let (ps, plain) = (server(2, table().admit_after(2)), server(1, table()));
+    push(&ps, &[7, 7], &[1.0, 1.0, 1e12, 1e12, 1.0, 0.0, 1e12, 1e12]);
+    assert_eq!(lookup(&ps, &[7]), [2.0, 1.0, 0.0, 0.0]);
+    push(&plain, &[7], &[2.0, 1.0, 0.0, 0.0]);
+    for ps in [&ps, &plain] {
+        push(ps, &[7], &[1.0, 0.0, 0.5, 0.5]);
+    }
+    assert_eq!(lookup(&ps, &[7]), lookup(&plain, &[7]));
+}
+
+#[test]
+fn admission_counts_expire_and_have_a_bound_of_their_own() {
+    let table = tally(1).admit_after(2).expire_after(Expiry::Steps(1));
+    let ps = server(2, table.max_waiting(20));
+    let waiting = || ps.snapshot(T).unwrap().admission.keys().to_vec();
+    range(0..100).chunks(5).for_each(|keys| push_ones(&ps, keys));
+    assert_eq!(waiting(), range(80..100));
+    assert_eq!((ps.shrink(T).unwrap(), waiting()), (0, range(90..100)));
+}
+
+#[test]
+fn a_pull_that_one_table_refuses_creates_no_row_in_another() {
+    let other = TableConfig::new("other", 1);
+    let ps = builder(2).table(other).table(limited(1, Eviction::Refuse)).build().unwrap();
+    let (first, second) = (&mut [0.0; 2], &mut [0.0; 2]);
+    let pulls = &mut [Pull::new("other", &[1, 2], first), Pull::new(T, &[1, 2], second)];
+    assert_refused(ps.pull_many(pulls), &["table 't'", "2 new keys"]);
+    assert_eq!(ps.snapshot("other").map(|all| (all.rows.len(), all.tick)).unwrap(), (0, 0));
+}
+
+#[test]
+fn a_load_evicts_down_to_a_lower_limit_only_if_asked() {
+    let (dir, ps) = (tempfile::tempdir().unwrap(), server(2, limited(10, Eviction::Lru)));
+    (0..10).for_each(|key| push_ones(&ps, &[key]));
+    ps.save(&dir).unwrap();
+    let (saved, evict) = (Checkpoint::open(&dir).unwrap(), Load::new().evict_to_limit(true));
+    let (small, full) =
+        (server(3, limited(4, Eviction::Lru)), server(1, limited(4, Eviction::Refuse)));
+    assert_refused(small.load(&dir), &["10 rows", "limit is 4"]);
+    assert_refused(full.load_with(&saved, &evict), &["10 rows", "limit is 4"]);
+    small.load_with(&saved, &evict).unwrap();
+    assert_eq!((small.keys(T).unwrap(), evicted(&small)), (range(6..10), range(0..6)));
 }
 
 #[test]

@@ -11,6 +11,7 @@ mod life_cycle;
 mod model;
 mod offload;
 mod options;
+mod overflow;
 #[cfg(not(feature = "cuda"))]
 mod paddle;
 mod passes;

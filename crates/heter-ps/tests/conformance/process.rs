@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use heter_ps::{Adam, Eviction, HeterPs, Limit, TableConfig};
+use heter_ps::{Adam, Eviction, Expiry, HeterPs, Limit, TableConfig};
 
 use crate::backend::{builder, server};
 use crate::data::{T, assert_refused, begin_pass, push_ones, range};
@@ -110,6 +110,83 @@ fn keys_that_stream_through_a_limit_leave_it_flat() {
         let (early, late) = (after(0..50), after(50..200));
         assert!(late <= early + early / 10, "{early} KiB became {late}");
         assert!(ps.counters(T).unwrap().evictions > 10 * rows as u64);
+    });
+}
+
+#[test]
+fn a_thousand_small_tables_map_little_and_share_their_threads() {
+    alone(|| {
+        let (mapped, threads) = (status_kib("VmData:"), status_kib("Threads:"));
+        let filled = |_| {
+            let ps = builder(1).threads(4).table(adam(16)).build().unwrap();
+            push_ones(&ps, &range(0..100));
+            ps
+        };
+        let servers: Vec<_> = (0..1000).map(filled).collect();
+        let each = (status_kib("VmData:") - mapped) / servers.len();
+        assert!(each < 1024, "a table of 100 rows maps {each} KiB");
+        assert!(status_kib("Threads:") <= threads + 3);
+    });
+}
+
+#[test]
+fn what_one_huge_batch_needed_is_given_back() {
+    alone(|| {
+        let ps = on_one_thread(2, adam(4).limit(Limit::rows(2000), Eviction::Lru));
+        let small = || (0..20).for_each(|_| push_ones(&ps, &range(0..100)));
+        small();
+        let before = resident_kib();
+        push_ones(&ps, &range(0..1000).repeat(3000));
+        let keys = range(0..2_000_000);
+        assert_refused(ps.push_sparse(T, &keys, &vec![1.0; 4 * keys.len()]), &["limit of 2000"]);
+        drop(keys);
+        small();
+        assert!(resident_kib() < before + (16 << 10), "{before} KiB became {}", resident_kib());
+    });
+}
+
+#[test]
+fn the_rows_of_a_large_shrink_are_given_back() {
+    alone(|| {
+        let (ps, empty) =
+            (on_one_thread(2, adam(16).expire_after(Expiry::Days(1))), resident_kib());
+        range(0..400_000).chunks(10_000).for_each(|keys| push_ones(&ps, keys));
+        ps.advance_days(5);
+        push_ones(&ps, &range(0..1000));
+        let (full, kept) = (resident_kib() - empty, ps.read_rows(T, &range(0..1000)).unwrap());
+        assert_eq!(ps.shrink(T).unwrap(), 399_000);
+        assert!(resident_kib() < empty + full / 4, "{full} KiB became {}", resident_kib() - empty);
+        assert!(ps.snapshot(T).unwrap().rows == kept);
+    });
+}
+
+#[test]
+fn a_batch_too_large_for_memory_is_an_error() {
+    alone(|| {
+        let (keys, mut values) = (range(0..2_000_000), vec![1.0; 2_000_000]);
+        for (shards, table) in [(1, adam(1)), (3, adam(1)), (1, adam(1).admit_after(1))] {
+            for mib in [4, 24, 48] {
+                let ps = on_one_thread(shards, table.clone());
+                let pushed = with_only(mib << 20, Scarce::Memory, || {
+                    _ = ps.lookup(T, &keys, &mut values);
+                    ps.push_sparse(T, &keys, &values)
+                });
+                assert_refused(pushed, &["out of host memory"]);
+                assert_eq!(ps.len(T).unwrap(), 0);
+            }
+        }
+    });
+}
+
+#[test]
+fn an_offload_that_fails_for_one_table_moves_no_other() {
+    alone(|| {
+        let small = TableConfig::new("small", 1).optimizer(Adam::new(0.1));
+        let ps = builder(2).table(small).table(adam(64)).build().unwrap();
+        ps.push_sparse("small", &[1], &[1.0]).unwrap();
+        push_ones(&ps, &range(0..10_000));
+        assert_refused(with_only(1 << 20, Scarce::Disk, || ps.offload(None)), &["table 't'"]);
+        assert!(!ps.is_offloaded("small").unwrap() && !ps.is_offloaded(T).unwrap());
     });
 }
 

@@ -45,13 +45,16 @@ class TableOptions(TypedDict, total=False):
     #: The same limit, as the bytes of whole rows with their keys and state.
     max_bytes: int | None
     #: Which rows make way at the limit: the least recently used, the least often pushed, or by
-    #: default none, so that `TableFullError` is raised. A batch never evicts its own rows.
+    #: default none, so that `TableFullError` is raised. Rows pulled since the last push go last.
     eviction: Literal["lru", "lfu", "refuse"] | None
     #: The fewest rows to evict at a time. The default is a 32nd of the limit.
     evict_at_once: int | None
     #: A key gets its row in the push that brings its occurrences to this. Until then it reads as
-    #: zeros, and its gradients are dropped.
+    #: zeros. Gradients that were taken at those zeros are dropped, that push's too.
     admit_after: int | None
+    #: The most keys that are counted for admission. Beyond it, those seen longest ago start over.
+    #: The default is the table's limit, and without one its rows or 4,194,304, whichever is more.
+    max_waiting: int | None
     #: `shrink` removes the rows that so many of the table's pushes have passed by.
     expire_after_steps: int | None
     #: `shrink` removes the rows that no push has reached in so many days of `advance_days`.
@@ -136,7 +139,7 @@ def _saved_form(given: Mapping[str, Any]) -> dict[str, Any]:
     saved["refuse_push_if_offloaded"] = not reloads
     saved["init"] = _init(given.get("init", Normal()))
     saved["expiry"] = _one_of(given, "expire_after_", steps=64, days=32)
-    for option, bits in (("evict_at_once", 64), ("admit_after", 32)):
+    for option, bits in (("evict_at_once", 64), ("admit_after", 32), ("max_waiting", 64)):
         if option in given:
             saved[option] = as_count(option, given[option], bits=bits)
     if "clip" in given:

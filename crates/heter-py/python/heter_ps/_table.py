@@ -35,6 +35,8 @@ class Counters:
     pushes: int
     #: Pushes skipped for their gradients.
     skipped_pushes: int
+    #: Updates that overflowed, so that their rows kept their values.
+    overflows: int
     #: Rows created.
     inserts: int
     #: Rows removed at the limit or by `shrink`.

@@ -10,9 +10,11 @@ use super::ctr::{CtrRows, SCALAR_AT};
 use super::plan::{Missing, Plan};
 use super::usage::{Usage, Use};
 use super::vectors::{Reserved, Vectors};
-use crate::Layout;
+use crate::RowLayout;
+use crate::clock::Clock;
+use crate::engine::Effect;
 use crate::error::Result;
-use crate::store::{Clock, Memory};
+use crate::rows::Memory;
 
 pub(super) struct Columns {
     pub(super) index: Index,
@@ -26,7 +28,7 @@ pub(super) struct Columns {
 
 impl Columns {
     /// No rows. The optimizer's state will lie at `state`.
-    pub(super) fn new(queue: &mut Queue, layout: &Layout, state: Place) -> Result<Self> {
+    pub(super) fn new(queue: &mut Queue, layout: &RowLayout, state: Place) -> Result<Self> {
         let vectors = Vectors::of(queue, layout, state)?;
         let (weights, ctr) = match &layout.ctr {
             Some((ctr, rule)) => {
@@ -93,23 +95,25 @@ impl Columns {
         }
     }
 
-    /// Records clipping the sums and stepping the rows of `keys`. CTR rows take `slots` unless null.
+    /// Records the `effect` of a push on its rows, but for their usage. CTR rows take `slots` unless null.
     pub(super) fn update(
         &mut self,
         queue: &mut Queue,
-        (keys, slots): (Ptr<u64>, Ptr<u32>),
+        (effect, slots): (Effect, Ptr<u32>),
         veto: Ptr<u32>,
         step: DeviceStep,
     ) {
-        if let Some(norm) = self.clip {
+        if let Some(norm) = self.clip.filter(|_| effect.trains()) {
             let counts = if self.ctr.is_some() { SCALAR_AT } else { 0 };
             let (sums, len) = (step.sums.skip_words(counts), step.len);
             let shape = Shape::new(sums.stride as usize - counts, &[sums]);
-            queue.run(shape.threads(len.at_most()), ClipSums { sums, len, shape, norm });
+            // SAFETY: the step has a sum of this stride for each of its rows.
+            unsafe { queue.run(shape.threads(len.at_most()), ClipSums { sums, len, shape, norm }) };
         }
         match &mut self.ctr {
-            Some(ctr) => ctr.update(queue, &self.weights, (keys, slots), veto, step),
-            None => self.weights.update(queue, veto, step),
+            Some(ctr) => ctr.update(queue, &self.weights, (effect, slots), veto, step),
+            None if effect.trains() => self.weights.update(queue, veto, step),
+            None => {}
         }
     }
 

@@ -11,6 +11,7 @@ use heter_table::internal::cuda::{Selection, copy_rows};
 use super::vectors::{Reserved, Vectors};
 use crate::Ctr;
 use crate::ctr::CTR_HEAD;
+use crate::engine::Effect;
 use crate::error::Result;
 use crate::layout::field;
 
@@ -96,13 +97,19 @@ impl CtrRows {
     pub(super) fn create(&self, queue: &mut Queue, pick: Pick, len: Count) {
         let (counts, [_, _, delta_scores, slots, vectors]) =
             (self.counts(), self.fields().map(|(_, column)| column.rows()));
-        queue.run(len.at_most(), CtrCreate { counts, delta_scores, slots, vectors, pick, len });
+        // SAFETY: the columns have room for the picked rows.
+        unsafe {
+            queue.run(len.at_most(), CtrCreate { counts, delta_scores, slots, vectors, pick, len })
+        };
     }
 
     /// Records finding the vector of each of `rows`.
     pub(super) fn find(&self, queue: &mut Queue, rows: Ptr<u32>, len: Count) -> Ptr<u32> {
         let found = self.found.ptr();
-        queue.run(len.at_most(), CtrFind { vectors: self.links.rows(), rows, found, len });
+        // SAFETY: `found` was fitted to the batch, and `rows` are row numbers of this shard.
+        unsafe {
+            queue.run(len.at_most(), CtrFind { vectors: self.links.rows(), rows, found, len })
+        };
         found
     }
 
@@ -128,10 +135,11 @@ impl CtrRows {
         &mut self,
         queue: &mut Queue,
         scalars: &Vectors,
-        (keys, new_slots): (Ptr<u64>, Ptr<u32>),
+        (effect, new_slots): (Effect, Ptr<u32>),
         veto: Ptr<u32>,
-        DeviceStep { rows, sums, len }: DeviceStep,
+        step: DeviceStep,
     ) {
+        let DeviceStep { rows, sums, len, undone } = step;
         let (found, marks) = (self.find(queue, rows, len), self.marks.ptr());
         let count = CtrCount {
             counts: self.counts(),
@@ -145,16 +153,23 @@ impl CtrRows {
             len,
             threshold: self.settings.vector_threshold,
         };
-        queue.run(len.at_most(), count);
-        for (weights, rows, at) in [(scalars, rows, SCALAR_AT), (&self.vectors, found, CTR_HEAD)] {
+        if effect.counts() {
+            // SAFETY: `found` and `marks` were fitted to the step, which has a whole sum for each row.
+            unsafe { queue.run(len.at_most(), count) };
+        }
+        let trained = [(scalars, rows, SCALAR_AT), (&self.vectors, found, CTR_HEAD)];
+        for (weights, rows, at) in trained.into_iter().filter(|_| effect.trains()) {
             if weights.state.optimizer().divides_by_show() {
                 let shape = Shape::narrow(weights.column.words());
                 let divide = CtrDivide { sums, len, shape, first: at as u32, limit: MAX_GRADIENT };
-                queue.run(shape.threads(len.at_most()), divide);
+                // SAFETY: `found` and `marks` were fitted to the step, which has a whole sum for each row.
+                unsafe { queue.run(shape.threads(len.at_most()), divide) };
             }
-            weights.update(queue, veto, DeviceStep { rows, sums: sums.skip_words(at), len });
+            weights.update(queue, veto, DeviceStep { rows, sums: sums.skip_words(at), ..step });
         }
-        self.attach_marked(queue, Keys { keys, len }, rows);
+        if effect.counts() {
+            self.attach_marked(queue, Keys { keys: undone.keys, len }, rows);
+        }
     }
 
     /// Records giving a vector to each of the distinct `rows` that is `wanted` to have one.
@@ -183,7 +198,8 @@ impl CtrRows {
         self.numbers.settle(queue)?;
         let (vectors, numbers) = (self.links.rows(), self.numbers.args());
         let (chosen, len) = (losing.positions, losing.len);
-        queue.run(len.at_most(), CtrDetach { vectors, rows, chosen, numbers, len });
+        // SAFETY: the chosen positions are below `len`, and their rows have vectors.
+        unsafe { queue.run(len.at_most(), CtrDetach { vectors, rows, chosen, numbers, len }) };
         self.numbers.give_back(len.at_most());
         Ok(())
     }
@@ -196,14 +212,18 @@ impl CtrRows {
         gaining: bool,
     ) {
         let (vectors, marks) = (self.links.rows(), self.marks.ptr());
-        queue.run(len.at_most(), CtrMark { vectors, rows, wanted, marks, len, gaining });
+        // SAFETY: `marks` was fitted to the batch, and `rows` are row numbers of this shard.
+        unsafe { queue.run(len.at_most(), CtrMark { vectors, rows, wanted, marks, len, gaining }) };
     }
 
     fn attach_marked(&mut self, queue: &mut Queue, keys: Keys, rows: Ptr<u32>) {
         let gaining = self.selection.select(queue, self.marks.ptr(), keys.len, true);
         let (vectors, found, numbers) = (self.links.rows(), self.found.ptr(), self.numbers.args());
         let (chosen, len) = (gaining.positions, gaining.len);
-        queue.run(len.at_most(), CtrAttach { vectors, rows, chosen, found, numbers, len });
+        // SAFETY: numbers were reserved for as many vectors as the batch has rows.
+        unsafe {
+            queue.run(len.at_most(), CtrAttach { vectors, rows, chosen, found, numbers, len })
+        };
         self.vectors.create(queue, keys.keys, found, gaining);
         self.numbers.take(queue, len);
     }

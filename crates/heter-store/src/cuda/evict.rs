@@ -1,7 +1,7 @@
 //! The search for victims on a GPU: a radix selection over each row's (policy value, key).
 
 use heter_table::internal::cuda::args::{self, Candidates, Counts, DIGITS, MAX_ITEMS, Ptr, Rows};
-use heter_table::internal::cuda::args::{EvictCount, EvictList};
+use heter_table::internal::cuda::args::{EvictCount, EvictList, Halvings};
 use heter_table::internal::cuda::{Queue, Scratch};
 
 use super::columns::Columns;
@@ -9,7 +9,7 @@ use super::ctr::CtrRows;
 use super::usage::ERASED;
 use crate::Eviction;
 use crate::error::Result;
-use crate::store::{Victim, keep_lowest};
+use crate::ranking::{Ranking, Victim, keep_lowest};
 
 const DIGIT_BITS: u32 = DIGITS.ilog2();
 const TOP_SHIFT: u32 = u128::BITS - DIGIT_BITS;
@@ -26,26 +26,27 @@ struct Search<'a> {
 }
 
 impl Columns {
-    /// The lowest `count` rows under `eviction`, of those whose tick is not `spared`. Eviction
-    /// comes after a push's checks, so it allocates no device memory: `counts` has room for the digits.
+    /// The lowest `count` rows under `ranking`. It works on a full GPU: `counts` has room for the
+    /// digits already.
     pub(super) fn lowest(
         &mut self,
         queue: &mut Queue,
         counts: &mut Scratch<u32>,
-        eviction: Eviction,
+        Ranking { eviction, now }: Ranking,
         count: usize,
-        spared: u64,
     ) -> Result<Vec<Victim>> {
         let Some(usage) = self.usage.as_ref().filter(|_| count > 0) else { return Ok(Vec::new()) };
         self.index.numbers.settle(queue)?;
         let all = Candidates {
             keys: self.index.row_keys(),
             ticks: usage.ticks.rows(),
+            steps: usage.steps.rows(),
             pushes: usage.pushes.rows(),
+            halvings: Halvings { steps: now.aging.halvings },
             counts: self.ctr.as_ref().map_or(NO_COUNTS, CtrRows::counts),
             low: victim(0),
             high: victim(u128::MAX),
-            spared,
+            pushed: now.pushed,
             erased: ERASED,
             first: 0,
             len: 0,
@@ -54,9 +55,9 @@ impl Columns {
         };
         let mut search = Search { queue, all, end: self.index.numbers.end(), counts };
 
-        // Each digit costs a pass over the table, and the high ones are zero: no tick is later than
-        // the current one, unless a checkpoint brought it.
-        let largest = if all.by_pushes || all.by_score { u32::MAX.into() } else { spared };
+        // Each digit costs a pass over the table, and the high ones are zero for the rows that go
+        // first: those that are not in use, and have no tick from the future.
+        let largest = if all.by_pushes || all.by_score { u32::MAX.into() } else { now.tick };
         let likely = u64::BITS + largest.max(1).ilog2() / DIGIT_BITS * DIGIT_BITS;
         let mut bound = search.bound(count, likely)?;
         if bound.1 < count {
@@ -76,7 +77,11 @@ impl Search<'_> {
         loop {
             let counts = self.counts.upload(self.queue, &[0; DIGITS as usize])?;
             for candidates in self.between(low, low | u128::MAX >> (TOP_SHIFT - shift)) {
-                self.queue.run(candidates.len as usize, EvictCount { candidates, counts, shift });
+                // SAFETY: the candidates are rows of this shard, and there is a count for each digit.
+                unsafe {
+                    self.queue
+                        .run(candidates.len as usize, EvictCount { candidates, counts, shift })
+                };
             }
             let counts = self.counts.to_vec(self.queue, DIGITS as usize)?;
             let mut digit = 0;
@@ -99,7 +104,10 @@ impl Search<'_> {
         let victims = Ptr::new(listed.address());
         let total = self.counts.upload(self.queue, &[0])?;
         for candidates in self.between(0, high) {
-            self.queue.run(candidates.len as usize, EvictList { candidates, victims, total });
+            // SAFETY: `bound` has counted `len` candidates up to `high`, and the wait precedes the drop.
+            unsafe {
+                self.queue.run(candidates.len as usize, EvictList { candidates, victims, total })
+            };
         }
         self.queue.wait()?;
         Ok(listed.host()?.chunks_exact(2).map(|pair| (pair[0], pair[1])).collect())

@@ -5,8 +5,8 @@ use bytemuck::Pod;
 use heter_table::internal::cuda::args::{Pick, Ptr, Rows};
 use heter_table::internal::cuda::{Groups, Partition, Picked, Queue, Reducer, Scratch, check_size};
 
-use super::shard::{Batch, Kind};
-use super::team::{Port, Team};
+use super::shard::{GpuBatch, Kind};
+use super::shards::{Caller, GpuShards};
 use crate::error::Result;
 
 /// A batch's distinct keys by owner, and a row for each, owner after owner.
@@ -40,7 +40,7 @@ impl Route {
 
 /// What one owner is sent, batch after batch.
 pub(super) struct Inbox {
-    pub(super) batch: Batch,
+    pub(super) batch: GpuBatch,
     keys: Scratch<u64>,
     values: Scratch<f32>,
     slots: Scratch<u32>,
@@ -49,7 +49,7 @@ pub(super) struct Inbox {
 impl Inbox {
     pub(super) fn new(queue: &Queue) -> Result<Self> {
         let (keys, values) = (Scratch::new(queue)?, Scratch::new(queue)?);
-        Ok(Self { batch: Batch::EMPTY, keys, values, slots: Scratch::new(queue)? })
+        Ok(Self { batch: GpuBatch::EMPTY, keys, values, slots: Scratch::new(queue)? })
     }
 
     pub(super) fn bytes(&self) -> usize {
@@ -65,8 +65,8 @@ struct Share<'a> {
     len: usize,
 }
 
-fn shares(ports: &[Port], owner: usize) -> impl Iterator<Item = Share<'_>> {
-    let shares = ports.iter().flat_map(|port| &port.route).scan(0, move |end, route| {
+fn shares(callers: &[Caller], owner: usize) -> impl Iterator<Item = Share<'_>> {
+    let shares = callers.iter().flat_map(|caller| &caller.route).scan(0, move |end, route| {
         let (in_route, in_inbox) = (route.starts[owner], *end);
         let len = route.starts[owner + 1] - in_route;
         *end += len;
@@ -90,11 +90,11 @@ impl Share<'_> {
     }
 }
 
-impl Team {
+impl GpuShards {
     /// Records sorting the distinct keys of each batch by owner.
     pub(super) fn route(&mut self) -> Result {
         let (routed, owners) = (self.routed(), self.shards.len());
-        for Port { at, batch, route, .. } in &mut self.ports[..routed] {
+        for Caller { at, batch, route, .. } in &mut self.callers[..routed] {
             let queue = &mut self.shards[*at].queue;
             let route = match route {
                 Some(route) => route,
@@ -112,13 +112,13 @@ impl Team {
         if routed > 0 {
             self.flush()?;
         }
-        for Port { at, route, .. } in &mut self.ports[..routed] {
+        for Caller { at, route, .. } in &mut self.callers[..routed] {
             let (queue, Some(route)) = (&mut self.shards[*at].queue, route) else { continue };
             for (owner, &count) in route.partition.counts(queue)?.iter().enumerate() {
                 route.starts[owner + 1] = route.starts[owner] + count as usize;
             }
         }
-        for Port { at, batch, route, .. } in &mut self.ports[..routed] {
+        for Caller { at, batch, route, .. } in &mut self.callers[..routed] {
             let (queue, Some(route)) = (&mut self.shards[*at].queue, route) else { continue };
             let (distinct, places) =
                 (route.starts[route.starts.len() - 1], route.partition.places());
@@ -140,20 +140,20 @@ impl Team {
         if self.is_direct() {
             return Ok(());
         }
-        let (ports, width) = (&self.ports[..self.open], self.width);
-        let has_slots = ports.iter().any(|port| port.batch.has_slots());
+        let (callers, width) = (&self.callers[..self.open], self.width);
+        let has_slots = callers.iter().any(|caller| caller.batch.has_slots());
         for (owner, (shard, inbox)) in self.shards.iter_mut().zip(&mut self.inboxes).enumerate() {
             let (queue, len) =
-                (&mut shard.queue, shares(ports, owner).map(|share| share.len).sum());
+                (&mut shard.queue, shares(callers, owner).map(|share| share.len).sum());
             check_size(len)?;
             let keys = inbox.keys.fit(queue, len)?;
             let values = Rows::packed(inbox.values.fit(queue, len * width)?, width);
             let slots = if has_slots { inbox.slots.fit(queue, len)? } else { Ptr::NULL };
-            inbox.batch = Batch { keys, len, bags: None, values, slots };
+            inbox.batch = GpuBatch { keys, len, bags: None, values, slots };
         }
-        self.meet(Meeting::OwnersWait)?;
+        self.barrier(Barrier::OwnersWait)?;
         for (owner, (shard, inbox)) in self.shards.iter_mut().zip(&self.inboxes).enumerate() {
-            for share in shares(&self.ports[..self.open], owner) {
+            for share in shares(&self.callers[..self.open], owner) {
                 share.send(&mut shard.queue, (&inbox.keys, &share.route.partition.keys), 1)?;
                 if self.kind == Kind::Push {
                     share.send(&mut shard.queue, (&inbox.values, &share.route.values), width)?;
@@ -163,7 +163,7 @@ impl Team {
                 }
             }
         }
-        self.meet(Meeting::PortsWait)
+        self.barrier(Barrier::CallersWait)
     }
 
     /// Queues copying the rows that the owners gathered back to the batches' devices.
@@ -173,7 +173,8 @@ impl Team {
         }
         let width = self.width;
         for (owner, (shard, inbox)) in self.shards.iter_mut().zip(&self.inboxes).enumerate() {
-            for Share { route, in_route, in_inbox, len } in shares(&self.ports[..self.open], owner)
+            for Share { route, in_route, in_inbox, len } in
+                shares(&self.callers[..self.open], owner)
             {
                 let to = route.values.slice(in_route * width, len * width);
                 shard
@@ -182,12 +183,12 @@ impl Team {
                     .copy(to, inbox.values.slice(in_inbox * width, len * width))?;
             }
         }
-        self.meet(Meeting::PortsWait)
+        self.barrier(Barrier::CallersWait)
     }
 
     /// Records writing the rows of each batch, from those that came back.
     pub(super) fn expand(&mut self) -> Result {
-        for Port { at, batch, route, .. } in &self.ports[..self.routed()] {
+        for Caller { at, batch, route, .. } in &self.callers[..self.routed()] {
             let Some(Route { groups, partition, values, .. }) = route else { continue };
             let (rows, pick) =
                 (Rows::packed(values.ptr(), self.width), groups.spread(partition.places()));
@@ -202,14 +203,14 @@ impl Team {
     }
 
     /// Orders the devices of the batches against those of the owners. The host does not wait.
-    fn meet(&mut self, meeting: Meeting) -> Result {
-        let has_port = |at: usize| self.ports[..self.open].iter().any(|port| port.at == at);
-        let ports_wait = matches!(meeting, Meeting::PortsWait);
+    fn barrier(&mut self, barrier: Barrier) -> Result {
+        let has_caller = |at: usize| self.callers[..self.open].iter().any(|caller| caller.at == at);
+        let callers_wait = matches!(barrier, Barrier::CallersWait);
         let (all, mut marks) = (0..self.shards.len(), Vec::new());
-        for at in all.clone().filter(|&at| all.len() > 1 && (ports_wait || has_port(at))) {
+        for at in all.clone().filter(|&at| all.len() > 1 && (callers_wait || has_caller(at))) {
             marks.push((at, self.shards[at].queue.stream()?.mark()?));
         }
-        for at in all.filter(|&at| !ports_wait || has_port(at)) {
+        for at in all.filter(|&at| !callers_wait || has_caller(at)) {
             for (_, mark) in marks.iter().filter(|(other, _)| *other != at) {
                 self.shards[at].queue.stream()?.wait(mark)?;
             }
@@ -218,11 +219,11 @@ impl Team {
     }
 }
 
-/// Each copy runs on its owner's stream, between one meeting of each kind.
+/// Each copy runs on its owner's stream, between one barrier of each kind.
 #[derive(Clone, Copy)]
-enum Meeting {
+enum Barrier {
     /// The owners wait until the routes are filled.
     OwnersWait,
     /// The batches' devices wait until the owners' copies are done.
-    PortsWait,
+    CallersWait,
 }

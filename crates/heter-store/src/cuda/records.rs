@@ -8,12 +8,13 @@ use heter_table::{MAX_DIM, Records};
 
 use super::columns::Columns;
 use super::plan::{Missing, Plan};
-use super::shard::Shard;
+use super::shard::GpuShard;
 use super::staging::Staged;
 use super::usage::{ERASED, Use};
+use crate::clock::Clock;
 use crate::error::Result;
 use crate::layout::field;
-use crate::store::{Clock, Unknown};
+use crate::rows::Unknown;
 
 /// The most keys that go to the device at a time, so that a long list needs no large buffers.
 const CHUNK_KEYS: usize = 1 << 18;
@@ -29,7 +30,7 @@ const _: () = assert!(FLOOR_KEYS * ERASE_WORDS >= MAX_DIM, "the widest field has
 const CHUNK_WORDS: usize = 2 << 20;
 
 /// The buffers of calls that may come between a push's check and its commit.
-pub(super) struct Side {
+pub(super) struct ListBuffers {
     keys: Scratch<u64>,
     plan: Plan,
     pub(super) words: Scratch<u32>,
@@ -37,11 +38,11 @@ pub(super) struct Side {
     fitted: usize,
 }
 
-impl Side {
+impl ListBuffers {
     pub(super) fn new(queue: &mut Queue, columns: &mut Columns) -> Result<Self> {
         let (keys, words) = (Scratch::new(queue)?, Scratch::new(queue)?);
-        let mut side = Self { keys, plan: Plan::new(queue)?, words, fitted: 0 };
-        side.fit(queue, columns, FLOOR_KEYS).map(|()| side)
+        let mut lists = Self { keys, plan: Plan::new(queue)?, words, fitted: 0 };
+        lists.fit(queue, columns, FLOOR_KEYS).map(|()| lists)
     }
 
     fn fit(&mut self, queue: &mut Queue, columns: &mut Columns, len: usize) -> Result {
@@ -71,15 +72,15 @@ impl Side {
     }
 }
 
-impl Shard {
+impl GpuShard {
     /// The positions of `keys` that have no row, in rising order.
     pub(super) fn missing(&mut self, keys: &[u64]) -> Result<Vec<u32>> {
-        let (Self { queue, columns, side, .. }, mut all) = (self, Vec::new());
-        let chunk = side.chunk(queue, columns, keys.len());
+        let (Self { queue, columns, lists, .. }, mut all) = (self, Vec::new());
+        let chunk = lists.chunk(queue, columns, keys.len());
         for (keys, first) in keys.chunks(chunk).zip((0..).step_by(chunk)) {
-            side.take(queue, keys, false)?;
-            side.plan.find(queue, &columns.index);
-            let own = side.plan.selection.to_vec(queue)?;
+            lists.take(queue, keys, false)?;
+            lists.plan.find(queue, &columns.index);
+            let own = lists.plan.selection.to_vec(queue)?;
             all.extend(own.iter().map(|&at| (first + at as usize) as u32));
         }
         Ok(all)
@@ -87,51 +88,54 @@ impl Shard {
 
     /// The keys of those of `rows` that are in use, in the order of their rows.
     pub(super) fn keys_of(&mut self, rows: Range<usize>) -> Result<Vec<u64>> {
-        let (Self { queue, columns, side, .. }, mut all) = (self, Vec::new());
+        let (Self { queue, columns, lists, .. }, mut all) = (self, Vec::new());
         let rows: Vec<u32> = rows.map(|row| row as u32).collect();
-        for rows in rows.chunks(side.chunk(queue, columns, rows.len())) {
-            let pick = Pick::rows(side.words.upload(queue, rows)?);
-            side.plan.take(queue, side.keys.ptr(), rows.len(), false)?;
-            let (to, keys) = (Picked::each(Rows::packed(side.keys.ptr(), 2)), side.plan.keys);
+        for rows in rows.chunks(lists.chunk(queue, columns, rows.len())) {
+            let pick = Pick::rows(lists.words.upload(queue, rows)?);
+            lists.plan.take(queue, lists.keys.ptr(), rows.len(), false)?;
+            let (to, keys) = (Picked::each(Rows::packed(lists.keys.ptr(), 2)), lists.plan.keys);
             copy_rows(queue, to, Picked { rows: columns.index.row_keys(), pick }, 2, keys.len);
             // A freed row's key is absent, or has come back under another number.
-            columns.index.find(queue, keys, side.plan.rows.ptr());
-            let found = side.plan.rows.to_vec(queue, rows.len())?;
-            let keys = side.keys.to_vec(queue, rows.len())?.into_iter().zip(found).zip(rows);
+            columns.index.find(queue, keys, lists.plan.rows.ptr());
+            let found = lists.plan.rows.to_vec(queue, rows.len())?;
+            let keys = lists.keys.to_vec(queue, rows.len())?.into_iter().zip(found).zip(rows);
             all.extend(keys.filter_map(|((key, found), &row)| (found == row).then_some(key)));
         }
         Ok(all)
     }
 
-    /// Makes room, so that [`Self::touch_keys`] cannot fail on `keys`.
-    pub(super) fn reserve_keys(&mut self, keys: &[u64]) -> Result {
-        let (Self { queue, columns, side, .. }, mut missing) = (self, 0);
-        for keys in keys.chunks(side.chunk(queue, columns, keys.len())) {
-            side.take(queue, keys, true)?;
-            missing += side.plan.count_missing(queue, &columns.index)?;
+    /// Makes room, so that [`Self::touch_keys`] and [`Self::write`] cannot fail on `keys`, of which
+    /// this many gain `vectors`.
+    pub(super) fn reserve_keys(&mut self, keys: &[u64], vectors: usize) -> Result {
+        let (Self { queue, columns, lists, .. }, mut missing) = (self, 0);
+        for keys in keys.chunks(lists.chunk(queue, columns, keys.len())) {
+            lists.take(queue, keys, true)?;
+            missing += lists.plan.count_missing(queue, &columns.index)?;
         }
-        columns.reserve(queue, missing)
+        columns.reserve(queue, missing)?;
+        let ctr = columns.ctr.as_mut().filter(|_| vectors > 0);
+        ctr.map_or(Ok(()), |ctr| ctr.reserve_vectors(queue, vectors.min(keys.len())))
     }
 
     pub(super) fn touch_keys(&mut self, keys: &[u64], unknown: Unknown, now: Clock) -> Result {
-        for keys in keys.chunks(self.side.chunk(&mut self.queue, &mut self.columns, keys.len())) {
-            self.side.take(&mut self.queue, keys, true)?;
+        for keys in keys.chunks(self.lists.chunk(&mut self.queue, &mut self.columns, keys.len())) {
+            self.lists.take(&mut self.queue, keys, true)?;
             if unknown == Unknown::Create {
-                self.create_aside(now)?;
+                self.create_listed(now)?;
             }
-            self.side.plan.find(&mut self.queue, &self.columns.index);
-            self.columns.note(&mut self.queue, &self.side.plan, Use::Touched, now);
+            self.lists.plan.find(&mut self.queue, &self.columns.index);
+            self.columns.note(&mut self.queue, &self.lists.plan, Use::Touched, now);
         }
         Ok(self.queue.flush()?)
     }
 
     /// Removes rows, and appends the keys that had one to `erased`.
     pub(super) fn erase(&mut self, keys: &[u64], erased: &mut Vec<u64>) -> Result {
-        let Self { queue, columns, side, step, .. } = self;
-        for keys in keys.chunks(side.chunk(queue, columns, keys.len())) {
-            side.take(queue, keys, true)?;
-            let listed = side.words.ptr();
-            let (plan, places) = (&mut side.plan, listed.skip(2 * keys.len()));
+        let Self { queue, columns, lists, step, .. } = self;
+        for keys in keys.chunks(lists.chunk(queue, columns, keys.len())) {
+            lists.take(queue, keys, true)?;
+            let listed = lists.words.ptr();
+            let (plan, places) = (&mut lists.plan, listed.skip(2 * keys.len()));
             let (keys, rows) = (plan.keys, plan.rows.ptr());
             columns.index.locate(queue, keys, rows, places);
             plan.selection.select(queue, rows, keys.len, true);
@@ -147,25 +151,25 @@ impl Shard {
             columns.index.erase(queue, keys.keys, (rows, places), present, listed.cast());
             let first = erased.len();
             erased.resize(first + present.len.at_most(), 0);
-            side.words.download(queue, bytemuck::cast_slice_mut(&mut erased[first..]))?;
+            lists.words.download(queue, bytemuck::cast_slice_mut(&mut erased[first..]))?;
         }
         Ok(())
     }
 
     /// Fills whichever fields `records` has, for those of its keys at `positions` that have a row.
     pub(super) fn read(&mut self, records: &mut Records, positions: &[usize]) -> Result {
-        let Self { queue, columns, side, .. } = self;
+        let Self { queue, columns, lists, .. } = self;
         let widest = records.fields().iter().map(|field| field.words()).max().unwrap_or(1);
-        let chunk = side.chunk(queue, columns, positions.len());
-        _ = side.words.fit(queue, CHUNK_WORDS.min(chunk.min(positions.len()) * widest));
-        let (to, mut fetched) = (side.words.ptr(), Vec::new());
-        for positions in positions.chunks(chunk.min(side.words.capacity() / widest)) {
+        let chunk = lists.chunk(queue, columns, positions.len());
+        _ = lists.words.fit(queue, CHUNK_WORDS.min(chunk.min(positions.len()) * widest));
+        let (to, mut fetched) = (lists.words.ptr(), Vec::new());
+        for positions in positions.chunks(chunk.min(lists.words.capacity() / widest)) {
             let keys: Vec<u64> = positions.iter().map(|&at| records.keys()[at]).collect();
-            side.take(queue, &keys, false)?;
-            let (rows, len) = (side.plan.rows.ptr(), Count::known(keys.len()));
-            columns.index.find(queue, side.plan.keys, rows);
+            lists.take(queue, &keys, false)?;
+            let (rows, len) = (lists.plan.rows.ptr(), Count::known(keys.len()));
+            columns.index.find(queue, lists.plan.keys, rows);
             let vectors = columns.ctr.as_ref().map_or(Ptr::NULL, |ctr| ctr.find(queue, rows, len));
-            let found = side.plan.rows.to_vec(queue, keys.len())?;
+            let found = lists.plan.rows.to_vec(queue, keys.len())?;
 
             let own = columns.fields().map(|field| (field, rows));
             for ((name, column), rows) in own.chain(columns.vector_fields().map(|f| (f, vectors))) {
@@ -175,7 +179,7 @@ impl Shard {
                 let from = Picked { rows: column.rows(), pick: Pick::rows(rows) };
                 copy_rows(queue, Picked::each(Rows::packed(to, words)), from, words, len);
                 fetched.resize(keys.len() * words, 0);
-                side.words.download(queue, &mut fetched)?;
+                lists.words.download(queue, &mut fetched)?;
                 if name == field::HAS_VECTOR {
                     fetched.iter_mut().for_each(|link| *link = u32::from(*link != NONE));
                 }
@@ -189,16 +193,24 @@ impl Shard {
         Ok(())
     }
 
+    /// Makes the buffers for writing `len` records.
+    pub(super) fn fit_write(&mut self, len: usize) -> Result {
+        let Self { queue, columns, lists, .. } = self;
+        check_size(len)?;
+        lists.plan.fit(queue, len, true)?;
+        let Some(ctr) = &mut columns.ctr else { return Ok(()) };
+        lists.words.fit(queue, len)?;
+        ctr.fit(queue, len)
+    }
+
     /// Makes room for `staged`, so that [`Self::write`] cannot fail on it.
     pub(super) fn plan_write(&mut self, staged: &Staged) -> Result {
-        let (Self { queue, columns, side, .. }, len) = (self, staged.len());
-        check_size(len)?;
+        self.fit_write(staged.len())?;
+        let (Self { queue, columns, lists, .. }, len) = (self, staged.len());
         staged.arrive(queue)?;
-        side.plan.take(queue, staged.keys(), len, true)?;
-        let missing = side.plan.count_missing(queue, &columns.index)?;
+        lists.plan.take(queue, staged.keys(), len, true)?;
+        let missing = lists.plan.count_missing(queue, &columns.index)?;
         if let Some(ctr) = &mut columns.ctr {
-            side.words.fit(queue, len)?;
-            ctr.fit(queue, len)?;
             ctr.reserve_vectors(queue, staged.vectors())?;
         }
         columns.reserve(queue, missing)
@@ -206,15 +218,15 @@ impl Shard {
 
     /// Creates the unknown keys of the planned `staged`, and sets whichever fields it has.
     pub(super) fn write(&mut self, staged: &Staged, now: Clock) -> Result {
-        self.create_aside(now)?;
-        let Self { queue, columns, side, .. } = self;
-        let (keys, rows) = (side.plan.keys, side.plan.rows.ptr());
-        let lasts = side.plan.groups.lasts(queue);
+        self.create_listed(now)?;
+        let Self { queue, columns, lists, .. } = self;
+        let (keys, rows) = (lists.plan.keys, lists.plan.rows.ptr());
+        let lasts = lists.plan.groups.lasts(queue);
         let given = |name: &str| staged.field(name).map(|rows| Picked { rows, pick: lasts });
         let mut vectors = Ptr::NULL;
         if let Some(ctr) = &mut columns.ctr {
             if let Some(from) = given(field::HAS_VECTOR) {
-                let wanted = side.words.ptr();
+                let wanted = lists.words.ptr();
                 copy_rows(queue, Picked::each(Rows::packed(wanted, 1)), from, 1, keys.len);
                 ctr.detach(queue, (rows, keys.len), wanted)?;
                 ctr.attach(queue, keys, rows, wanted);
@@ -231,16 +243,18 @@ impl Shard {
         }
         staged.release(queue)?;
         // A long list of records leaves no large buffers behind, if there is room for new ones.
-        if let Some(Ok(small)) = (staged.len() > CHUNK_KEYS).then(|| Side::new(queue, columns)) {
+        if let Some(Ok(small)) =
+            (staged.len() > CHUNK_KEYS).then(|| ListBuffers::new(queue, columns))
+        {
             queue.wait()?;
-            *side = small;
+            *lists = small;
         }
         Ok(())
     }
 
-    fn create_aside(&mut self, now: Clock) -> Result {
-        self.side.plan.count_missing(&mut self.queue, &self.columns.index)?;
-        if self.columns.create(&mut self.queue, &mut self.side.plan, now)? {
+    fn create_listed(&mut self, now: Clock) -> Result {
+        self.lists.plan.count_missing(&mut self.queue, &self.columns.index)?;
+        if self.columns.create(&mut self.queue, &mut self.lists.plan, now)? {
             self.step.missing = Missing::Stale;
         }
         Ok(())

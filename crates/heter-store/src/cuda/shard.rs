@@ -10,12 +10,15 @@ use heter_table::internal::cuda::{Gpu, Picked, Place, Queue, Reducer, Scratch, c
 use heter_table::internal::cuda::{copy_rows, pool_rows};
 
 use super::columns::Columns;
-use super::plan::Plan;
-use super::records::Side;
+use super::overflow::OverflowLog;
+use super::plan::{Missing, Plan};
+use super::records::ListBuffers;
 use super::usage::Use;
-use crate::Layout;
+use crate::RowLayout;
+use crate::clock::Clock;
+use crate::engine::Effect;
 use crate::error::Result;
-use crate::store::{Clock, Memory, Unknown};
+use crate::rows::Memory;
 
 /// What a call does with its batch.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -27,7 +30,7 @@ pub(crate) enum Kind {
 
 /// A batch on a device.
 #[derive(Clone, Copy)]
-pub(super) struct Batch {
+pub(super) struct GpuBatch {
     pub(super) keys: Ptr<u64>,
     pub(super) len: usize,
     pub(super) bags: Option<Bags>,
@@ -37,7 +40,7 @@ pub(super) struct Batch {
     pub(super) slots: Ptr<u32>,
 }
 
-impl Batch {
+impl GpuBatch {
     pub(super) const EMPTY: Self =
         Self { keys: Ptr::NULL, len: 0, bags: None, values: Rows::UNUSED, slots: Ptr::NULL };
 
@@ -63,44 +66,43 @@ impl Batch {
     }
 }
 
-pub(super) struct Shard {
+pub(super) struct GpuShard {
     pub(super) queue: Queue,
     pub(super) columns: Columns,
     /// The batch of the current call, and its keys. A push keeps them from its check to its commit.
-    batch: Batch,
+    batch: GpuBatch,
     pub(super) step: Plan,
     /// The buffers of every other call.
-    pub(super) side: Side,
+    pub(super) lists: ListBuffers,
     reducer: Reducer,
     /// For each distinct key: a push's sum or a pull's assembled CTR row, and a push's slot.
     values: Scratch<f32>,
     slots: Scratch<u32>,
     /// Whether memory is too short to make room for every key of a pull without counting.
     tight: bool,
-    /// The rows that pulls which did not mean to count had to count after all.
-    counted_anyway: u64,
+    pub(super) overflows: OverflowLog,
 }
 
-impl Shard {
-    pub(super) fn new(gpu: &Arc<Gpu>, layout: &Layout, state: Place) -> Result<Self> {
+impl GpuShard {
+    pub(super) fn new(gpu: &Arc<Gpu>, layout: &RowLayout, state: Place) -> Result<Self> {
         let mut queue = Queue::new(gpu);
         let mut columns = Columns::new(&mut queue, layout, state)?;
         Ok(Self {
-            batch: Batch::EMPTY,
+            batch: GpuBatch::EMPTY,
             step: Plan::new(&mut queue)?,
-            side: Side::new(&mut queue, &mut columns)?,
+            lists: ListBuffers::new(&mut queue, &mut columns)?,
             columns,
             reducer: Reducer::new(&queue)?,
             values: Scratch::new(&queue)?,
             slots: Scratch::new(&queue)?,
             tight: false,
-            counted_anyway: 0,
+            overflows: OverflowLog::new(&mut queue)?,
             queue,
         })
     }
 
     /// Records finding the rows of `batch`, and summing the gradients of a push.
-    pub(super) fn plan(&mut self, kind: Kind, batch: Batch) -> Result {
+    pub(super) fn plan(&mut self, kind: Kind, batch: GpuBatch) -> Result {
         let Self { queue, columns, step, .. } = self;
         let (len, width) = (batch.len, batch.values.stride as usize);
         check_size(len)?;
@@ -142,24 +144,27 @@ impl Shard {
         if self.tight { self.reserve_counted() } else { Ok(()) }
     }
 
-    /// Records creating the new rows of the batch, after one of the two ways to make room.
-    pub(super) fn create(&mut self, now: Clock, uncounted: bool) -> Result {
-        let counted = if uncounted && self.tight { self.count_missing()? } else { 0 };
-        self.columns.create(&mut self.queue, &mut self.step, now)?;
-        self.counted_anyway += counted as u64;
-        Ok(())
+    /// Records creating the new rows of the batch, and returns their number if they were counted.
+    pub(super) fn create(&mut self, now: Clock) -> Result<usize> {
+        let counted = match self.step.missing {
+            Missing::Counted(missing) => missing.len.at_most(),
+            _ => 0,
+        };
+        self.columns.create(&mut self.queue, &mut self.step, now).map(|_| counted)
     }
 
     /// Waits for the number of rows that were ever created uncounted.
     pub(super) fn created_uncounted(&mut self) -> Result<u64> {
         self.columns.index.numbers.settle(&mut self.queue)?;
-        Ok(self.columns.index.numbers.taken_late() + self.counted_anyway)
+        Ok(self.columns.index.numbers.taken_late())
     }
 
-    /// Records setting the tick of the batch's rows.
-    pub(super) fn touch(&mut self, now: Clock) {
+    /// Records finding the batch's rows as they are now, and noting when they were `used`.
+    pub(super) fn touch(&mut self, used: Option<Clock>) {
         self.step.find(&mut self.queue, &self.columns.index);
-        self.columns.note(&mut self.queue, &self.step, Use::Touched, now);
+        if let Some(now) = used {
+            self.columns.note(&mut self.queue, &self.step, Use::Touched, now);
+        }
     }
 
     /// Records writing the rows of the batch.
@@ -190,9 +195,9 @@ impl Shard {
         Ok(bad.min_by_key(|&(key, _)| key))
     }
 
-    /// Makes room for all that a push whose sums are accepted may create.
-    pub(super) fn reserve_for_push(&mut self) -> Result {
-        self.reserve_counted()?;
+    /// Goes on with a push whose sums have passed, and makes room for the vectors that it may add.
+    pub(super) fn accept(&mut self) -> Result {
+        self.overflows.fetch(&mut self.queue)?;
         let (Ok(distinct) | Err(distinct)) = self.reducer.outcome(&mut self.queue)?;
         self.step.keys.len.bound = distinct as u32;
         let ctr = self.columns.ctr.as_mut();
@@ -200,25 +205,32 @@ impl Shard {
     }
 
     /// Records the update of the push that was checked last.
-    pub(super) fn commit(&mut self, unknown: Unknown, now: Clock) -> Result {
-        if unknown == Unknown::Create {
-            self.count_missing()?;
-            self.create(now, false)?;
-        }
+    pub(super) fn update(&mut self, effect: Effect, now: Clock) {
         let Self { queue, columns, step, batch, .. } = self;
         step.find(queue, &columns.index);
         let slots = if batch.has_slots() { self.slots.ptr() } else { Ptr::NULL };
         let sums = Rows::packed(self.values.ptr(), batch.values.stride as usize);
-        let update = DeviceStep { rows: step.rows.ptr(), sums, len: step.keys.len };
-        columns.update(queue, (step.keys.keys, slots), self.reducer.refused(), update);
-        columns.note(queue, step, Use::Pushed, now);
-        Ok(())
+        let undone = self.overflows.of(step.keys.keys);
+        let update = DeviceStep { rows: step.rows.ptr(), sums, len: step.keys.len, undone };
+        columns.update(queue, (effect, slots), self.reducer.refused(), update);
+        if effect.counts() {
+            columns.note(queue, step, Use::Pushed, now);
+        }
+    }
+
+    /// Starts the buffers of a step anew, if the idle GPU has room for empty ones.
+    pub(super) fn free_buffers(&mut self) {
+        let queue = &mut self.queue;
+        let new = (Plan::new(queue), Reducer::new(queue), Scratch::new(queue), Scratch::new(queue));
+        if let (Ok(step), Ok(reducer), Ok(values), Ok(slots)) = new {
+            (self.step, self.reducer, self.values, self.slots) = (step, reducer, values, slots);
+        }
     }
 
     pub(super) fn memory(&self) -> Memory {
         let mut memory = self.columns.memory();
-        memory.device_bytes += self.step.bytes() + self.side.bytes() + self.reducer.bytes();
-        memory.device_bytes += self.values.bytes() + self.slots.bytes();
+        memory.device_bytes += self.step.bytes() + self.lists.bytes() + self.reducer.bytes();
+        memory.device_bytes += self.values.bytes() + self.slots.bytes() + self.overflows.bytes();
         memory
     }
 }

@@ -6,7 +6,7 @@ use heter_table::internal::cuda::{Queue, Scratch};
 use heter_table::{Field, Records};
 
 use crate::error::Result;
-use crate::layout::field;
+use crate::rows::Extra;
 
 /// Each field starts at a multiple of this many words, so that kernels move it 16 bytes at a time.
 const ALIGN_WORDS: usize = 4;
@@ -17,7 +17,7 @@ const SPARE_WORDS: usize = 4096;
 const SPARE_RECORDS: usize = super::records::FLOOR_KEYS;
 
 /// A stream that copies beside the one that runs the kernels.
-struct Lane {
+struct CopyStream {
     stream: Stream,
     pinned: PinnedBuffer<u32>,
     /// The end of the last copy, and of the kernels that read what it brought.
@@ -27,7 +27,7 @@ struct Lane {
 
 /// One chunk of records in device memory: the keys, and then field after field.
 pub(crate) struct Staged {
-    lane: Option<Lane>,
+    copier: Option<CopyStream>,
     words: Scratch<u32>,
     len: usize,
     fields: Vec<(String, Rows)>,
@@ -37,28 +37,36 @@ pub(crate) struct Staged {
 impl Staged {
     /// A buffer that the stream of `queue` fills.
     pub(super) fn new(queue: &Queue) -> Result<Self> {
-        Ok(Self { lane: None, words: Scratch::new(queue)?, len: 0, fields: Vec::new(), vectors: 0 })
+        Ok(Self {
+            copier: None,
+            words: Scratch::new(queue)?,
+            len: 0,
+            fields: Vec::new(),
+            vectors: 0,
+        })
     }
 
-    /// A small buffer that has its memory already.
-    pub(super) fn spare(queue: &mut Queue) -> Result<Self> {
+    /// A small buffer that has its memory already, for at least one record of `fields`.
+    pub(super) fn spare(queue: &mut Queue, fields: &[Field]) -> Result<Self> {
         let mut spare = Self::new(queue)?;
-        spare.words.fit(queue, SPARE_WORDS)?;
+        spare
+            .words
+            .fit(queue, SPARE_WORDS.max(ALIGN_WORDS * fields.len() + record_words(fields)))?;
         Ok(spare)
     }
 
     /// How many records of `fields` fit a [spare](Self::spare) buffer.
     pub(super) fn spare_records(fields: &[Field]) -> usize {
-        let words = size_of::<u64>() / 4 + fields.iter().map(Field::words).sum::<usize>();
-        (SPARE_WORDS.saturating_sub(ALIGN_WORDS * fields.len()) / words).min(SPARE_RECORDS)
+        let words = SPARE_WORDS.saturating_sub(ALIGN_WORDS * fields.len());
+        (words / record_words(fields)).clamp(1, SPARE_RECORDS)
     }
 
     /// A buffer that a stream of its own fills from pinned memory, while the host goes on.
     pub(super) fn overlapped(queue: &Queue) -> Result<Self> {
         let device = queue.device();
         let (stream, pinned) = (device.stream()?, device.pinned(0)?);
-        let lane = Lane { stream, pinned, copied: device.event()?, read: device.event()? };
-        Ok(Self { lane: Some(lane), ..Self::new(queue)? })
+        let copier = CopyStream { stream, pinned, copied: device.event()?, read: device.event()? };
+        Ok(Self { copier: Some(copier), ..Self::new(queue)? })
     }
 
     /// Starts to copy `records`.
@@ -71,12 +79,12 @@ impl Staged {
             end = end.next_multiple_of(ALIGN_WORDS) + words.len();
         }
         let start = self.words.fit(queue, end)?;
-        match &mut self.lane {
+        match &mut self.copier {
             None => parts.iter().try_for_each(|&(at, words)| {
                 queue.stream()?.upload(self.words.slice(at, words.len()), words)?;
                 Ok::<_, crate::Error>(())
             })?,
-            Some(Lane { stream, pinned, copied, read }) => {
+            Some(CopyStream { stream, pinned, copied, read }) => {
                 if pinned.len() < end {
                     *pinned = queue.device().pinned(end + end / 8)?;
                 }
@@ -95,22 +103,20 @@ impl Staged {
                 (field.name.clone(), Rows::packed(start.skip(at), field.words()))
             })
             .collect();
-        let has_vector = records.words(field::HAS_VECTOR).unwrap_or_default();
-        (self.len, self.vectors) =
-            (records.len(), has_vector.iter().filter(|&&has| has != 0).count());
+        (self.len, self.vectors) = (records.len(), Extra::of(records).vectors);
         Ok(())
     }
 
     /// Holds the later work of `queue` until the copy is done.
     pub(super) fn arrive(&self, queue: &mut Queue) -> Result {
-        let Some(lane) = &self.lane else { return Ok(()) };
-        Ok(queue.stream()?.wait(&lane.copied)?)
+        let Some(copier) = &self.copier else { return Ok(()) };
+        Ok(queue.stream()?.wait(&copier.copied)?)
     }
 
     /// Lets the next copy begin once the work recorded on `queue` is done.
     pub(super) fn release(&self, queue: &mut Queue) -> Result {
         let stream = queue.stream()?;
-        Ok(self.lane.iter().try_for_each(|lane| stream.record(&lane.read))?)
+        Ok(self.copier.iter().try_for_each(|copier| stream.record(&copier.read))?)
     }
 
     pub(super) fn bytes(&self) -> usize {
@@ -133,4 +139,8 @@ impl Staged {
     pub(super) fn vectors(&self) -> usize {
         self.vectors
     }
+}
+
+fn record_words(fields: &[Field]) -> usize {
+    size_of::<u64>() / 4 + fields.iter().map(Field::words).sum::<usize>()
 }

@@ -1,11 +1,11 @@
 //! When and how often each row on a GPU was used.
 
-use heter_table::internal::cuda::args::{Count, NoteUsage, Pick};
+use heter_table::internal::cuda::args::{Count, Halvings, NoteUsage, Pick};
 use heter_table::internal::cuda::{Column, Place, Queue};
 
+use crate::clock::Clock;
 use crate::error::Result;
 use crate::layout::field;
-use crate::store::Clock;
 
 /// The tick of a freed row, by which the search for victims passes it over.
 pub(super) const ERASED: u64 = u64::MAX;
@@ -20,7 +20,7 @@ pub(super) enum Use {
 
 pub(super) struct Usage {
     pub(super) ticks: Column,
-    steps: Column,
+    pub(super) steps: Column,
     pub(super) pushes: Column,
     days: Column,
 }
@@ -43,10 +43,24 @@ impl Usage {
     /// Records noting a use of `len` distinct rows.
     pub(super) fn note(&self, queue: &mut Queue, pick: Pick, len: Count, used: Use, now: Clock) {
         let [ticks, steps, counts, days] = self.fields().map(|(_, column)| column.rows());
-        let Clock { tick, step, day } = now;
+        let (Clock { tick, step, day, .. }, halvings) =
+            (now, Halvings { steps: now.aging.halvings });
         let (created, pushed) = (used == Use::Created, used == Use::Pushed);
-        let note =
-            NoteUsage { ticks, steps, counts, days, pick, len, tick, step, day, created, pushed };
-        queue.run(len.at_most(), note);
+        let note = NoteUsage {
+            ticks,
+            steps,
+            counts,
+            days,
+            pick,
+            len,
+            halvings,
+            tick,
+            step,
+            day,
+            created,
+            pushed,
+        };
+        // SAFETY: the columns have room for the picked rows.
+        unsafe { queue.run(len.at_most(), note) };
     }
 }

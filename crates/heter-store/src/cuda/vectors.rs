@@ -9,7 +9,7 @@ use heter_table::internal::Initializer;
 use heter_table::internal::cuda::args::Ptr;
 use heter_table::internal::cuda::{Chosen, Column, Place, Queue};
 
-use crate::Layout;
+use crate::RowLayout;
 use crate::error::Result;
 use crate::layout::field;
 
@@ -22,7 +22,7 @@ pub(super) struct Vectors {
 }
 
 impl Vectors {
-    pub(super) fn of(queue: &Queue, layout: &Layout, state: Place) -> Result<Self> {
+    pub(super) fn of(queue: &Queue, layout: &RowLayout, state: Place) -> Result<Self> {
         Self::new(queue, (&layout.optimizer, state), layout.dim, layout.initializer, "")
     }
 

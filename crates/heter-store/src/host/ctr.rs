@@ -1,16 +1,17 @@
 //! The counts of CTR rows, and their vectors, which have row numbers of their own.
 
-use heter_table::internal::{BLOCK_ROWS, Column, Part, Row, RowNumbers, Source, Sums, Workers};
-use heter_table::{MAX_GRADIENT, Records};
+use heter_table::internal::{BLOCK_ROWS, Overflows, Part, RowNumbers, RowSource, RowSums, Workers};
+use heter_table::{Column, MAX_GRADIENT, Records, Row};
 use parking_lot::Mutex;
 
 use super::packed::{self, Member, member};
 use super::vectors::{Vectors, clip_to, with_changed};
 use crate::Ctr;
 use crate::ctr::CTR_HEAD;
+use crate::engine::Effect;
 use crate::error::Result;
 use crate::layout::field;
-use crate::store::{Memory, Update};
+use crate::rows::Memory;
 
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
@@ -20,6 +21,19 @@ struct Counts {
     delta_score: f32,
     slot: i32,
     vector: Row,
+}
+
+impl Counts {
+    #[inline(always)]
+    fn add(&mut self, settings: &Ctr, show: f32, click: f32, slot: Option<i32>) {
+        self.slot = slot.unwrap_or(self.slot);
+        (self.show, self.click) = (self.show + show, self.click + click);
+        // Shows and clicks are too small to overflow a sum, but their weights need not be.
+        let gained = self.delta_score + settings.score(show, click);
+        if gained.is_finite() {
+            self.delta_score = gained;
+        }
+    }
 }
 
 const NEW: Counts = Counts { show: 0.0, click: 0.0, delta_score: 0.0, slot: -1, vector: Row::NONE };
@@ -85,23 +99,23 @@ impl CtrRows {
     }
 
     /// The rows as a pull gives them.
-    pub(super) fn source<'a>(&'a self, scalars: &'a Vectors) -> impl Source + 'a {
+    pub(super) fn source<'a>(&'a self, scalars: &'a Vectors) -> impl RowSource + 'a {
         Assembled { counts: &self.counts, scalars: &scalars.column, vectors: &self.vectors.column }
     }
 
-    /// Counts the shows and clicks, steps the scalars and the vectors, and adds the vectors earned.
+    /// Steps the scalars and the vectors, counts the shows and clicks, and adds the vectors earned.
     pub(super) fn update(
         &mut self,
         workers: &Workers,
         scalars: &mut Vectors,
-        sums: Sums<Row>,
-        update: Update,
-        clip: Option<f32>,
+        (sums, slots): (RowSums, Option<&[i32]>),
+        (effect, clip): (Effect, Option<f32>),
+        overflows: &Overflows,
     ) {
         let divides = [&*scalars, &self.vectors].map(|of| of.state.optimizer().divides_by_show());
         let (settings, all_counts) = (self.settings, self.counts.share());
         let (scalars, vectors) = (scalars.updater(), self.vectors.updater());
-        let earned = Mutex::new(Vec::new());
+        let (earned, key) = (Mutex::new(Vec::new()), |position| sums.key(position));
         sums.for_each(workers, &|block| {
             // A vector is found through its counts, so those are loaded a block before it is.
             let (rows, later) = block.ids.split_at(block.sums.len());
@@ -110,23 +124,27 @@ impl CtrRows {
             let apply = |sums: &[&[f32]]| {
                 let [mut scalar_sums, mut vector_sums] = [[&[][..]; BLOCK_ROWS]; 2];
                 let (mut vector_rows, mut with_vector) = ([Row::NONE; 2 * BLOCK_ROWS], 0);
+                let mut owners = [0; BLOCK_ROWS];
                 for (at, (&row, sum)) in rows.iter().zip(sums).enumerate() {
-                    let first = block.firsts[at] as usize;
+                    let first = block.firsts[at];
                     // SAFETY: a row is in one group, and a group in one block.
                     let counts = &mut unsafe { all_counts.get_mut(row) }[0];
-                    counts.slot = update.slots.map_or(counts.slot, |slots| slots[first]);
-                    counts.show += sum[0];
-                    counts.click += sum[1];
-                    counts.delta_score += settings.score(sum[0], sum[1]);
+                    if effect.counts() {
+                        counts.add(&settings, sum[0], sum[1], slots.map(|all| all[first as usize]));
+                    }
                     scalar_sums[at] = &sum[2..CTR_HEAD];
                     if counts.vector != Row::NONE {
-                        vector_rows[with_vector] = counts.vector;
+                        (vector_rows[with_vector], owners[with_vector]) = (counts.vector, first);
                         vector_sums[with_vector] = &sum[CTR_HEAD..];
                         with_vector += 1;
-                    } else if settings.score(counts.show, counts.click) >= settings.vector_threshold
+                    } else if effect.counts()
+                        && settings.score(counts.show, counts.click) >= settings.vector_threshold
                     {
-                        earned.lock().push((row, update.batch.keys[first]));
+                        earned.lock().push((row, key(first)));
                     }
+                }
+                if !effect.trains() {
+                    return;
                 }
                 for (vector, &row) in vector_rows[with_vector..].iter_mut().zip(next) {
                     // SAFETY: the next block is this thread's too.
@@ -134,8 +152,10 @@ impl CtrRows {
                 }
                 // SAFETY: as above, and a vector belongs to one row.
                 unsafe {
-                    scalars.apply(block.ids, &scalar_sums[..rows.len()]);
-                    vectors.apply(&vector_rows, &vector_sums[..with_vector]);
+                    let undone = |at: usize| overflows.note(key(block.firsts[at]));
+                    scalars.apply(block.ids, &scalar_sums[..rows.len()], &undone);
+                    let undone = |at: usize| overflows.note(key(owners[at]));
+                    vectors.apply(&vector_rows, &vector_sums[..with_vector], &undone);
                 }
             };
             if clip.is_some() || divides.contains(&true) {
@@ -172,8 +192,7 @@ impl CtrRows {
         packed::write(&mut self.counts, MEMBERS, rows, records);
         if let Some(has_vector) = records.words(field::HAS_VECTOR) {
             // Of a repeated key the last record decides, so the others leave the vector alone.
-            let mut groups = Part::default();
-            groups.build(rows, |_| true);
+            let groups = Part::of(rows)?;
             let mut lasts = vec![0; groups.ids().len()];
             groups.members().for_each(|(at, group)| lasts[group] = at);
             let (with, without): (Vec<_>, Vec<_>) =
@@ -214,7 +233,7 @@ struct Assembled<'a> {
     vectors: &'a Column<f32>,
 }
 
-impl Source for Assembled<'_> {
+impl RowSource for Assembled<'_> {
     fn width(&self) -> usize {
         CTR_HEAD + self.vectors.width()
     }

@@ -1,8 +1,7 @@
 //! Copies fields between records and a column that packs them into one struct a row.
 
 use bytemuck::Pod;
-use heter_table::Records;
-use heter_table::internal::{Column, Row};
+use heter_table::{Column, Records, Row};
 
 /// A field's name, and the bytes that it takes in the struct.
 pub(super) type Member = (&'static str, std::ops::Range<usize>);

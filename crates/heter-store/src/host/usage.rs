@@ -1,24 +1,24 @@
 //! When and how often each row was used: what eviction, expiry and deltas go by.
 
-use heter_table::Records;
-use heter_table::internal::{Column, Part, Row, Workers, rows_ahead, task_rows};
+use heter_table::internal::{RowSums, Workers, rows_ahead, task_rows};
+use heter_table::{Column, Records, Row};
 
 use super::packed::{self, Member, member};
+use crate::clock::Clock;
 use crate::error::Result;
 use crate::layout::field;
-use crate::store::Clock;
 
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
 pub(super) struct Used {
     pub(super) tick: u64,
-    step: u64,
+    pub(super) step: u64,
     pub(super) count: u32,
     day: u32,
 }
 
 impl Used {
-    fn at(now: Clock, count: u32) -> Self {
+    fn at(now: &Clock, count: u32) -> Self {
         Self { tick: now.tick, step: now.step, count, day: now.day }
     }
 }
@@ -42,26 +42,23 @@ impl Usage {
     }
 
     pub(super) fn create(&mut self, rows: &[Row], now: Clock) {
-        self.0.visit_mut(rows, |_, used| used[0] = Used::at(now, 0));
+        self.0.visit_mut(rows, |_, used| used[0] = Used::at(&now, 0));
     }
 
     pub(super) fn touch(&mut self, rows: &[Row], now: Clock) {
         self.0.visit_mut(rows, |_, used| used[0].tick = now.tick);
     }
 
-    /// Notes one push for each row of `parts`.
-    ///
-    /// # Safety
-    /// No row is in two parts.
-    pub(super) unsafe fn count_push(&mut self, workers: &Workers, parts: &[Part<Row>], now: Clock) {
+    /// Notes one push for each row of `sums`.
+    pub(super) fn count_push(&mut self, workers: &Workers, sums: RowSums, now: Clock) {
         let (column, ahead) = (self.0.share(), rows_ahead(size_of::<Used>()));
-        let workers = workers.for_bytes(parts.iter().map(|part| 128 * part.ids().len()).sum());
-        workers.each(parts.iter().flat_map(|part| part.ids().chunks(task_rows(1))), |rows| {
-            for (at, &row) in rows.iter().enumerate() {
+        let workers = workers.for_bytes(sums.rows().map(|rows| 128 * rows.len()).sum());
+        workers.each(sums.rows().flat_map(|rows| rows.chunks(task_rows(1))), |rows| {
+            for (at, &row) in rows.iter().enumerate().filter(|(_, row)| **row != Row::NONE) {
                 column.prefetch(rows.get(at + ahead).copied().unwrap_or(Row::NONE));
-                // SAFETY: the ids of a part are distinct, so no other task has this row.
+                // SAFETY: the sums list each row once, so no other task has this one.
                 let used = &mut unsafe { column.get_mut(row) }[0];
-                *used = Used::at(now, used.count.saturating_add(1));
+                *used = Used::at(&now, now.aging.age(used.count, used.step).saturating_add(1));
             }
         });
     }
@@ -69,11 +66,6 @@ impl Usage {
     #[inline]
     pub(super) fn of(&self, row: Row) -> Used {
         self.0.get(row)[0]
-    }
-
-    /// The first row number that has no room.
-    pub(super) fn capacity(&self) -> usize {
-        self.0.capacity()
     }
 
     pub(super) fn read(&self, rows: &[Row], records: &mut Records) {

@@ -2,15 +2,15 @@
 
 use std::cell::Cell;
 
-use heter_optim::Optimizer;
-use heter_optim::internal::{State, Updater};
-use heter_table::internal::{BLOCK_ROWS, Column, Initializer, Row, Workers};
-use heter_table::{Init, Records};
+use heter_optim::internal::Updater;
+use heter_optim::{Optimizer, State};
+use heter_table::internal::{BLOCK_ROWS, Initializer, Workers};
+use heter_table::{Column, Init, Records, Row};
 
-use crate::Layout;
+use crate::RowLayout;
 use crate::error::Result;
 use crate::layout::field;
-use crate::store::Memory;
+use crate::rows::Memory;
 
 pub(super) struct Vectors {
     pub(super) column: Column<f32>,
@@ -23,7 +23,7 @@ pub(super) struct Vectors {
 }
 
 impl Vectors {
-    pub(super) fn of(layout: &Layout) -> Result<Self> {
+    pub(super) fn of(layout: &RowLayout) -> Result<Self> {
         Self::new(&layout.optimizer, layout.dim, layout.initializer, field::WEIGHTS, "")
     }
 

@@ -5,7 +5,11 @@ use heter_table::Records;
 use super::Table;
 use crate::error::{Error, Result};
 use crate::layout::field;
+use crate::tiered::copy_all;
 use crate::{Ctr, Expiry, Selection};
+
+/// Rows are not moved to give back less than this.
+const COMPACTION_BYTES: usize = 4 << 20;
 
 impl Table {
     /// Lets days pass, for [`Expiry::Days`] and [`Ctr::keep_days`].
@@ -13,7 +17,7 @@ impl Table {
         self.clock.day = self.clock.day.saturating_add(days);
     }
 
-    /// Removes expired rows. Of CTR rows, it first decays shows and clicks, and also removes those
+    /// Removes expired rows and admission counts. Of CTR rows, it first decays shows and clicks, and also removes those
     /// whose score is then below [`Ctr::delete_threshold`]. Returns the number removed.
     ///
     /// # Errors
@@ -22,11 +26,13 @@ impl Table {
         let _span = span!("shrink", self.name());
         self.between_passes("shrink")?;
         let (ctr, expiry) = (self.config.options.ctr, self.config.options.expiry);
-        let mut victims = Vec::new();
+        let expired =
+            |expiry| self.admission.without(|seen| self.is_expired(expiry, seen.step, seen.day));
+        let (admission, mut victims) = (expiry.map(expired).transpose()?.flatten(), Vec::new());
         for part in (0..self.parts()).filter(|_| ctr.is_some() || expiry.is_some()) {
             let names = [field::SHOW, field::CLICK, field::STEP, field::DAY];
             let mut records = self.layout.records(&names, &self.keys_of(part)?);
-            self.home.read(&mut records)?;
+            self.rows.home.read(&mut records)?;
             let mut doomed =
                 expiry.map_or(vec![false; records.len()], |e| self.expired(e, &records));
             if let Some(ctr) = ctr {
@@ -41,7 +47,30 @@ impl Table {
             victims
                 .extend(records.keys().iter().zip(doomed).filter_map(|(&key, d)| d.then_some(key)));
         }
-        Ok(self.evict(&victims)?.len())
+        let evicted = self.evict(&victims)?;
+        admission.into_iter().for_each(|rest| self.admission = rest);
+        self.compact();
+        Ok(evicted)
+    }
+
+    /// Gives memory back once most rows are gone, by copying the rest to a new home. Without the room
+    /// for both, the old one stays.
+    pub(super) fn compact(&mut self) {
+        let (rows, most) = (self.len(), self.most_rows);
+        if rows > most / 2 || (most - rows) * self.layout.row_bytes() < COMPACTION_BYTES {
+            return;
+        }
+        let moved = self.placement.home.engine(&self.layout, self.ranks).and_then(|mut home| {
+            home.set_offloaded(self.rows.home.is_offloaded(), self.offload_dir.as_deref())?;
+            home.expect(rows)?;
+            copy_all(&self.layout, &*self.rows.home, &mut *home, self.clock)?;
+            self.unreported = self.take_overflow(true)?;
+            Ok(home)
+        });
+        if let Ok(home) = moved {
+            (self.counters, self.most_rows) = (self.counters(), rows);
+            self.rows.home = home;
+        }
     }
 
     /// The keys of the CTR rows that are worth serving, in rising order. Once they are saved,
@@ -53,7 +82,7 @@ impl Table {
         let ctr = self.config.options.ctr.ok_or(Error::NotCtr { call: "select" })?;
         let mut selected = Vec::new();
         for part in 0..self.parts() {
-            let names = [field::SHOW, field::CLICK, field::DELTA_SCORE, field::DAY];
+            let names = [field::SHOW, field::CLICK, field::DELTA_SCORE, field::STEP, field::DAY];
             let mut records = self.layout.records(&names, &self.keys_of(part)?);
             self.fill(&mut records)?;
             let stale = self.expired(Expiry::Days(ctr.keep_days), &records);
@@ -82,21 +111,21 @@ impl Table {
 
     /// Changes rows without using them. Their ticks do not show it, so the next save is a full one.
     fn overwrite(&mut self, records: &Records) -> Result {
-        self.removed = None;
-        self.home.write(records, self.clock)
+        self.changes.removed = None;
+        self.rows.home.write(records, self.clock)
+    }
+
+    /// Whether a last push at `step` and on `day` is too long ago.
+    fn is_expired(&self, expiry: Expiry, step: u64, day: u32) -> bool {
+        match expiry {
+            Expiry::Steps(most) => self.clock.step.saturating_sub(step) > most,
+            Expiry::Days(most) => self.clock.day.saturating_sub(day) > most,
+        }
     }
 
     fn expired(&self, expiry: Expiry, records: &Records) -> Vec<bool> {
-        match expiry {
-            Expiry::Steps(most) => {
-                let steps = records.wide(field::STEP);
-                steps.map(|step| self.clock.step.saturating_sub(step) > most).collect()
-            }
-            Expiry::Days(most) => {
-                let days = records.words(field::DAY).unwrap_or_default().iter();
-                days.map(|&day| self.clock.day.saturating_sub(day) > most).collect()
-            }
-        }
+        let pushes = records.wide(field::STEP).zip(records.words(field::DAY).unwrap_or_default());
+        pushes.map(|(step, &day)| self.is_expired(expiry, step, day)).collect()
     }
 }
 

@@ -10,12 +10,12 @@ use crate::layout::field;
 impl Table {
     /// The number of parts for [`Self::keys_of`].
     pub fn parts(&self) -> usize {
-        self.home.parts()
+        self.rows.home.parts()
     }
 
     /// The keys of one part, in the order that reads fastest. Each part lies in one shard.
     pub fn keys_of(&self, part: usize) -> Result<Vec<u64>> {
-        self.home.keys(part)
+        self.rows.home.keys(part)
     }
 
     /// Those keys of one part whose rows were used after `tick`. The table must track changes.
@@ -28,39 +28,34 @@ impl Table {
 
     /// Fills whichever fields `records` has with the newest values, also during a pass.
     pub fn fill(&self, records: &mut Records) -> Result {
-        self.stores().try_for_each(|store| store.read(records))
+        self.rows.read(records)
     }
 
     /// Stores rows as they were saved. Nothing is evicted for them.
     pub fn restore(&mut self, records: &Records) -> Result {
         self.between_passes("load")?;
         self.layout.check_fields(records)?;
-        self.home.write(records, self.clock)
-    }
-
-    /// Removes rows as a delta says.
-    pub fn restore_removal(&mut self, keys: &[u64]) -> Result {
-        self.home.erase(keys).map(drop)
+        self.rows.home.write(records, self.clock)
     }
 
     /// The counts of the keys that wait for admission, by rising key.
-    pub fn admission_counts(&self) -> Records {
+    pub fn admission_counts(&self) -> Result<Records> {
         self.admission.read()
     }
 
     /// Adds counts as they were saved.
     pub fn restore_admission_counts(&mut self, records: &Records) -> Result {
-        self.admission.write(records)
+        self.admission.write(records, self.clock)
     }
 
     /// The keys removed since [`Self::mark_saved`], some maybe back again. `None` if a delta on
     /// that save would miss a change.
     pub fn removed_since_save(&self) -> Option<&[u64]> {
-        self.removed.as_deref()
+        self.changes.removed.as_deref()
     }
 
     /// Notes that the table, at its current tick, is what was last saved or loaded.
     pub fn mark_saved(&mut self) {
-        self.removed = self.config.options.track_changes.then(Vec::new);
+        self.changes.removed = self.config.options.track_changes.then(Vec::new);
     }
 }

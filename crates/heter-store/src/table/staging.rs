@@ -5,7 +5,7 @@ use std::thread;
 
 use heter_table::Records;
 
-use crate::Layout;
+use crate::RowLayout;
 use crate::ctr::CTR_HEAD;
 use crate::error::Result;
 use crate::layout::field;
@@ -13,12 +13,12 @@ use crate::layout::field;
 /// The fields that come before the vector in a pull of CTR rows.
 const HEAD: [&str; CTR_HEAD] = [field::SHOW, field::CLICK, field::SCALAR_WEIGHTS];
 
-pub(super) struct Stage<'a> {
+pub(super) struct Stager<'a> {
     pub(super) table: &'a str,
-    pub(super) layout: &'a Layout,
+    pub(super) layout: &'a RowLayout,
 }
 
-impl Stage<'_> {
+impl Stager<'_> {
     /// All `keys` with their `values`, as one chunk.
     pub(super) fn whole(&self, keys: &[u64], values: &[f32]) -> Records {
         let mut buffer = self.buffer();

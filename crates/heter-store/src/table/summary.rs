@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::Table;
 use crate::error::Result;
-use crate::store::Memory;
+use crate::rows::Memory;
 
 /// Rows in a summary, and the values of each that its text shows.
 const SHOWN_ROWS: usize = 5;
@@ -51,11 +51,11 @@ impl Table {
         keys.sort_unstable();
         let mut values = vec![0.0; keys.len() * self.width()];
         self.lookup(&keys, None, &mut values)?;
-        let probes = self.home.probes()?;
+        let probes = self.rows.home.probes()?;
         Ok(Summary {
             name: self.name().to_owned(),
             rows: self.len(),
-            pass_rows: self.tier.as_ref().map_or(0, |tier| tier.store.rows()),
+            pass_rows: self.pass_rows(),
             waiting_keys: self.admission.len(),
             load: self.len() as f64 / probes.slots.max(1) as f64,
             mean_probe: probes.total as f64 / self.len().max(1) as f64,
@@ -71,6 +71,7 @@ impl fmt::Display for Summary {
         let Self { name, rows, pass_rows, waiting_keys, load, mean_probe, longest_probe, .. } =
             self;
         let Memory { host_bytes, device_bytes, file_bytes, index_bytes } = self.memory;
+        let name = name.escape_debug();
         writeln!(
             f,
             "table '{name}': {rows} rows, {pass_rows} in a pass, {waiting_keys} keys waiting"

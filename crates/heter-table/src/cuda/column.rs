@@ -152,9 +152,12 @@ impl Column {
         let (to, len, pick) = (self.rows(), chosen.len, Pick { groups: chosen.positions, rows });
         let (shape, initial) =
             (Shape::new(self.words, &[to]), Initial { stream, offset, scale, bell });
-        queue.run(
-            shape.threads(len.at_most()),
-            InitialiseRows { keys, to, pick, initial, len, shape },
-        );
+        // SAFETY: the column has room for the chosen rows.
+        unsafe {
+            queue.run(
+                shape.threads(len.at_most()),
+                InitialiseRows { keys, to, pick, initial, len, shape },
+            )
+        };
     }
 }

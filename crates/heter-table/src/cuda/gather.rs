@@ -29,14 +29,18 @@ pub fn copy_rows(queue: &mut Queue, to: Picked, from: Picked, words: usize, len:
     let shape = Shape::new(words, &[to.rows, from.rows]);
     let (Picked { rows: to, pick: to_pick }, Picked { rows: from, pick: from_pick }) = (to, from);
     let threads = shape.threads(len.at_most().div_ceil(RUN));
-    queue.run(threads, CopyRows { from, from_pick, to, to_pick, len, shape });
+    // SAFETY: each side picks `len` of its own rows, of `words` or more.
+    unsafe { queue.run(threads, CopyRows { from, from_pick, to, to_pick, len, shape }) };
 }
 
 /// Records writing one packed row of `to` for each of `bags`.
 pub fn pool_rows(queue: &mut Queue, to: Rows, from: Picked, bags: args::Bags) {
     let shape = Shape::new(to.stride as usize, &[to, from.rows]);
     let Picked { rows: from, pick: from_pick } = from;
-    queue.run(shape.threads(bags.len as usize), PoolRows { from, from_pick, to, bags, shape });
+    // SAFETY: the bags were checked against the picked rows, and `to` has a row for each.
+    unsafe {
+        queue.run(shape.threads(bags.len as usize), PoolRows { from, from_pick, to, bags, shape })
+    };
 }
 
 /// Room on the device for the offsets and weights of a batch's bags.

@@ -79,17 +79,24 @@ impl Groups {
         let (same, total) = (self.counts.ptr(), self.counts.ptr().skip(1));
         let scan = Scan { counts: total.skip(1), spans };
         let (firsts, items, len) = (slots.skip(2 * len), len, len as u32);
-        queue.fill(same, 1, compare.into());
-        queue.run(items, DedupKeep { keys, kept, same, len, compare });
-        queue.run_unless(same, 2 * items, FillWords { to: slots, value: NONE, len: 2 * len });
-        queue.run_unless(same, items, DedupClaim { keys, slots, firsts, slot_count: 2 * len, len });
-        queue.run_spans(same, spans, DedupCount { slots, firsts, scan, len });
-        queue.run_spans(
-            same,
-            spans,
-            DedupRank { keys, firsts, distinct, groups, total, scan, len },
-        );
-        queue.run_unless(same, items, DedupSpread { firsts, groups, len });
+        // SAFETY: every buffer was just fitted to `len` keys.
+        unsafe {
+            queue.fill(same, 1, compare.into());
+            queue.run(items, DedupKeep { keys, kept, same, len, compare });
+            queue.run_unless(same, 2 * items, FillWords { to: slots, value: NONE, len: 2 * len });
+            queue.run_unless(
+                same,
+                items,
+                DedupClaim { keys, slots, firsts, slot_count: 2 * len, len },
+            );
+            queue.run_spans(same, spans, DedupCount { slots, firsts, scan, len });
+            queue.run_spans(
+                same,
+                spans,
+                DedupRank { keys, firsts, distinct, groups, total, scan, len },
+            );
+            queue.run_unless(same, items, DedupSpread { firsts, groups, len });
+        }
         Ok(())
     }
 
@@ -117,8 +124,11 @@ impl Groups {
     /// Records finding the last position of each group. It holds until the next operation here.
     pub fn lasts(&self, queue: &mut Queue) -> Pick {
         let (lasts, len) = (self.work.ptr(), self.batch_len());
-        queue.fill(lasts, len, 0);
-        queue.run(len, DedupLast { groups: self.groups.ptr(), lasts, len: len as u32 });
+        // SAFETY: `work` was fitted to the batch.
+        unsafe {
+            queue.fill(lasts, len, 0);
+            queue.run(len, DedupLast { groups: self.groups.ptr(), lasts, len: len as u32 });
+        }
         Pick::rows(lasts)
     }
 
@@ -132,7 +142,8 @@ impl Groups {
             (from, to, spare) = (to, spare, to);
         }
         let starts = self.work.ptr().skip(4 * len);
-        queue.run(len, SortStarts { labels: from.labels, starts, len: len as u32 });
+        // SAFETY: `work` was fitted to the batch, with its starts after four words a key.
+        unsafe { queue.run(len, SortStarts { labels: from.labels, starts, len: len as u32 }) };
         Sorted { pairs: from, starts }
     }
 
@@ -155,7 +166,8 @@ impl Groups {
         let (scan, Pairs { labels, positions }) =
             (Scan { counts, spans: spans_for(len.at_most()) }, from);
         let Pairs { labels: sorted_labels, positions: sorted_positions } = to;
-        queue.run_spans(Ptr::NULL, scan.spans, SortCount { labels, scan, len, shift });
+        // SAFETY: the pairs and the counts lie in `work`, which was fitted to the batch.
+        unsafe { queue.run_spans(Ptr::NULL, scan.spans, SortCount { labels, scan, len, shift }) };
         let scatter = SortScatter {
             labels,
             positions,
@@ -166,7 +178,8 @@ impl Groups {
             len,
             shift,
         };
-        queue.run_spans(Ptr::NULL, scan.spans, scatter);
+        // SAFETY: the pairs and the counts lie in `work`, which was fitted to the batch.
+        unsafe { queue.run_spans(Ptr::NULL, scan.spans, scatter) };
     }
 
     /// The size of its buffers.

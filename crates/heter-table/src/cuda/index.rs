@@ -5,7 +5,7 @@ use heter_kernels::internal::{self as args, BUCKET_BYTES, BUCKET_SLOTS, Ptr, Row
 use heter_kernels::internal::{CountProbes, EraseFind, EraseKeys, FindRows, InsertKeys, Rehash};
 
 use super::{Chosen, Column, Keys, Numbers, Place, Queue, Result, Scratch, with_slack};
-use crate::index::Probes;
+use crate::hash_table::Probes;
 
 const BUCKET_WORDS: usize = BUCKET_BYTES as usize / 8;
 
@@ -46,7 +46,10 @@ impl Index {
         let generous = (2 * held).min(args::MAX_ITEMS as usize);
         let buckets = with_slack(wanted, generous, |n| queue.device().alloc(n * BUCKET_WORDS))?;
         queue.stream()?.fill_bytes(&buckets, 0)?;
-        queue.run(held * BUCKET_SLOTS as usize, Rehash { from, to: Self::args(&buckets) });
+        // SAFETY: both arrays of buckets live until the flush, and the new one is larger.
+        unsafe {
+            queue.run(held * BUCKET_SLOTS as usize, Rehash { from, to: Self::args(&buckets) })
+        };
         queue.flush()?;
         self.buckets = buckets;
         Ok(())
@@ -62,7 +65,10 @@ impl Index {
     /// Records writing the row of each key, or `NONE`.
     pub fn find(&self, queue: &mut Queue, keys: Keys, rows: Ptr<u32>) {
         let Keys { keys, len } = keys;
-        queue.run(len.at_most(), FindRows { index: Self::args(&self.buckets), keys, rows, len });
+        // SAFETY: `rows` has a place for each key.
+        unsafe {
+            queue.run(len.at_most(), FindRows { index: Self::args(&self.buckets), keys, rows, len })
+        };
     }
 
     /// Records giving rows to the `missing` of the distinct `keys`, for which room is reserved.
@@ -70,14 +76,21 @@ impl Index {
         let Chosen { positions: missing, len } = missing;
         let (index, row_keys) = (Self::args(&self.buckets), self.keys.rows());
         let numbers = self.numbers.args();
-        queue.run(len.at_most(), InsertKeys { index, keys, missing, rows, row_keys, numbers, len });
+        // SAFETY: buckets and numbers were reserved for the missing keys.
+        unsafe {
+            queue.run(
+                len.at_most(),
+                InsertKeys { index, keys, missing, rows, row_keys, numbers, len },
+            )
+        };
         self.numbers.take(queue, len);
     }
 
     /// Records writing the row of each key, and its place for [`Self::erase`].
     pub fn locate(&self, queue: &mut Queue, keys: Keys, rows: Ptr<u32>, places: Ptr<u32>) {
         let (Keys { keys, len }, index) = (keys, Self::args(&self.buckets));
-        queue.run(len.at_most(), EraseFind { index, keys, rows, places, len });
+        // SAFETY: `rows` and `places` have a place for each key.
+        unsafe { queue.run(len.at_most(), EraseFind { index, keys, rows, places, len }) };
     }
 
     /// Records erasing the distinct `keys` that were located as `present`, whose count the host
@@ -93,7 +106,8 @@ impl Index {
         let Chosen { positions: present, len } = present;
         let (index, numbers) = (Self::args(&self.buckets), self.numbers.args());
         let erase = EraseKeys { index, keys, rows, places, present, erased, numbers, len };
-        queue.run(len.at_most(), erase);
+        // SAFETY: `rows` and `places` are as `locate` left them, and `erased` has room for all.
+        unsafe { queue.run(len.at_most(), erase) };
         self.numbers.give_back(len.at_most());
     }
 
@@ -107,7 +121,8 @@ impl Index {
         let (index, mut counts) = (Self::args(&self.buckets), Scratch::<u64>::new(queue)?);
         let total = counts.upload(queue, &[0, 0])?;
         let buckets = index.buckets as usize;
-        queue.run(buckets, CountProbes { index, total, longest: total.skip(1).cast() });
+        // SAFETY: the two counts were just uploaded.
+        unsafe { queue.run(buckets, CountProbes { index, total, longest: total.skip(1).cast() }) };
         let counts = counts.to_vec(queue, 2)?;
         let slots = buckets * BUCKET_SLOTS as usize;
         Ok(Probes { slots, total: counts[0] as usize, longest: counts[1] as usize })

@@ -31,10 +31,14 @@ impl Partition {
         let placed_keys = self.keys.fit(queue, len.at_most())?;
         let totals = self.places.fit(queue, MAX_OWNERS + len.at_most())?;
         let (labels, ranges, owners) = (from.labels, ranges as u32, self.owners as u32);
-        queue.run(len.at_most(), PartitionLabel { keys, labels, len, ranges, owners });
+        // SAFETY: the buffers were just fitted to the distinct keys.
+        unsafe { queue.run(len.at_most(), PartitionLabel { keys, labels, len, ranges, owners }) };
         groups.sort_pass(queue, (to, Pairs { labels, positions: Ptr::NULL }), len, 0, totals);
         let (order, places) = (to.positions, self.places());
-        queue.run(len.at_most(), PartitionPlace { keys, order, placed_keys, places, len });
+        // SAFETY: the buffers were just fitted to the distinct keys.
+        unsafe {
+            queue.run(len.at_most(), PartitionPlace { keys, order, placed_keys, places, len })
+        };
         self.report.send(queue, totals);
         Ok(())
     }

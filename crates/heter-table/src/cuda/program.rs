@@ -43,7 +43,10 @@ pub(super) fn blocks_for(device: &Device, threads: usize) -> u32 {
 }
 
 /// Launches `kernel` for one job that has work for `threads`.
-pub fn launch<K: heter_kernels::internal::Kernel>(
+///
+/// # Safety
+/// As [`Queue::run_loaded`](super::Queue::run_loaded).
+pub unsafe fn launch<K: heter_kernels::internal::Kernel>(
     stream: &Stream,
     kernel: &Kernel,
     threads: usize,

@@ -28,7 +28,7 @@ struct Pending {
     /// The number of rounds before it.
     flushed: u64,
     /// The first `busy` belong to one queue each.
-    lanes: Vec<Lane>,
+    job_lists: Vec<JobList>,
     busy: usize,
     merged: Vec<u8>,
     /// A failed launch drops the jobs of other tables too, so every later call hears of it.
@@ -36,7 +36,7 @@ struct Pending {
 }
 
 #[derive(Default)]
-struct Lane {
+struct JobList {
     jobs: Vec<Job>,
     next: usize,
     bytes: Vec<u8>,
@@ -72,10 +72,10 @@ impl Gpu {
         if pending.failure.is_none() {
             pending.failure = pending.launch(&self.stream).err();
         }
-        for lane in &mut pending.lanes[..std::mem::take(&mut pending.busy)] {
-            lane.jobs.clear();
-            lane.bytes.clear();
-            lane.next = 0;
+        for list in &mut pending.job_lists[..std::mem::take(&mut pending.busy)] {
+            list.jobs.clear();
+            list.bytes.clear();
+            list.next = 0;
         }
         pending.flushed += 1;
         pending.failure.clone().map_or(Ok(pending.flushed), |error| Err(error.into()))
@@ -83,23 +83,23 @@ impl Gpu {
 }
 
 impl Pending {
-    /// Keeps the order within each lane. The lane with the most left goes first, so that shorter
-    /// ones wait for it to catch up, and every lane whose next job has the same kernel joins in.
+    /// Keeps the order within each list. The list with the most left goes first, so that shorter
+    /// ones wait for it to catch up, and every list whose next job has the same kernel joins in.
     fn launch(&mut self, stream: &Stream) -> heter_device::Result<()> {
-        let lanes = &mut self.lanes[..self.busy];
+        let job_lists = &mut self.job_lists[..self.busy];
         loop {
-            let longest = lanes.iter().max_by_key(|lane| lane.jobs.len() - lane.next);
-            let Some(first) = longest.and_then(|lane| lane.jobs.get(lane.next)) else {
+            let longest = job_lists.iter().max_by_key(|list| list.jobs.len() - list.next);
+            let Some(first) = longest.and_then(|list| list.jobs.get(list.next)) else {
                 return Ok(());
             };
             let (kernel, job_bytes, mut blocks) = (first.kernel, first.bytes.len(), 0);
             self.merged.clear();
-            for lane in lanes.iter_mut() {
-                let next = lane.jobs.get(lane.next);
+            for list in job_lists.iter_mut() {
+                let next = list.jobs.get(list.next);
                 if let Some(job) = next.filter(|job| std::ptr::eq(job.kernel, kernel)) {
-                    self.merged.extend_from_slice(&lane.bytes[job.bytes.clone()]);
+                    self.merged.extend_from_slice(&list.bytes[job.bytes.clone()]);
                     blocks = blocks.max(job.blocks);
-                    lane.next += 1;
+                    list.next += 1;
                 }
             }
             launch_jobs(stream, kernel, blocks, &self.merged, job_bytes)?;
@@ -113,9 +113,9 @@ impl Pending {
 /// it is declared before the buffers that it uses.
 pub struct Queue {
     gpu: Arc<Gpu>,
-    /// The round of its last job, and its lane in that.
+    /// The round of its last job, and its list in that.
     round: u64,
-    lane: usize,
+    list: usize,
     /// Whether the stream was given work directly after that job.
     direct: bool,
 }
@@ -123,7 +123,7 @@ pub struct Queue {
 impl Queue {
     /// An empty queue.
     pub fn new(gpu: &Arc<Gpu>) -> Self {
-        Self { gpu: gpu.clone(), round: 0, lane: 0, direct: false }
+        Self { gpu: gpu.clone(), round: 0, list: 0, direct: false }
     }
 
     /// The device.
@@ -132,17 +132,32 @@ impl Queue {
     }
 
     /// Records a kernel that has work for `threads`.
-    pub fn run<K: Kernel>(&mut self, threads: usize, args: K) {
-        self.run_unless(Ptr::NULL, threads, args);
+    ///
+    /// # Safety
+    /// All that the kernel reaches through `args` must be memory of this device, which stays
+    /// allocated until the queue is flushed and which no other stream uses meanwhile.
+    pub unsafe fn run<K: Kernel>(&mut self, threads: usize, args: K) {
+        self.record(
+            self.gpu.kernels[K::ENTRY],
+            Ptr::NULL,
+            blocks_for(self.device(), threads),
+            args,
+        );
     }
 
     /// Records a kernel that does nothing if the word at `veto` is set when its turn comes.
-    pub fn run_unless<K: Kernel>(&mut self, veto: Ptr<u32>, threads: usize, args: K) {
-        self.run_loaded(self.gpu.kernels[K::ENTRY], veto, threads, args);
+    ///
+    /// # Safety
+    /// As [`Self::run`], for `veto` too.
+    pub unsafe fn run_unless<K: Kernel>(&mut self, veto: Ptr<u32>, threads: usize, args: K) {
+        self.record(self.gpu.kernels[K::ENTRY], veto, blocks_for(self.device(), threads), args);
     }
 
     /// Records a kernel that the caller has loaded.
-    pub fn run_loaded<K: Kernel>(
+    ///
+    /// # Safety
+    /// As [`Self::run_unless`], and the kernel's parameter must be `K`.
+    pub unsafe fn run_loaded<K: Kernel>(
         &mut self,
         kernel: Entry,
         veto: Ptr<u32>,
@@ -153,13 +168,20 @@ impl Queue {
     }
 
     /// Records a kernel that needs exactly one block for each of `spans`.
-    pub(super) fn run_spans<K: Kernel>(&mut self, veto: Ptr<u32>, spans: u32, args: K) {
+    ///
+    /// # Safety
+    /// As [`Self::run_unless`].
+    pub(super) unsafe fn run_spans<K: Kernel>(&mut self, veto: Ptr<u32>, spans: u32, args: K) {
         self.record(self.gpu.kernels[K::ENTRY], veto, spans, args);
     }
 
     /// Records setting `len` words.
-    pub fn fill(&mut self, to: Ptr<u32>, len: usize, value: u32) {
-        self.run(len, FillWords { to, value, len: len as u32 });
+    ///
+    /// # Safety
+    /// As [`Self::run`], for those words.
+    pub unsafe fn fill(&mut self, to: Ptr<u32>, len: usize, value: u32) {
+        // SAFETY: the kernel reaches only what the caller vouches for.
+        unsafe { self.run(len, FillWords { to, value, len: len as u32 }) };
     }
 
     fn record<K: Kernel>(&mut self, kernel: Entry, veto: Ptr<u32>, blocks: u32, args: K) {
@@ -168,15 +190,17 @@ impl Queue {
         }
         let pending = &mut *self.gpu.pending.lock();
         if self.round <= pending.flushed {
-            (self.round, self.lane) = (pending.flushed + 1, pending.busy);
+            (self.round, self.list) = (pending.flushed + 1, pending.busy);
             pending.busy += 1;
-            pending.lanes.resize_with(pending.lanes.len().max(pending.busy), Lane::default);
+            pending
+                .job_lists
+                .resize_with(pending.job_lists.len().max(pending.busy), JobList::default);
         }
         self.direct = false;
-        let lane = &mut pending.lanes[self.lane];
-        let bytes = lane.bytes.len()..lane.bytes.len() + job_bytes::<K>();
-        write_job(veto, &args, &mut lane.bytes);
-        lane.jobs.push(Job { kernel, blocks, bytes });
+        let list = &mut pending.job_lists[self.list];
+        let bytes = list.bytes.len()..list.bytes.len() + job_bytes::<K>();
+        write_job(veto, &args, &mut list.bytes);
+        list.jobs.push(Job { kernel, blocks, bytes });
     }
 
     /// Launches what this queue has recorded, if anything, along with the jobs of other queues.

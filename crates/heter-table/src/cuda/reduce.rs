@@ -40,22 +40,29 @@ impl Reducer {
         let (mut sources, mut shares) = (Ptr::NULL, Ptr::NULL);
         if let Some(bags) = bags {
             (sources, shares) = (refused.skip(2), refused.skip(2 + len).cast());
-            queue.run(len, SpreadBags { bags, sources, shares, len: len as u32 });
+            // SAFETY: `words` and `runs` were just fitted to the batch of `groups`.
+            unsafe { queue.run(len, SpreadBags { bags, sources, shares, len: len as u32 }) };
         }
         let sorted = groups.sort(queue);
         let (labels, order, starts) = (sorted.pairs.labels, sorted.pairs.positions, sorted.starts);
         let gradients = Gradients { values: grads, sources, shares, order, starts };
         let shape = Shape::new(width, &[grads, runs, sums]);
-        queue.fill(refused, 1, 0);
-        queue.run(
-            shape.threads(slots),
-            ReduceHot { gradients, labels, runs, shape, len: len as u32 },
-        );
+        // SAFETY: `words` and `runs` were just fitted to the batch of `groups`.
+        unsafe {
+            queue.fill(refused, 1, 0);
+            queue.run(
+                shape.threads(slots),
+                ReduceHot { gradients, labels, runs, shape, len: len as u32 },
+            );
+        }
         let limit = MAX_GRADIENT;
         let all =
             ReduceSums { gradients, runs, sums, places, refused, len: distinct, shape, limit };
-        queue.run(shape.threads(len), all);
-        queue.run(1, CopyWords { to: refused.skip(1), from: distinct.exact, len: 1 });
+        // SAFETY: `words` and `runs` were just fitted to the batch of `groups`.
+        unsafe {
+            queue.run(shape.threads(len), all);
+            queue.run(1, CopyWords { to: refused.skip(1), from: distinct.exact, len: 1 });
+        }
         self.report.send(queue, refused);
         Ok(Pick { groups: starts, rows: order })
     }

@@ -74,7 +74,8 @@ impl Report {
     /// Records copying the words at `from`.
     pub fn send(&mut self, queue: &mut Queue, from: Ptr<u32>) {
         let (to, len) = (Ptr::new(self.0.address()), self.0.len());
-        queue.run(len, CopyWords { to, from, len: len as u32 });
+        // SAFETY: `from` has as many words as this report.
+        unsafe { queue.run(len, CopyWords { to, from, len: len as u32 }) };
     }
 
     /// Waits for the queue, and gives the words that were sent last.

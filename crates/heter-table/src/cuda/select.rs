@@ -47,9 +47,11 @@ impl Selection {
         assert!(len.at_most() <= self.positions.capacity(), "a selection is fitted first");
         let (chosen, total) = (self.positions.ptr(), self.counts.ptr());
         let scan = Scan { counts: total.skip(1), spans: spans_for(len.at_most()) };
-        queue.run_spans(Ptr::NULL, scan.spans, SelectCount { rows, scan, len, present });
+        // SAFETY: the positions and counts have room for `len`, as was just asserted.
+        unsafe { queue.run_spans(Ptr::NULL, scan.spans, SelectCount { rows, scan, len, present }) };
         let rank = SelectRank { rows, chosen, total, scan, len, present };
-        queue.run_spans(Ptr::NULL, scan.spans, rank);
+        // SAFETY: the positions and counts have room for `len`, as was just asserted.
+        unsafe { queue.run_spans(Ptr::NULL, scan.spans, rank) };
         Chosen { positions: chosen, len: Count { exact: total, ..len } }
     }
 

@@ -1,5 +1,8 @@
 //! A vector whose length can be set without writing to it, for loops that move a cursor.
 
+use crate::Error;
+use crate::memory::reserve;
+
 pub(super) struct Buffer<T> {
     all: Vec<T>,
     pub(super) len: usize,
@@ -14,19 +17,17 @@ impl<T> Default for Buffer<T> {
 impl<T: bytemuck::Zeroable + Copy> Buffer<T> {
     /// Becomes `len` values long. They are whatever was there, or else zero.
     #[inline]
-    pub(super) fn open(&mut self, len: usize) -> &mut [T] {
+    pub(super) fn open(&mut self, len: usize) -> Result<&mut [T], Error> {
+        reserve(&mut self.all, len)?;
         self.all.resize(len.max(self.all.len()), T::zeroed());
         self.len = len;
-        &mut self.all[..len]
+        Ok(&mut self.all[..len])
     }
 
     #[inline]
-    pub(super) fn push(&mut self, value: T) {
-        match self.all.get_mut(self.len) {
-            Some(place) => *place = value,
-            None => self.all.push(value),
-        }
-        self.len += 1;
+    pub(super) fn push(&mut self, value: T) -> Result<(), Error> {
+        let at = self.len;
+        self.open(at + 1).map(|all| all[at] = value)
     }
 }
 
@@ -36,5 +37,11 @@ impl<T> std::ops::Deref for Buffer<T> {
     #[inline(always)]
     fn deref(&self) -> &[T] {
         &self.all[..self.len]
+    }
+}
+
+impl<T> std::ops::DerefMut for Buffer<T> {
+    fn deref_mut(&mut self) -> &mut [T] {
+        &mut self.all[..self.len]
     }
 }

@@ -1,6 +1,7 @@
 //! A batch's duplicates, in parts that share no id, so that threads can build them side by side.
 
 use super::{Id, Part, factor};
+use crate::Error;
 use crate::floats::Floats;
 use crate::gradients::Gradients;
 use crate::reduce::{Sums, sum_repeated};
@@ -35,7 +36,12 @@ impl<K: Id> Groups<K> {
     }
 
     /// Groups `batch`, and sums its `gradients` if there are any.
-    pub(crate) fn build(&mut self, workers: &Workers, batch: &[K], gradients: Option<Gradients>) {
+    pub(crate) fn build(
+        &mut self,
+        workers: &Workers,
+        batch: &[K],
+        gradients: Option<Gradients>,
+    ) -> Result<(), Error> {
         let bytes = batch.len() * gradients.map_or(0, |all| 8 * all.width).max(128);
         self.len = workers.threads().min(bytes / MIN_PART_BYTES).clamp(1, MAX_PARTS);
         self.parts.resize_with(self.len.max(self.parts.len()), Part::default);
@@ -45,13 +51,16 @@ impl<K: Id> Groups<K> {
         let hash = move |id: K| id.hash(factor) >> 1;
         let bounds = even_bounds(batch, hash, self.len);
         let tasks = self.parts.iter_mut().zip(&mut self.sums).zip(bounds[..=self.len].windows(2));
-        workers.each(tasks, |((part, sums), bounds)| {
+        workers.try_each(tasks, |((part, sums), bounds)| {
             let (start, span) = (bounds[0], bounds[1] - bounds[0]);
-            part.build(batch, move |id| hash(id).wrapping_sub(start) < span);
-            if let Some(gradients) = gradients {
-                sum_repeated(part, gradients, sums);
-            }
-        });
+            part.build(batch, move |id| hash(id).wrapping_sub(start) < span)?;
+            gradients.map_or(Ok(()), |gradients| sum_repeated(part, gradients, sums))
+        })
+    }
+
+    /// Gives each group the id that `batch` has at its first position.
+    pub(crate) fn relabel(&mut self, batch: &[K]) {
+        self.parts[..self.len].iter_mut().for_each(|part| part.relabel(batch));
     }
 
     /// The sums of the `gradients` with which the groups were built.
@@ -90,7 +99,7 @@ mod tests {
         let known = batch.iter().zip(0..).filter(|(id, _)| !id.is_none());
         known.for_each(|(&id, at)| expected.entry(id).or_default().push(at));
 
-        groups.build(&Workers::new(threads).unwrap(), batch, None);
+        groups.build(&Workers::new(threads).unwrap(), batch, None).unwrap();
         for part in groups.parts() {
             assert!(part.members().all(|(at, group)| part.ids()[group] == batch[at]));
             assert!(part.members().is_sorted() && part.firsts()[part.repeated()..].is_sorted());

@@ -6,6 +6,7 @@
 
 use super::buffer::Buffer;
 use super::{Id, factor};
+use crate::Error;
 
 /// Slots for each distinct id. More leave fewer ids to the next round, but fill the cache.
 const SLOTS_PER_ID: usize = 2;
@@ -25,13 +26,17 @@ pub(super) struct Matcher {
 impl Matcher {
     /// Sets `repeats` to the place of each repeated id with that of its leader. The repeats of one
     /// id keep their order.
-    pub(super) fn run<K: Id>(&mut self, ids: &[K], repeats: &mut Buffer<[u32; 2]>) {
-        let (all, mut found) = (repeats.open(ids.len()), 0);
-        let (losers, unsettled) = (self.losers.open(ids.len()), self.unsettled.open(ids.len()));
+    pub(super) fn run<K: Id>(
+        &mut self,
+        ids: &[K],
+        repeats: &mut Buffer<[u32; 2]>,
+    ) -> Result<(), Error> {
+        let (all, mut found) = (repeats.open(ids.len())?, 0);
+        let (losers, unsettled) = (self.losers.open(ids.len())?, self.unsettled.open(ids.len())?);
         let mut left = ids.len();
         for round in 1.. {
             let distinct = if round == 1 { left - left * self.repeat_share / WHOLE } else { left };
-            let (slots, factor) = (self.slots.open(SLOTS_PER_ID * distinct), factor(round));
+            let (slots, factor) = (self.slots.open(SLOTS_PER_ID * distinct)?, factor(round));
             let lost = if round == 1 {
                 contest(ids.iter().copied().zip(0..left as u32), factor, slots, losers)
             } else {
@@ -51,6 +56,7 @@ impl Matcher {
         }
         repeats.len = found;
         self.repeat_share = WHOLE * found / ids.len().max(1);
+        Ok(())
     }
 }
 

@@ -33,17 +33,25 @@ fn occurrences<'a>(keys: impl IntoIterator<Item = &'a u64>) -> Occurrences {
 pub(super) struct Map {
     pub(super) setup: Setup,
     pub(super) rows: BTreeMap<u64, Row>,
-    /// The count and the last tick of each key that is not admitted yet.
-    pub(super) waiting: BTreeMap<u64, (u32, u64)>,
+    /// The count and the last time of each key that is not admitted yet.
+    pub(super) waiting: BTreeMap<u64, (u32, Clock)>,
     pub(super) clock: Clock,
     pub(super) pass: Option<BTreeSet<u64>>,
     pub(super) frozen: bool,
     pub(super) evicted: Vec<u64>,
     pub(super) inserts: u64,
     pub(super) hits: u64,
+    /// The tick of the last push.
+    pushed: u64,
+    /// The inserts up to the last halving of the counts of pushes, and its step.
+    halved: Option<(u64, u64)>,
 }
 
 impl Map {
+    pub(super) fn new(setup: &Setup) -> Self {
+        Self { setup: setup.clone(), ..Self::default() }
+    }
+
     pub(super) fn lookup(&self, batch: &Batch) -> Vec<f32> {
         let zeros = vec![0.0; self.setup.width()];
         let values = |at: usize| {
@@ -72,6 +80,7 @@ impl Map {
             self.touch(&occurrences(&keys));
         } else {
             self.enter(&occurrences(&keys), None)?;
+            self.age();
         }
         let answered = keys.iter().filter(|key| self.rows.contains_key(key)).count();
         self.hits += answered as u64 - (self.inserts - inserts);
@@ -90,16 +99,25 @@ impl Map {
         }
         let keys: Vec<u64> = batches.iter().flat_map(|batch| batch.keys.clone()).collect();
         self.check_in_pass(&keys)?;
+        // The gradient of a key that waits for admission was taken at zeros.
+        let waited = |key: &u64| self.setup.admit_after.is_some() && !self.rows.contains_key(key);
+        let waited: BTreeSet<u64> = keys.iter().copied().filter(waited).collect();
         match self.pass {
             Some(_) => self.touch(&occurrences(&keys)),
             None => self.enter(&occurrences(&keys), self.setup.admit_after)?,
         }
         self.clock.step += 1;
-        for (key, (sum, slot)) in sums {
+        self.pushed = self.clock.tick;
+        for (key, sum) in sums {
             if let Some(row) = self.rows.get_mut(&key) {
-                row.update(&self.setup, key, &sum, slot);
+                row.update(&self.setup, key, &sum, !waited.contains(&key));
                 row.used = self.clock;
+            } else if self.pass.is_none() {
+                self.waiting.entry(key).and_modify(|(_, seen)| *seen = self.clock);
             }
+        }
+        if self.pass.is_none() {
+            self.age();
         }
         Ok(Pushed::Applied)
     }
@@ -122,6 +140,7 @@ impl Map {
     pub(super) fn assign(&mut self, keys: &[u64], values: &[f32]) -> Outcome {
         self.check_between_passes()?;
         self.enter(&occurrences(keys), None)?;
+        self.age();
         let last: BTreeMap<_, _> = keys.iter().zip(values.chunks(self.setup.width())).collect();
         for (key, values) in last {
             self.rows.get_mut(key).unwrap().assign(&self.setup, *key, values);
@@ -138,13 +157,15 @@ impl Map {
     pub(super) fn shrink(&mut self) -> Outcome<usize> {
         self.check_between_passes()?;
         let (ctr, now) = (self.setup.ctr, self.clock);
+        let has_expired = |used: Clock| match self.setup.expiry.or(ctr.map(|_| Expiry::Days(30))) {
+            Some(Expiry::Steps(steps)) => now.step - used.step > steps,
+            Some(Expiry::Days(days)) => now.day - used.day > days,
+            _ => false,
+        };
+        self.waiting.retain(|_, (_, seen)| !has_expired(*seen));
         let mut victims = Vec::new();
         for (&key, row) in &mut self.rows {
-            let expired = match self.setup.expiry.or(ctr.map(|_| Expiry::Days(30))) {
-                Some(Expiry::Steps(steps)) => now.step - row.used.step > steps,
-                Some(Expiry::Days(days)) => now.day - row.used.day > days,
-                _ => false,
-            };
+            let expired = has_expired(row.used);
             let faded = ctr.is_some_and(|ctr| {
                 (row.show, row.click) = (row.show * ctr.decay, row.click * ctr.decay);
                 ctr.score(row.show, row.click) < ctr.delete_threshold
@@ -175,7 +196,7 @@ impl Map {
         self.check_between_passes()?;
         match self.frozen {
             true => self.clock.tick += 1,
-            false => self.enter(&occurrences(keys), self.setup.admit_after)?,
+            false => self.enter(&occurrences(keys), self.setup.admit_after).map(|()| self.age())?,
         }
         self.pass = Some(keys.iter().copied().collect());
         Ok(())
@@ -226,8 +247,12 @@ impl Map {
             };
             let mut others: Vec<_> =
                 self.rows.iter().filter(|(k, _)| !keys.contains_key(k)).collect();
+            let is_in_use = |row: &Row| row.used.tick > self.pushed;
             others.sort_by(|a, b| value(a.1).total_cmp(&value(b.1)));
-            self.evict(others.iter().take(excess.max(at_once)).map(|(key, _)| **key).collect());
+            others.sort_by_key(|(_, row)| is_in_use(row));
+            let idle = others.iter().filter(|(_, row)| !is_in_use(row)).count();
+            let count = excess.max(at_once).min(if idle >= excess { idle } else { usize::MAX });
+            self.evict(others.iter().take(count).map(|(key, _)| **key).collect());
         }
         self.touch(keys);
         for (key, _) in new {
@@ -235,16 +260,26 @@ impl Map {
             self.waiting.remove(&key);
             self.inserts += 1;
         }
-        self.waiting.extend(waiting.into_iter().map(|(key, n)| (key, (n, self.clock.tick))));
+        self.waiting.extend(waiting.into_iter().map(|(key, n)| (key, (n, self.clock))));
         if let Some(excess @ 1..) = self.waiting.len().checked_sub(limit) {
             let oldest: BTreeSet<_> =
-                self.waiting.iter().map(|(&key, seen)| (seen.1, key)).collect();
+                self.waiting.iter().map(|(&key, seen)| (seen.1.tick, key)).collect();
             oldest
                 .iter()
                 .take(excess.max(at_once))
                 .for_each(|(_, key)| _ = self.waiting.remove(key));
         }
         Ok(())
+    }
+
+    /// Halves the counts of pushes whenever four times the limit have come, at most once in a step.
+    fn age(&mut self) {
+        let Some((limit, Eviction::Lfu)) = self.setup.limit else { return };
+        let (before, step) = self.halved.unzip();
+        if self.inserts - before.unwrap_or(0) >= 4 * limit as u64 && step != Some(self.clock.step) {
+            self.halved = Some((self.inserts, self.clock.step));
+            self.rows.values_mut().for_each(|row| row.pushes /= 2);
+        }
     }
 
     fn evict(&mut self, mut victims: Vec<u64>) -> usize {

@@ -31,8 +31,7 @@ pub(crate) struct Pair {
 
 impl Pair {
     pub(crate) fn new(setup: &Setup) -> Self {
-        let map = Map { setup: setup.clone(), ..Map::default() };
-        Self { ps: setup.server(), map, refusals: Vec::new() }
+        Self { ps: setup.server(), map: Map::new(setup), refusals: Vec::new() }
     }
 
     /// The keys of the open pass.
@@ -147,9 +146,13 @@ impl Pair {
             }
         }
         let waiting = &found.admission;
-        let seen = waiting.words("count").unwrap().iter().copied().zip(waiting.wide("tick"));
+        let words = |name| waiting.words(name).unwrap().iter().copied();
+        let seen =
+            words("count").zip(waiting.wide("tick").zip(waiting.wide("step")).zip(words("day")));
+        let expected =
+            map.waiting.iter().map(|(&key, &(n, at))| (key, (n, ((at.tick, at.step), at.day))));
         let waiting = waiting.keys().iter().copied().zip(seen);
-        assert!(waiting.eq(map.waiting.clone()), "the admission counts differ: {setup:?}");
+        assert!(waiting.eq(expected), "the admission counts differ: {setup:?}");
         let clock = (map.clock.tick, map.clock.step, map.clock.day);
         assert_eq!((found.tick, found.step, found.day), clock);
         assert_eq!(self.ps.take_evicted(T).unwrap(), std::mem::take(&mut map.evicted));

@@ -30,7 +30,9 @@ pub(super) struct Row {
     slot: i32,
     /// The tick of its last use, and the step and day of its last push.
     pub(super) used: Clock,
+    /// Its pushes, halved whenever all counts were, and what they were at its last push.
     pub(super) pushes: u32,
+    last_pushes: u32,
 }
 
 fn scalar_rule(setup: &Setup) -> &Optimizer {
@@ -54,6 +56,7 @@ impl Row {
             slot: -1,
             used: now,
             pushes: 0,
+            last_pushes: 0,
         }
     }
 
@@ -75,11 +78,21 @@ impl Row {
         self.vector.get_or_insert_with(|| new_vector(setup, key)).weights = vector.to_vec();
     }
 
-    /// Applies the summed gradient of one push.
-    pub(super) fn update(&mut self, setup: &Setup, key: u64, sum: &[f32], slot: Option<i32>) {
+    /// Counts one push, and if it `trains`, applies its summed gradient.
+    pub(super) fn update(
+        &mut self,
+        setup: &Setup,
+        key: u64,
+        (sum, slot): &(Vec<f32>, Option<i32>),
+        trains: bool,
+    ) {
         self.pushes += 1;
+        self.last_pushes = self.pushes;
         let Some(ctr) = setup.ctr else {
-            return self.vector.as_mut().unwrap().step(&setup.optimizer, &clipped(sum, setup.clip));
+            if trains {
+                self.vector.as_mut().unwrap().step(&setup.optimizer, &clipped(sum, setup.clip));
+            }
+            return;
         };
         let (show, click, grads) = (sum[0], sum[1], clipped(&sum[2..], setup.clip));
         self.slot = slot.unwrap_or(self.slot);
@@ -89,7 +102,9 @@ impl Row {
             let by_rule = ["paddle-adagrad", "paddle-std-adagrad"].contains(&rule.name());
             let divides = ctr.divide_by_show.unwrap_or(by_rule) && show > 0.0;
             let divisor = if divides { show } else { 1.0 };
-            trained.step(rule, &grads.iter().map(|g| g / divisor).collect::<Vec<_>>());
+            if trains {
+                trained.step(rule, &grads.iter().map(|g| g / divisor).collect::<Vec<_>>());
+            }
         };
         step(&mut self.scalar, scalar_rule(setup), &grads[..1]);
         if let Some(vector) = &mut self.vector {
@@ -113,7 +128,7 @@ impl Row {
             field::TICK => wide(self.used.tick),
             field::STEP => wide(self.used.step),
             field::DAY => vec![self.used.day],
-            field::COUNT => vec![self.pushes],
+            field::COUNT => vec![self.last_pushes],
             _ if name.starts_with(field::SCALAR) => bits(&self.scalar.state[piece]),
             _ => bits(&self.vector.as_ref()?.state[piece]),
         })

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use heter_ps::comm::{self, Rank};
 use heter_ps::{Adagrad, Bags, Error, Eviction, Limit, Placement, Pooling, Pull, Push, Pushed};
-use heter_ps::{TableConfig, TableError};
+use heter_ps::{HeterPs, TableConfig, TableError};
 
 use super::{Job, cases, held, on_job};
 use crate::backend::server;
@@ -15,6 +15,8 @@ cases!(
     empty_ranks_hold_nobody_up,
     a_bad_gradient_on_one_rank_is_refused_on_all,
     a_bad_gradient_on_one_rank_is_skipped_on_all,
+    an_overflow_at_one_owner_is_reported_on_all,
+    servers_that_push_together_change_all_or_none,
     a_mean_is_taken_over_the_whole_bag,
     a_full_table_refuses_on_all_ranks,
     a_wrong_argument_on_one_rank_fails_all_and_breaks_nothing,
@@ -36,6 +38,31 @@ fn duplicates_on_two_ranks_get_one_update(job: &Job) {
     push(&ps, keys, &vec![1.0; keys.len()]);
     push(&whole, &[0, 1, 2, 3], &[2.0, 3.0, 2.0, 3.0]);
     job.assert_holds_its_share(&ps, &whole, T);
+}
+
+fn an_overflow_at_one_owner_is_reported_on_all(job: &Job) {
+    let ps = job.server(tally(1).optimizer(heter_ps::Sgd::new(1e30)));
+    let (keys, grads): (&[u64], &[f32]) =
+        if job.is_last() { (&[7, 8], &[1e10, 1.0]) } else { (&[], &[]) };
+    let error = ps.push_sparse(T, keys, grads).unwrap_err();
+    assert!(matches!(&error, Error::Table { cause, .. } if cause.is_overflow()), "{error}");
+    assert!(error.to_string().contains("key 7"), "{error}");
+    assert_eq!(lookup(&ps, &[7, 8]), [0.0, -1e30]);
+}
+
+fn servers_that_push_together_change_all_or_none(job: &Job) {
+    let servers = [job.server(tally(1)), server(1, tally(1)), job.server(tally(1))];
+    for bad in 0..=servers.len() {
+        let grad = |at: usize| [if at == bad && job.is_last() { f32::NAN } else { 1.0 }];
+        let grads = [0, 1, 2].map(grad);
+        let pushes = grads.each_ref().map(|grads| [Push::new(T, &[7], grads)]);
+        let steps = Vec::from_iter(servers.iter().zip(&pushes).map(|(ps, own)| (ps, &own[..])));
+        assert_eq!(HeterPs::push_together(&steps).is_ok(), bad == servers.len());
+    }
+    let ranks = job.size() as f32;
+    assert_eq!(servers.each_ref().map(|ps| lookup(ps, &[7])[0]), [-ranks, -1.0, -ranks]);
+    let twice = HeterPs::push_together(&[(&servers[1], &[]), (&servers[1], &[])]);
+    assert!(twice.unwrap_err().to_string().contains("twice"));
 }
 
 fn empty_ranks_hold_nobody_up(job: &Job) {

@@ -18,6 +18,9 @@ from heter_ps.torch._inputs import Read
 #: A table that no optimizer has claimed warns after this many backward passes.
 _UNCLAIMED_PASSES = 64
 
+#: A buffer of this size is kept in any case.
+_KEPT_FLOATS = 1 << 20
+
 _COLLECTED: WeakKeyDictionary[Table, Gradients] = WeakKeyDictionary()
 
 
@@ -79,6 +82,9 @@ class Gradients:
         with self._lock:
             if self._requests:
                 self._requests = []
+                # What one huge batch needed is not kept for ordinary ones.
+                if len(self._buffer) > max(_KEPT_FLOATS, 8 * self._used):
+                    self._buffer = empty_rows((0,))
                 self._show(0)
 
     def _show(self, used: int) -> None:

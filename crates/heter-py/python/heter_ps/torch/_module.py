@@ -25,6 +25,9 @@ def _fetch(reads: Sequence[Read], *, create: bool) -> tuple[torch.Tensor, ...]:
     reads[0].table._store.native.pull(requests, create)
     return tuple(map(torch.from_numpy, results))
 
+#: The arrays of a table that a state_dict of format version 1 lacks.
+_OPTIONAL = ("eviction", "admission.step", "admission.day")
+
 
 class _Pull(torch.autograd.Function):
     @staticmethod
@@ -131,7 +134,7 @@ class TableModule(nn.Module):
             own = prefix + self._prefix_of(table)
             names = table._store.state_names(table.name)
             found = {name: rest.pop(own + name) for name in names if own + name in rest}
-            missing_keys += [own + name for name in names if name not in found]
+            missing_keys += [own + name for name in names if name not in {*found, *_OPTIONAL}]
             if not found:
                 continue
             try:

@@ -1,0 +1,165 @@
+//! Pulls and lookups.
+
+use std::borrow::Cow;
+use std::time::{Duration, Instant};
+
+use heter_table::Bags;
+use heter_table::internal::{KeyBatch, filled};
+
+use super::Table;
+use super::room::{Entry, Room};
+use crate::batches::{Batches, DeviceBatch, Read, Reads};
+use crate::cuda::{GpuCall, GpuCalls, Kind};
+use crate::error::Result;
+use crate::link::{Link, Stop};
+use crate::transaction::{Call, Failure, run_alone};
+
+impl Table {
+    /// Writes one row for each key, or for each of `bags`, creating the rows of unknown keys.
+    ///
+    /// # Errors
+    /// If `out` or the bags do not fit the keys, or the new rows do not fit the table.
+    pub fn pull(&mut self, keys: &[u64], bags: Option<Bags>, out: &mut [f32]) -> Result {
+        let reads = vec![(KeyBatch { keys, bags }, out)];
+        run_alone(PullCall::new(self, Batches::Host(reads))).map(drop)
+    }
+
+    /// As [`Self::pull`], but changes nothing: an unknown key reads as zeros.
+    ///
+    /// # Errors
+    /// If `out` or the bags do not fit the keys.
+    pub fn lookup(&self, keys: &[u64], bags: Option<Bags>, out: &mut [f32]) -> Result {
+        let _span = span!("lookup", self.name());
+        let batch = KeyBatch { keys, bags };
+        batch.check("out", out.len(), self.width())?;
+        self.rows.lookup(batch, self.width(), out)
+    }
+
+    /// Whether a pull creates the rows of unknown keys.
+    fn pull_creates(&self) -> bool {
+        let options = &self.config.options;
+        !options.frozen && options.admit_after.is_none() && !self.is_confined()
+    }
+}
+
+/// One table's pulls, as one batch: none evicts the rows of another.
+pub struct PullCall<'t, 'a> {
+    table: &'t mut Table,
+    reads: Reads<'a>,
+    /// The keys, as far as they are on the host, and the positions of those that have no row.
+    keys: Cow<'a, [u64]>,
+    unknown: Vec<u32>,
+    /// What the limit has decided, if the pull creates rows under one.
+    room: Option<Room>,
+    took: Duration,
+}
+
+impl<'t, 'a> PullCall<'t, 'a> {
+    /// A call that has not begun.
+    pub fn new(table: &'t mut Table, reads: Batches<'a, Vec<Read<'a>>>) -> Self {
+        let (keys, unknown, room, took) = Default::default();
+        Self { table, reads, keys, unknown, room, took }
+    }
+}
+
+impl Call for PullCall<'_, '_> {
+    fn table(&self) -> &Table {
+        self.table
+    }
+
+    fn validate(&mut self) -> Result {
+        self.keys = self.reads.check(self.table.width())?;
+        self.table.check_place("pull", &self.reads)
+    }
+
+    fn on_gpus(&self) -> Option<GpuCall<'_>> {
+        let engine = self.table.rows.engine().on_gpus()?;
+        Some(GpuCall::reading(engine, Kind::Pull, &self.reads))
+    }
+
+    fn check(&mut self) -> Result {
+        let (_span, started) = (span!("pull", self.table.name()), Instant::now());
+        let takes_all = self.table.pull_creates() && self.table.bound.is_none();
+        let engine = self.table.rows.engine_mut();
+        engine.find(&self.keys)?;
+        if takes_all {
+            engine.reserve_step(matches!(self.reads, Batches::Host(_)))?;
+        } else {
+            self.unknown = engine.unknown(&mut self.keys, self.reads.on_device())?;
+            self.table.check_confined("pull", &self.keys, &self.unknown)?;
+        }
+        self.took = started.elapsed();
+        Ok(())
+    }
+
+    fn plan(&mut self, link: &mut dyn Link) -> Result<(), Stop> {
+        if self.table.pull_creates() && self.table.bound.is_some() {
+            let room = self.table.plan_room(&self.keys, &self.unknown, Entry::Free, link)?;
+            self.took += room.took;
+            self.room = Some(room);
+        }
+        Ok(())
+    }
+
+    fn commit(&mut self) -> Result {
+        let (table, started) = (&mut *self.table, Instant::now());
+        let (_span, now) = (span!("pull", table.name()), table.clock.next_tick());
+        table.clock = now;
+        let misses = match &self.room {
+            Some(room) => table.make_room(room).map(|()| room.admitted.len())?,
+            None if table.pull_creates() => table.create_step()?,
+            None => self.unknown.len(),
+        };
+        let used = (!table.config.options.frozen).then_some(now);
+        table.rows.engine_mut().gather(&mut self.reads, used)?;
+        let (keys, bytes) = self.reads.sizes();
+        table.counters.pulled_keys += keys;
+        table.counters.hits += keys - misses as u64;
+        table.counters.pulled_bytes += bytes;
+        table.counters.pull_time += self.took + started.elapsed();
+        Ok(())
+    }
+
+    fn finish(&mut self) -> Result {
+        let (Some(gpus), Batches::Host(reads)) =
+            (self.table.rows.engine().on_gpus(), &mut self.reads)
+        else {
+            return Ok(());
+        };
+        let (mut shards, started) = (gpus.shards(), Instant::now());
+        reads.iter_mut().enumerate().try_for_each(|(at, (_, out))| shards.download(at, out))?;
+        self.table.counters.pull_time += started.elapsed();
+        Ok(())
+    }
+}
+
+/// Looks up the batches of each table, which lie in device buffers. The tables share each launch.
+///
+/// # Errors
+/// With the position of the table that failed.
+pub fn lookup_on_gpus(lookups: &[(&Table, &[DeviceBatch])]) -> Result<(), Failure> {
+    let mut calls = Vec::new();
+    for (at, &(table, batches)) in lookups.iter().enumerate() {
+        let reads: Reads = Batches::Device(batches);
+        // Between passes the rows lie in host memory, and may still be looked up.
+        let is_resting = table.placement.passes_only && !table.in_pass();
+        let checked = reads.check(table.width()).map(drop);
+        let placed = || if is_resting { Ok(()) } else { table.check_place("lookup", &reads) };
+        checked.and_then(|()| placed()).map_err(|error| (at, error))?;
+        let engine = table.rows.engine().on_gpus();
+        calls.push(engine.map(|engine| GpuCall::on_device(engine, Kind::Lookup, batches)));
+    }
+    let answered = GpuCalls::from_iter(calls).look_up(|at| lookups[at].0.in_pass())?;
+    // Rows outside a pass lie at home, and take the way of host slices.
+    for (at, (table, batches)) in
+        lookups.iter().enumerate().filter(|(at, _)| !answered.contains(at))
+    {
+        let look_up = |&DeviceBatch { stream, keys, bags, values, .. }: &DeviceBatch| {
+            let mut rows = filled(0.0, values.len())?;
+            table.lookup(&stream.to_vec(keys)?, bags, &mut rows)?;
+            Ok(stream.upload(values, &rows)?)
+        };
+        batches.iter().try_for_each(look_up).map_err(|error| (at, error))?;
+    }
+    Ok(())
+}
