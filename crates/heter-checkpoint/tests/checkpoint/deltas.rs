@@ -148,6 +148,27 @@ fn verify_names_a_damaged_base_once_however_it_is_reached() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn verify_reads_each_link_of_a_chain_a_fixed_number_of_times() {
+    let bytes_read = || -> u64 {
+        let counts = fs::read_to_string("/proc/thread-self/io").unwrap();
+        counts.split_whitespace().nth(1).unwrap().parse().unwrap()
+    };
+    let (folder, now) = (scratch(), rows(0..9, 1));
+    let mut writer = Writer::lock(&folder).unwrap();
+    let (mut last, mut read) = (save(&mut writer, &now), Vec::new());
+    for links in 2..=60 {
+        last = save_share(&mut writer, ALL_HASHES, &now, Some((&last.id, &now))).unwrap();
+        if links == 6 || links == 60 {
+            let before = bytes_read();
+            assert!(Checkpoint::verify(&folder).is_empty());
+            read.push(bytes_read() - before);
+        }
+    }
+    assert!((5 * read[0]..15 * read[0]).contains(&read[1]), "{read:?}");
+}
+
+#[test]
 fn keep_last_spares_what_a_kept_delta_needs() {
     let folder = scratch();
     let mut writer = Writer::lock(&folder).unwrap().keep(2);
