@@ -7,7 +7,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
-use heter_data::{Dataset, DecimalMark, Encoding, Error, Format, Options, Reader, Schema};
+use heter_data::{
+    Dataset, DateOrder, DecimalMark, Delimiter, Encoding, Error, Format, Options, Reader, Schema,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::commands::usage;
@@ -19,6 +21,12 @@ pub(crate) struct FileFlags {
     /// The format of the files, where their content leaves a doubt
     #[arg(long, value_parser = formats(), ignore_case = true, default_value_t, help_heading = "Data")]
     format: Format,
+    /// What stands between cells, where the content leaves a doubt: one character, tab or spaces
+    #[arg(long, value_name = "C", help_heading = "Data")]
+    delimiter: Option<Delimiter>,
+    /// Whether a date like 01/02/2024 starts with the day or the month
+    #[arg(long, value_name = "dmy|mdy", help_heading = "Data")]
+    dates: Option<DateOrder>,
     /// The decimal mark, where 1,234 could be about one or about a thousand
     #[arg(long, value_name = "point|comma", help_heading = "Data")]
     decimal: Option<DecimalMark>,
@@ -50,6 +58,12 @@ pub(crate) struct DataFlags {
     /// Give each value of these columns its own key, although they hold real numbers
     #[arg(long, value_name = "COL,...", value_delimiter = ',', help_heading = "Data")]
     categorical: Vec<String>,
+    /// Split the cells of these columns into lists, such as a|b or [1, 2]
+    #[arg(long, value_name = "COL,...", value_delimiter = ',', help_heading = "Data")]
+    list: Vec<String>,
+    /// The column that says how much each example counts
+    #[arg(long, value_name = "COL", help_heading = "Data")]
+    weight: Option<String>,
     #[command(flatten)]
     file: FileFlags,
 }
@@ -69,6 +83,9 @@ impl FileFlags {
     pub(crate) fn options(&self) -> Options {
         hide_decoder_panics();
         let options = Options::new().format(self.format).skip_bad_lines(self.skip_bad_lines);
+        let options = options.on_warning(|warning| note(format_args!("warning: {warning}")));
+        let options = self.delimiter.into_iter().fold(options, Options::delimiter);
+        let options = self.dates.into_iter().fold(options, Options::dates);
         let options = self.encoding.into_iter().fold(options, Options::encoding);
         self.decimal.into_iter().fold(options, Options::decimal)
     }
@@ -92,7 +109,9 @@ impl DataFlags {
         let options = (self.file.options().single_pass(read_once))
             .ignore(&self.ignore)
             .numeric(&self.numeric)
-            .categorical(&self.categorical);
+            .categorical(&self.categorical)
+            .list(&self.list);
+        let options = self.weight.iter().fold(options, Options::weight);
         let options = self.label.iter().fold(options, Options::label);
         let options = self.positive_at.into_iter().fold(options, Options::positive_at);
         claim_standard_input(files)?;

@@ -4,10 +4,12 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
 use crate::input::{self, Input};
-use crate::source::OpenInput;
-use crate::survey::{self, SAMPLE_BYTES, SAMPLE_ROWS};
-use crate::{Error, Options, Reader, Schema, table, tokens};
+use crate::source::{Examples, OpenInput};
+use crate::survey::{SAMPLE_BYTES, SAMPLE_ROWS};
+use crate::{Error, Options, Reader, Schema, choices, table, tokens};
 
 /// Click logs that are ready to be read, any number of times. Cloning is cheap.
 #[derive(Clone)]
@@ -23,6 +25,8 @@ pub(crate) struct Shared {
     pub(crate) inputs: Vec<Input>,
     pub(crate) schema: Schema,
     pub(crate) options: Options,
+    /// A stream that is read once, as opening left it, after its index among the inputs.
+    pub(crate) opened: Mutex<Option<(usize, Box<dyn Examples>)>>,
     warnings: Vec<String>,
 }
 
@@ -40,7 +44,7 @@ impl Dataset {
     }
 
     /// Opens inputs to be read by the `schema` of other data, so that equal values get equal keys.
-    /// The schema remembers the options that name columns, `positive_at` and `decimal`.
+    /// The schema remembers the options that name columns or say how values are written.
     ///
     /// # Errors
     /// As [`open`](Self::open), or if the first input lacks a column that the schema uses, or if
@@ -51,16 +55,17 @@ impl Dataset {
         options: &Options,
     ) -> Result<Self, Error> {
         schema.check()?;
-        survey::check_agreement(schema, options)?;
+        choices::check_agreement(schema, options)?;
         let paths = paths.into_iter().map(|path| path.as_ref().into()).collect();
         Self::new(paths, Some(schema), options)
     }
 
     fn new(paths: Vec<PathBuf>, schema: Option<&Schema>, options: &Options) -> Result<Self, Error> {
         options.check()?;
-        let inputs = input::list(&paths)?;
+        let options = &Options { warnings: options.warnings.holding(), ..options.clone() };
+        let inputs = input::list(&paths, options)?;
         let named = paths.first().ok_or_else(|| Error::option("no input was named"))?;
-        let mut sources = first_sources(&inputs, options, schema)?;
+        let (first, mut sources) = first_sources(&inputs, options, schema)?;
         if sources.is_empty() {
             let (file, reason) = match &inputs[..] {
                 [only] => (&only.name, "it is empty, or has only a header"),
@@ -68,8 +73,7 @@ impl Dataset {
             };
             return Err(Error::empty(file, reason));
         }
-        let mut warnings: Vec<_> =
-            sources[0].table().and_then(|table| table.note()).into_iter().collect();
+        let mut warnings = Vec::new();
         let tables: Vec<_> = sources.iter().filter_map(OpenInput::table).collect();
         let lines: Vec<_> = sources.iter().filter_map(OpenInput::tokens).collect();
         let schema = match schema {
@@ -77,11 +81,11 @@ impl Dataset {
             None if sources[0].table().is_some() => table::infer(&tables, options, &mut warnings)?,
             None => tokens::infer(&lines, options, &mut warnings)?,
         };
-        sources.swap_remove(0).bind(&schema, options)?;
-        if options.single_pass {
-            inputs.iter().for_each(Input::stop_spooling);
-        }
-        Ok(Self(Arc::new(Shared { inputs, schema, options: options.clone(), warnings })))
+        let examples = sources.swap_remove(0).bind(&schema, options)?;
+        let is_kept = options.single_pass && inputs[first].is_stream();
+        let opened = Mutex::new(is_kept.then_some((first, examples)));
+        warnings.splice(..0, options.warnings.release());
+        Ok(Self(Arc::new(Shared { inputs, schema, options: options.clone(), opened, warnings })))
     }
 
     /// How the data is read.
@@ -109,15 +113,18 @@ impl Dataset {
 }
 
 /// The first inputs that have examples: enough for a full sample, if the schema is to be detected.
+/// They follow the index of the first.
 fn first_sources(
     inputs: &[Input],
     options: &Options,
     schema: Option<&Schema>,
-) -> Result<Vec<OpenInput>, Error> {
+) -> Result<(usize, Vec<OpenInput>), Error> {
     const MAX_OPEN: usize = 32;
     let (mut sources, mut rows, mut bytes) = (Vec::new(), 0, 0);
-    for input in inputs {
+    let mut first = None;
+    for (index, input) in inputs.iter().enumerate() {
         let Some(source) = OpenInput::open(input, options, schema)? else { continue };
+        first.get_or_insert(index);
         let size = source.sample_size();
         (rows, bytes) = (rows + size.0, bytes + size.1);
         sources.push(source);
@@ -126,5 +133,5 @@ fn first_sources(
             break;
         }
     }
-    Ok(sources)
+    Ok((first.unwrap_or(0), sources))
 }

@@ -23,7 +23,7 @@ pub enum Error {
     BadLine {
         /// The input.
         file: PathBuf,
-        /// The line, or the row of a Parquet file, from 1.
+        /// The line, or the row of a Parquet or Arrow file, from 1.
         line: u64,
         /// The column, the fault and its remedy.
         problem: String,
@@ -34,7 +34,7 @@ pub enum Error {
     Ambiguous {
         /// The input.
         file: PathBuf,
-        /// The line, or the row of a Parquet file, from 1.
+        /// The line, or the row of a Parquet or Arrow file, from 1.
         line: u64,
         /// The column, the doubt and the option that settles it.
         problem: String,
@@ -75,6 +75,13 @@ pub enum Error {
         /// What is wrong with its first line.
         first: String,
     },
+    /// A row that was given to a [`RowEncoder`](crate::RowEncoder) does not suit the schema.
+    #[error("{problem}")]
+    #[non_exhaustive]
+    Value {
+        /// The column and the fault.
+        problem: String,
+    },
     /// An option or a saved schema has a value that no file could satisfy.
     #[error("{problem}")]
     #[non_exhaustive]
@@ -87,6 +94,11 @@ pub enum Error {
 impl Error {
     pub(crate) fn io(file: &Path, cause: io::Error) -> Self {
         Self::Io { file: file.into(), cause }
+    }
+
+    /// Whether it only tells that a [`Pipe`](crate::pipe::Pipe) has paused.
+    pub(crate) fn is_pause(&self) -> bool {
+        matches!(self, Self::Io { cause, .. } if cause.kind() == io::ErrorKind::WouldBlock)
     }
 
     pub(crate) fn bad_line(file: &Path, line: u64, problem: impl Into<String>) -> Self {

@@ -21,6 +21,10 @@ pub enum Format {
     Csv,
     /// Apache Parquet.
     Parquet,
+    /// Apache Arrow, as a stream or a file (Feather).
+    Arrow,
+    /// JSON Lines: an object on each line.
+    Jsonl,
     /// `label index:value ...`
     Libsvm,
     /// `label field:index:value ...`
@@ -31,6 +35,8 @@ pub enum Format {
     Feasign,
     /// Paddle's MultiSlot: for each slot a count, then that many values.
     Multislot,
+    /// Vowpal Wabbit's `label |namespace feature:value ...`
+    Vw,
 }
 
 impl Format {
@@ -40,11 +46,14 @@ impl Format {
         Self::Criteo,
         Self::Csv,
         Self::Parquet,
+        Self::Arrow,
+        Self::Jsonl,
         Self::Libsvm,
         Self::Libffm,
         Self::Slot,
         Self::Feasign,
         Self::Multislot,
+        Self::Vw,
     ];
 
     /// The name that [`FromStr`] takes.
@@ -54,21 +63,29 @@ impl Format {
             Self::Criteo => "criteo",
             Self::Csv => "csv",
             Self::Parquet => "parquet",
+            Self::Arrow => "arrow",
+            Self::Jsonl => "jsonl",
             Self::Libsvm => "libsvm",
             Self::Libffm => "libffm",
             Self::Slot => "slot",
             Self::Feasign => "feasign",
             Self::Multislot => "multislot",
+            Self::Vw => "vw",
         }
     }
 
     pub(crate) fn is_table(self) -> bool {
-        matches!(self, Self::Criteo | Self::Csv | Self::Parquet)
+        matches!(self, Self::Criteo | Self::Csv | Self::Parquet | Self::Arrow | Self::Jsonl)
     }
 
     /// Whether each value names its slot, so that a slot can first appear on any line.
     pub(crate) fn names_slots(self) -> bool {
-        matches!(self, Self::Libffm | Self::Slot | Self::Feasign)
+        matches!(self, Self::Libffm | Self::Slot | Self::Feasign | Self::Vw)
+    }
+
+    /// Whether a line starts with its label, and each feature has a value.
+    pub(crate) fn has_values(self) -> bool {
+        matches!(self, Self::Libsvm | Self::Libffm | Self::Vw)
     }
 
     /// Whether files of both formats can fill one schema.

@@ -1,11 +1,14 @@
 //! From a column and a value to a key. Saved models depend on every bit of this.
 
 use std::hint::select_unpredictable;
-use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 
+use crate::buckets;
+use crate::date::{self, DateOrder};
 use crate::error::quote;
 use crate::number::{self, DecimalMark, Number};
 use crate::schema::{Column, Kind};
+use crate::survey;
 use crate::word::Word;
 
 /// The finaliser of SplitMix64: a bijection in which every input bit reaches every output bit.
@@ -35,53 +38,84 @@ fn hash(seed: u64, text: &[u8]) -> u64 {
     mix(state ^ rest.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)))
 }
 
+/// How one file writes what has two readings.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Locale {
+    pub(crate) mark: Option<DecimalMark>,
+    pub(crate) dates: Option<DateOrder>,
+}
+
 /// Makes the keys of one column.
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug)]
 pub(crate) struct Encoder {
     seed: u64,
-    kind: Kind,
+    pub(crate) kind: Kind,
+    verbatim: bool,
+    buckets_fractions: bool,
+    met_fraction: AtomicBool,
+    edges: Box<[f64]>,
 }
 
 impl Encoder {
-    pub(crate) fn new(key_name: &str, kind: Kind) -> Self {
-        Self { seed: mix(hash(0, key_name.as_bytes())), kind }
-    }
-
     pub(crate) fn of(column: &Column) -> Self {
-        Self::new(&column.key_name, column.kind)
+        Self {
+            seed: mix(hash(0, column.key_name.as_bytes())),
+            kind: column.kind,
+            verbatim: column.verbatim,
+            buckets_fractions: column.buckets_fractions,
+            met_fraction: AtomicBool::new(false),
+            edges: column.edges[..].into(),
+        }
     }
 
-    /// The encoder of the value at `position` in a slot. Ids form a set, but the elements of a
-    /// vector of numbers each mean something else.
-    pub(crate) fn at(self, position: usize) -> Self {
-        match self.kind {
-            Kind::Real | Kind::Count => Self { seed: self.seed ^ mix(position as u64), ..self },
-            _ => self,
-        }
+    /// The warning of a column that was taken for ids, if it has had a fraction.
+    pub(crate) fn fraction_warning(&self, describe: impl FnOnce() -> String) -> Option<String> {
+        self.met_fraction.load(Ordering::Relaxed).then(|| {
+            format!(
+                "{} is read as ids but holds fractions too, which alone are bucketed; \
+                 a new model reads all of it one way with --numeric or --categorical",
+                describe()
+            )
+        })
     }
 
     /// The key of a trimmed cell, or what is wrong with the cell.
     #[inline]
-    pub(crate) fn key(self, cell: &[u8], mark: Option<DecimalMark>) -> Result<u64, String> {
+    pub(crate) fn key(&self, cell: &[u8], locale: Locale) -> Result<u64, String> {
+        self.key_at(cell, 0, locale)
+    }
+
+    /// The key of the value at `position` in a slot. Ids form a set, but the elements of a vector
+    /// of numbers each mean something else.
+    #[inline]
+    pub(crate) fn key_at(
+        &self,
+        cell: &[u8],
+        position: usize,
+        locale: Locale,
+    ) -> Result<u64, String> {
+        let placed = || self.seed ^ mix(position as u64);
         match self.kind {
             Kind::Count => match number::digits(cell) {
-                Some(count) => Ok(self.bucket(count_bucket(count))),
-                None if cell.is_empty() => Ok(hash(self.seed, b"")),
-                None => self.number_key(cell, mark),
+                Some(count) => Ok(mix(placed() ^ buckets::of_count(count))),
+                None => self.number_key(placed(), cell, locale.mark),
             },
+            Kind::Real => self.number_key(placed(), cell, locale.mark),
             Kind::Id if is_bare_whole(cell) => Ok(hash(self.seed, cell)),
-            Kind::Id | Kind::Real => self.number_key(cell, mark),
+            Kind::Id => self.number_key(self.seed, cell, locale.mark),
+            Kind::Date => self.date_key(cell, locale.dates),
+            _ if self.verbatim => Ok(hash(self.seed, cell)),
             _ => Ok(hash(self.seed, canonical_text(cell))),
         }
     }
 
     /// What [`key`](Self::key) gives, if `word` needs no trimming and has no other spelling.
     #[inline(always)]
-    pub(crate) fn word_key(self, word: Word) -> Option<u64> {
+    pub(crate) fn word_key(&self, word: Word) -> Option<u64> {
         let start = hash_start(self.seed, word.len);
         let is_digits = || word.is_within(b'0', b'9');
         let filled = match self.kind {
-            Kind::Count if is_digits() => self.bucket(count_bucket(word.value())),
+            Kind::Count if is_digits() => mix(self.seed ^ buckets::of_count(word.value())),
             Kind::Id if is_digits() & ((word.first() != b'0') | (word.len == 1)) => {
                 mix(start ^ word.bits)
             }
@@ -93,28 +127,42 @@ impl Encoder {
         Some(select_unpredictable(word.len == 0, start, filled))
     }
 
-    fn bucket(self, bucket: u64) -> u64 {
-        mix(self.seed ^ bucket)
+    #[inline(never)]
+    fn date_key(&self, cell: &[u8], order: Option<DateOrder>) -> Result<u64, String> {
+        match survey::is_no_date(cell) {
+            true => Ok(hash(self.seed, b"")),
+            false => Ok(hash(self.seed, &date::canonical(cell, order)?)),
+        }
     }
 
-    fn number_key(self, cell: &[u8], mark: Option<DecimalMark>) -> Result<u64, String> {
+    fn number_key(&self, seed: u64, cell: &[u8], mark: Option<DecimalMark>) -> Result<u64, String> {
+        let bucket = |bucket: u64| Ok(mix(seed ^ bucket));
         match (self.kind, number::parse(cell, mark)) {
-            (_, Number::Missing) => Ok(hash(self.seed, b"")),
+            // Where each value is a category, the long dashes are ones too.
+            (Kind::Id, Number::Missing) if !self.buckets_fractions && number::is_dash(cell) => {
+                Ok(hash(seed, cell))
+            }
+            (_, Number::Missing) => Ok(hash(seed, b"")),
             (_, Number::Ambiguous) => Err(number::ambiguity(cell)),
             (Kind::Id, Number::Whole(whole)) => {
-                Ok(hash(self.seed, itoa::Buffer::new().format(whole).as_bytes()))
+                Ok(hash(seed, itoa::Buffer::new().format(whole).as_bytes()))
             }
             (Kind::Id, Number::Real(real)) if real.fract().abs() > 0.0 => {
-                Ok(hash(self.seed, real.to_string().as_bytes()))
+                if !self.buckets_fractions {
+                    return Ok(hash(seed, real.to_string().as_bytes()));
+                }
+                self.met_fraction.store(true, Ordering::Relaxed);
+                bucket(buckets::of_real(real, &[]))
             }
-            (Kind::Id, _) => Ok(hash(self.seed, canonical_text(cell))),
-            (Kind::Count, Number::Whole(negative @ ..0)) => Ok(self.bucket(negative as u64)),
-            (Kind::Count, Number::Whole(count)) => Ok(self.bucket(
-                u64::try_from(count).map_or_else(|_| log_bucket(count as f64), count_bucket),
-            )),
-            (Kind::Count, Number::Real(real)) => Ok(self.bucket(log_bucket(real))),
+            (Kind::Id, _) => Ok(hash(seed, canonical_text(cell))),
+            (Kind::Count, Number::Whole(negative @ ..0)) => bucket(negative as u64),
+            (Kind::Count, Number::Whole(count)) => bucket(
+                u64::try_from(count)
+                    .map_or_else(|_| buckets::logarithmic(count as f64), buckets::of_count),
+            ),
+            (Kind::Count, Number::Real(real)) => bucket(buckets::logarithmic(real)),
             (_, number) => match number.value() {
-                Some(real) => Ok(self.bucket(real_bucket(real))),
+                Some(real) => bucket(buckets::of_real(real, &self.edges)),
                 None => Err(format!(
                     "{} is not a number; correct it, or name the column in --categorical",
                     quote(cell)
@@ -132,7 +180,7 @@ fn is_bare_whole(cell: &[u8]) -> bool {
 
 /// Text as it is, but for `3.0`, which is `3`, and the letter case of `true` and `false`.
 #[inline]
-fn canonical_text(cell: &[u8]) -> &[u8] {
+pub(crate) fn canonical_text(cell: &[u8]) -> &[u8] {
     match cell {
         b"True" | b"TRUE" => b"true",
         b"False" | b"FALSE" => b"false",
@@ -141,31 +189,16 @@ fn canonical_text(cell: &[u8]) -> &[u8] {
     }
 }
 
-#[inline]
-fn count_bucket(count: u64) -> u64 {
-    static SMALL: LazyLock<[u8; 4096]> =
-        LazyLock::new(|| std::array::from_fn(|count| log_bucket(count as f64) as u8));
-    let small = usize::try_from(count).ok().and_then(|count| SMALL.get(count));
-    small.map_or_else(|| log_bucket(count as f64), |&bucket| bucket.into())
-}
-
-/// Counts up to 2 stand for themselves, and floor(ln(count)²) is numbered on from there.
-fn log_bucket(count: f64) -> u64 {
-    if count <= 2.0 { count as i64 as u64 } else { (count.ln().powi(2) as u64).saturating_add(2) }
-}
-
-/// The sign, the exponent and three bits of the fraction: eight buckets to each doubling.
-/// Single precision comes first, so that a value stored in 32 bits lands where its text does.
-fn real_bucket(real: f64) -> u64 {
-    u64::from((real as f32 + 0.0).to_bits() >> 20)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn encoder(kind: Kind) -> Encoder {
+        Encoder::of(&Column::new("c1".into(), kind))
+    }
+
     fn key(kind: Kind, cell: &str) -> u64 {
-        Encoder::new("c1", kind).key(cell.as_bytes(), None).unwrap()
+        encoder(kind).key(cell.as_bytes(), Locale::default()).unwrap()
     }
 
     #[test]
@@ -190,12 +223,12 @@ mod tests {
             }
         }
         for kind in [Kind::Count, Kind::Id, Kind::Text] {
-            let (encoder, mut quick) = (Encoder::new("c1", kind), 0);
+            let (encoder, mut quick) = (encoder(kind), 0);
             for cell in &cells {
                 let word = Word::new(&[cell, &b"\t1\xff23456"[..]].concat(), cell.len()).unwrap();
                 if let Some(key) = encoder.word_key(word) {
                     assert!(cell.iter().all(u8::is_ascii_graphic), "{cell:?} needs trimming");
-                    assert_eq!(encoder.key(cell, None), Ok(key), "{kind:?} {cell:?}");
+                    assert_eq!(encoder.key(cell, Locale::default()), Ok(key), "{kind:?} {cell:?}");
                     quick += 1;
                 }
             }

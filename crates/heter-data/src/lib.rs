@@ -1,8 +1,13 @@
 #![doc = include_str!("../README.md")]
 #![forbid(unsafe_code)]
 
+mod advice;
+mod archive;
 mod batch;
+mod buckets;
+mod choices;
 mod dataset;
+mod date;
 mod decode;
 mod error;
 mod format;
@@ -13,6 +18,7 @@ mod lines;
 mod name;
 mod number;
 mod options;
+mod pipe;
 mod reader;
 mod schema;
 mod source;
@@ -21,10 +27,12 @@ mod survey;
 mod table;
 mod text_lines;
 mod tokens;
+mod warnings;
 mod word;
 
 pub use batch::Batch;
 pub use dataset::Dataset;
+pub use date::DateOrder;
 pub use decode::Encoding;
 pub use error::Error;
 pub use format::Format;
@@ -32,6 +40,7 @@ pub use number::DecimalMark;
 pub use options::Options;
 pub use reader::Reader;
 pub use schema::Schema;
+pub use table::{Delimiter, RowEncoder};
 
 /// The longest line that is read, in bytes.
 pub const MAX_LINE_BYTES: usize = 4 << 20;

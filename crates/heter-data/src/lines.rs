@@ -3,12 +3,16 @@
 use std::collections::VecDeque;
 use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use crate::survey::{SAMPLE_BYTES, SAMPLE_ROWS};
 use crate::word::Word;
 use crate::{Encoding, Error, MAX_LINE_BYTES, decode};
 
 const READ_BYTES: usize = 1 << 17;
+
+/// How long a pipe that pauses is given to fill the sample.
+const SAMPLE_TIME: Duration = Duration::from_millis(250);
 
 /// A line in UTF-8, without its ending.
 #[derive(Clone, Debug, Default)]
@@ -61,6 +65,8 @@ pub(crate) struct Lines {
     number: u64,
     after_cr: bool,
     in_long_line: bool,
+    /// The start of a line in which a pipe has paused.
+    unfinished: Vec<u8>,
     /// Lines that were looked at and come before the unread bytes.
     ahead: VecDeque<Line>,
 }
@@ -76,11 +82,13 @@ impl Lines {
             number: 0,
             after_cr: false,
             in_long_line: false,
+            unfinished: Vec::new(),
             ahead: VecDeque::new(),
         }
     }
 
-    /// Moves the next line into `line`, or returns `false` at the end.
+    /// Moves the next line into `line`, or returns `false` at the end. After a
+    /// [pause](Error::is_pause) it can be called again.
     #[inline]
     pub(crate) fn next(&mut self, line: &mut Line) -> Result<bool, Error> {
         match self.ahead.pop_front() {
@@ -92,26 +100,50 @@ impl Lines {
 
     /// The line that `next` would give after `skipped` others.
     pub(crate) fn peek(&mut self, skipped: usize) -> Result<Option<&Line>, Error> {
+        self.peek_until(skipped, |_| false)
+    }
+
+    /// Waits out each pause, unless `is_enough` holds for the lines ahead.
+    fn peek_until(
+        &mut self,
+        skipped: usize,
+        is_enough: impl Fn(&VecDeque<Line>) -> bool,
+    ) -> Result<Option<&Line>, Error> {
         while self.ahead.len() <= skipped {
             let mut line = Line::default();
-            if !self.cut(&mut line)? {
-                return Ok(None);
+            match self.cut(&mut line) {
+                Ok(true) => self.ahead.push_back(line),
+                Err(error) if !error.is_pause() => return Err(error),
+                Err(_) if !is_enough(&self.ahead) => {}
+                _ => return Ok(None),
             }
-            self.ahead.push_back(line);
         }
         Ok(self.ahead.get(skipped))
     }
 
     /// The first lines that are not blank, for detection. They are still to be read afterwards.
-    pub(crate) fn sample(&mut self, skip_bad_lines: bool) -> Result<Vec<&Line>, Error> {
+    ///
+    /// A pipe that pauses need give only one line for which `is_example` holds.
+    pub(crate) fn sample(
+        &mut self,
+        skip_bad_lines: bool,
+        is_example: impl Fn(&[u8]) -> bool,
+    ) -> Result<Vec<&Line>, Error> {
         let file = self.file.clone();
-        while self.peek(0)?.is_some_and(Line::is_blank) {
+        // A line of tabs may be a row of empty cells.
+        while self.peek(0)?.is_some_and(|line| line.is_blank() && !line.text.contains(&b'\t')) {
             self.ahead.pop_front();
         }
         let is_sampled = |line: &&Line| !line.is_blank() && line.fault.is_none();
+        let start = Instant::now();
+        let is_enough = |ahead: &VecDeque<Line>| {
+            let mut lines = ahead.iter().filter(is_sampled).filter(|line| line.text[0] != b'#');
+            start.elapsed() > SAMPLE_TIME
+                && lines.next().is_some_and(|first| lines.count() > 0 || is_example(&first.text))
+        };
         let (mut sampled, mut bytes, mut seen, mut undecoded) = (0, 0, 0, Vec::new());
         while sampled < SAMPLE_ROWS && bytes < SAMPLE_BYTES {
-            let Some(line) = self.peek(seen)? else { break };
+            let Some(line) = self.peek_until(seen, is_enough)? else { break };
             seen += 1;
             bytes += size_of::<Line>() + line.text.len();
             sampled += usize::from(is_sampled(&line));
@@ -136,8 +168,11 @@ impl Lines {
     fn cut(&mut self, line: &mut Line) -> Result<bool, Error> {
         line.text.clear();
         line.fault = None;
+        if !self.unfinished.is_empty() {
+            std::mem::swap(&mut self.unfinished, &mut line.text);
+        }
         loop {
-            if self.unread.is_empty() && !self.refill()? {
+            if self.unread.is_empty() && !self.refill(line)? {
                 if line.text.is_empty() {
                     return Ok(false);
                 }
@@ -187,7 +222,7 @@ impl Lines {
         }
     }
 
-    fn refill(&mut self) -> Result<bool, Error> {
+    fn refill(&mut self, line: &mut Line) -> Result<bool, Error> {
         loop {
             match self.text.read(&mut self.buffer) {
                 Ok(len) => {
@@ -195,7 +230,10 @@ impl Lines {
                     return Ok(len > 0);
                 }
                 Err(cause) if cause.kind() == ErrorKind::Interrupted => {}
-                Err(cause) => return Err(Error::io(&self.file, cause)),
+                Err(cause) => {
+                    std::mem::swap(&mut self.unfinished, &mut line.text);
+                    return Err(Error::io(&self.file, cause));
+                }
             }
         }
     }

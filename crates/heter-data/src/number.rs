@@ -142,8 +142,13 @@ fn parse_spelled(cell: &[u8], mark: Option<DecimalMark>) -> Number {
         _ if NO_VALUE.iter().any(|word| cell.eq_ignore_ascii_case(word.as_bytes())) => {
             Number::Missing
         }
+        _ if is_dash(cell) => Number::Missing,
         _ => Number::Text,
     }
+}
+
+pub(crate) fn is_dash(cell: &[u8]) -> bool {
+    ["–", "—", "−", "－", "--"].iter().any(|dash| cell == dash.as_bytes())
 }
 
 /// Reads `cell` with `mark` before the fraction, and the other mark or a space between thousands.
@@ -181,6 +186,13 @@ pub(crate) fn with_mark(cell: &[u8], mark: DecimalMark) -> Option<Number> {
         len += 1;
     }
     if grouped && run != 3 { None } else { plain(&ascii[..len]) }
+}
+
+/// A feature's value in single precision, and no further from 0 than `max`.
+#[inline]
+pub(crate) fn feature_value(value: f64, max: f64) -> Result<f32, String> {
+    let single = Some(value.clamp(-max, max) as f32).filter(|single| single.is_finite());
+    single.ok_or_else(|| format!("the value {value:e} is beyond the limit of ±{:e}", f32::MAX))
 }
 
 /// The complaint about a cell that reads differently under each decimal mark.

@@ -1,7 +1,11 @@
 //! What the user says about the data.
 
+use std::path::PathBuf;
+use std::sync::Arc;
+
 use crate::schema::Kind;
-use crate::{DecimalMark, Encoding, Error, Format};
+use crate::warnings::Warnings;
+use crate::{DateOrder, DecimalMark, Delimiter, Encoding, Error, Format};
 
 /// How to read the inputs. Everything left unsaid is detected.
 ///
@@ -15,6 +19,14 @@ pub struct Options {
     pub(crate) ignore: Vec<String>,
     pub(crate) numeric: Vec<String>,
     pub(crate) categorical: Vec<String>,
+    pub(crate) list: Vec<String>,
+    pub(crate) weight: Option<String>,
+    pub(crate) id: Option<String>,
+    pub(crate) real_labels: bool,
+    pub(crate) exclude: Vec<PathBuf>,
+    pub(crate) warnings: Warnings,
+    pub(crate) delimiter: Option<Delimiter>,
+    pub(crate) dates: Option<DateOrder>,
     pub(crate) decimal: Option<DecimalMark>,
     pub(crate) encoding: Option<Encoding>,
     pub(crate) skip_bad_lines: bool,
@@ -65,6 +77,57 @@ impl Options {
         self
     }
 
+    /// Splits the cells of `columns` into lists, such as `a|b` or `[1, 2]`.
+    pub fn list(mut self, columns: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.list.extend(columns.into_iter().map(Into::into));
+        self
+    }
+
+    /// Takes each example's [weight](crate::Batch::weights) from `column`.
+    pub fn weight(mut self, column: impl Into<String>) -> Self {
+        self.weight = Some(column.into());
+        self
+    }
+
+    /// Gives each example its text in `column` as its [id](crate::Batch::id), whatever else the
+    /// column is used for.
+    pub fn id(mut self, column: impl Into<String>) -> Self {
+        self.id = Some(column.into());
+        self
+    }
+
+    /// With `true`, a label is any finite number, such as a rating.
+    pub fn real_labels(mut self, real: bool) -> Self {
+        self.real_labels = real;
+        self
+    }
+
+    /// Leaves out the inputs that are among `paths` or below them, since they are held back for
+    /// testing. If that would leave none, there is a warning instead.
+    pub fn exclude(mut self, paths: impl IntoIterator<Item: Into<PathBuf>>) -> Self {
+        self.exclude.extend(paths.into_iter().map(Into::into));
+        self
+    }
+
+    /// Calls `listener` with each warning that arises in reading, once for all passes. Those of
+    /// opening are in [`Dataset::warnings`](crate::Dataset::warnings).
+    pub fn on_warning(mut self, listener: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        self.warnings.listener = Some(Arc::new(listener));
+        self
+    }
+
+    /// Takes text to be a table with `delimiter` between its cells.
+    pub fn delimiter(mut self, delimiter: Delimiter) -> Self {
+        self.delimiter = Some(delimiter);
+        self
+    }
+
+    /// Settles whether `01/02/2024` starts with the day or the month.
+    pub fn dates(mut self, order: DateOrder) -> Self {
+        self.dates = Some(order);
+        self
+    }
+
     /// Settles whether `1,234` and `1.234` are about one or about a thousand.
     pub fn decimal(mut self, mark: DecimalMark) -> Self {
         self.decimal = Some(mark);
@@ -99,6 +162,7 @@ impl Options {
     pub(crate) fn choices(&self) -> impl Iterator<Item = (&'static str, &String, Kind)> {
         let flags = [
             ("--label", self.label.as_slice(), Kind::Label),
+            ("--weight", self.weight.as_slice(), Kind::Weight),
             ("--ignore", &self.ignore, Kind::Ignored),
             ("--numeric", &self.numeric, Kind::Real),
             ("--categorical", &self.categorical, Kind::Text),
@@ -107,6 +171,15 @@ impl Options {
     }
 
     pub(crate) fn check(&self) -> Result<(), Error> {
+        if let Some(delimiter) = self.delimiter {
+            if !matches!(self.format, Format::Auto | Format::Csv | Format::Criteo) {
+                return Err(Error::option(format!(
+                    "--delimiter does not apply to {}",
+                    self.format
+                )));
+            }
+            delimiter.check()?;
+        }
         match self.positive_at {
             Some(x) if !x.is_finite() => {
                 Err(Error::option(format!("--positive-at must be a finite number, not {x}")))

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use crate::dataset::Shared;
+use crate::input::Input;
 use crate::source::{Examples, OpenInput};
 use crate::{Batch, Dataset, Error};
 
@@ -56,13 +57,40 @@ impl Reader {
     /// If an input cannot be read, does not fit the schema, or has a bad line that is not to be
     /// skipped, or only bad lines. `batch` then holds the examples before the fault.
     pub fn read(&mut self, batch: &mut Batch, examples: usize) -> Result<usize, Error> {
-        let mut read = 0;
+        Ok(self.fill(batch, examples, true)?.unwrap_or(0))
+    }
+
+    /// Appends up to `examples` to `batch`, and returns how many, or `None` at the end. Once it has
+    /// an example or has skipped a bad line, it does not wait for a pipe that pauses.
+    ///
+    /// That holds for text that is opened with a schema, for a single pass and without labels.
+    ///
+    /// # Errors
+    /// As [`read`](Self::read).
+    pub fn read_ready(
+        &mut self,
+        batch: &mut Batch,
+        examples: usize,
+    ) -> Result<Option<usize>, Error> {
+        self.fill(batch, examples, false)
+    }
+
+    fn fill(
+        &mut self,
+        batch: &mut Batch,
+        examples: usize,
+        waits: bool,
+    ) -> Result<Option<usize>, Error> {
+        let (mut read, skipped) = (0, self.skipped_lines);
         while read < examples {
+            let has_news = read > 0 || self.skipped_lines > skipped;
             let Some(current) = &mut self.current else {
-                if self.open_next()? {
-                    continue;
+                let next = self.data.0.inputs.get(self.opened_inputs);
+                let may_wait = !waits && has_news && next.is_some_and(Input::is_stream);
+                if may_wait || !self.open_next()? {
+                    return Ok(has_news.then_some(read));
                 }
-                break;
+                continue;
             };
             match current.next(batch) {
                 Ok(true) => {
@@ -73,6 +101,8 @@ impl Reader {
                     self.current = None;
                     self.outcome.finish()?;
                 }
+                Err(error) if error.is_pause() && has_news && !waits => break,
+                Err(error) if error.is_pause() => {}
                 Err(error) => {
                     batch.abandon_example();
                     if !(self.data.0.options.skip_bad_lines
@@ -86,7 +116,7 @@ impl Reader {
                 }
             }
         }
-        Ok(read)
+        Ok(Some(read))
     }
 
     /// Passes over up to `examples`, and returns how many: fewer only at the end.
@@ -114,10 +144,18 @@ impl Reader {
     }
 
     fn open_next(&mut self) -> Result<bool, Error> {
-        let Shared { inputs, schema, options, .. } = &*self.data.0;
+        let Shared { inputs, schema, options, opened, .. } = &*self.data.0;
+        if let Some((index, examples)) = opened.lock().take() {
+            (self.opened_inputs, self.current) = (index, Some(examples));
+        }
         let Some(input) = inputs.get(self.opened_inputs) else { return Ok(false) };
-        let source = OpenInput::open(input, options, Some(schema))?;
-        self.current = source.map(|source| source.bind(schema, options)).transpose()?;
+        if options.single_pass {
+            input.stop_spooling();
+        }
+        if self.current.is_none() {
+            let source = OpenInput::open(input, options, Some(schema))?;
+            self.current = source.map(|source| source.bind(schema, options)).transpose()?;
+        }
         self.opened_inputs += 1;
         Ok(true)
     }

@@ -34,7 +34,8 @@ pub(crate) type PartLayout = (Option<u8>, Option<Vec<u8>>);
 impl TextLines {
     /// Opens files, folders or `-`, to be read once.
     pub fn open(paths: &[PathBuf], options: &Options) -> Result<Self, Error> {
-        let (inputs, options) = (input::list(paths)?.into_iter(), options.clone());
+        options.check()?;
+        let (inputs, options) = (input::list(paths, options)?.into_iter(), options.clone());
         Ok(Self { inputs, options, current: None, outcome: Outcome::default(), first: None })
     }
 

@@ -1,24 +1,35 @@
-//! Matching a table's columns with a schema's, and turning its rows into examples.
+//! Turning a table's rows into examples by a schema.
 
-use std::collections::HashMap;
-
-use super::row::{LIST_SEPARATOR, Row, trim};
+use super::feature::Feature;
+use super::places::{self, Places};
+use super::row::Row;
 use super::{TableFile, criteo};
-use crate::error::{quote, too_many_values};
-use crate::key::Encoder;
-use crate::label::LabelRule;
+use crate::date::{self, Date};
+use crate::error::quote;
+use crate::key::Locale;
+use crate::label::{self, LabelRule};
 use crate::schema::Kind;
 use crate::source::Examples;
 use crate::survey::Tally;
-use crate::{Batch, Error, Format, MAX_VALUES, Options, Schema, name};
+use crate::warnings::Warnings;
+use crate::{Batch, Error, Format, Options, Schema, choices, name};
+
+/// The place of a column that a table does without. Its cells are empty.
+const ABSENT: usize = usize::MAX;
 
 /// A table that is read by a schema.
 pub(crate) struct TableExamples {
     table: TableFile,
     row: Row,
+    spare: Vec<u8>,
     /// Each slot's column in this table.
-    features: Vec<(usize, Encoder)>,
+    features: Vec<(usize, Feature)>,
+    /// Whether each feature has one key, unless the row itself has lists.
+    all_single: bool,
     label: Option<(usize, LabelRule)>,
+    weight: Option<usize>,
+    id: Option<usize>,
+    locale: Locale,
     /// A row has at least this many cells...
     min_cells: usize,
     /// ...and none that is filled beyond this many.
@@ -26,6 +37,9 @@ pub(crate) struct TableExamples {
     is_criteo: bool,
     /// Whether the first column holds numbers, so that "Total" there is no value.
     leading_numbers: bool,
+    /// Whether a row of empty cells is an example. In a file with labels it is padding.
+    takes_blank_rows: bool,
+    warnings: Warnings,
 }
 
 pub(crate) fn bind(
@@ -33,116 +47,124 @@ pub(crate) fn bind(
     schema: &Schema,
     options: &Options,
 ) -> Result<TableExamples, Error> {
-    let places = match &table.header {
-        Some(header) => by_name(&table, header, schema, !options.unlabelled),
-        None => by_position(&table, schema, !options.unlabelled),
-    }?;
-    let place = |index: usize| {
-        places[index].ok_or_else(|| {
-            let column = &schema.columns[index];
+    let places = places::find(&table, schema, options)?;
+    let warn = |problem: String| options.warnings.add(table.file.display(), problem);
+    let place = |index: usize| match (places[index], &schema.columns[index]) {
+        (Some(at), _) => Ok(at),
+        (None, column) if column.partition && column.kind.is_feature() => {
+            warn(format!("no column or folder gives {}, which is read as missing", column.name));
+            Ok(ABSENT)
+        }
+        (None, column) => {
             let role = if column.kind == Kind::Label { "is the label" } else { "is a feature" };
             let found = name::list(table.header.iter().flatten().map(String::as_str));
             let problem =
                 format!("no column '{}', which {role}; the columns are {found}", column.name);
-            Error::columns(&table.file, problem)
-        })
+            Err(Error::columns(&table.file, problem))
+        }
     };
-    let features = (schema.slot_columns().into_iter())
-        .map(|index| Ok((place(index)?, Encoder::of(&schema.columns[index]))))
-        .collect::<Result<Vec<_>, Error>>()?;
-    let rule = LabelRule { positive_at: schema.positive_at, mark: table.mark };
+    let feature = |index| {
+        let (at, mut feature) = (place(index)?, Feature::new(schema, index));
+        feature.list = feature.list.filter(|_| !table.field(at).is_list);
+        Ok((at, feature))
+    };
+    let features =
+        schema.slot_columns().into_iter().map(feature).collect::<Result<Vec<_>, Error>>()?;
     let label = schema.label().filter(|_| !options.unlabelled).map(place).transpose()?;
+    let weight = schema.columns.iter().position(|c| c.kind == Kind::Weight && label.is_some());
+    if let Some(index) = weight.filter(|&index| places[index].is_none()) {
+        warn(format!("no column {}, so every example weighs 1", schema.columns[index].name));
+    }
+    let id = options.id.as_ref().map(|id| find_id(&table, schema, &places, id)).transpose()?;
+
+    let mut is_known = vec![false; table.names().len()];
+    places.iter().flatten().chain(&id).for_each(|&at| is_known[at] = true);
+    let unknown =
+        table.names().into_iter().zip(is_known).filter(|&(n, known)| !known && !n.is_empty());
+    if let names @ [_, ..] = &unknown.map(|(name, _)| name).collect::<Vec<_>>()[..] {
+        warn(format!(
+            "not among the model's columns, and left out: {}",
+            name::list(names.iter().copied())
+        ));
+    }
+
     let placed = || schema.columns.iter().zip(&places).filter_map(|(c, at)| Some((c.kind, (*at)?)));
     let last_placed = placed().filter(|&(kind, _)| kind != Kind::Blank).map(|(_, at)| at).max();
     let last_named =
         table.header.as_ref().and_then(|h| h.iter().rposition(|name| !name.is_empty()));
+    let is_filled = |at| table.sample().any(|row| !row.cell(at).is_empty());
+    let has_labels = schema.label().and_then(|index| places[index]).is_some_and(is_filled);
     Ok(TableExamples {
         row: Row::default(),
+        spare: Vec::new(),
+        all_single: features.iter().all(|(_, feature)| feature.is_single()),
+        locale: locale(&table, &features, schema, options)?,
         features,
-        label: label.map(|column| (column, rule)),
+        label: label.map(|column| (column, LabelRule::of(schema, table.mark))),
+        weight: weight.and_then(|index| places[index]),
+        id,
         min_cells: last_placed.max(last_named).map_or(0, |last| last + 1),
         max_cells: table.header.as_ref().map_or(table.width, Vec::len),
         is_criteo: schema.format == Format::Criteo,
-        leading_numbers: Tally::of(table.sample().map(|row| row.cell(0)), table.mark).is_numeric(),
+        leading_numbers: table.format == Format::Csv
+            && Tally::of(table.sample().map(|row| row.cell(0)), table.mark).is_numeric(),
+        takes_blank_rows: options.unlabelled && !has_labels,
+        warnings: options.warnings.clone(),
         table,
     })
 }
 
-/// Where each column of the schema is in a table, if it is there.
-type Places = Vec<Option<usize>>;
-
-fn by_name(
-    table: &TableFile,
-    header: &[String],
-    schema: &Schema,
-    labels: bool,
-) -> Result<Places, Error> {
-    // Columns of one name pair up in order.
-    let mut found: HashMap<String, Vec<usize>> = HashMap::new();
-    for (at, name) in header.iter().enumerate().rev().filter(|(_, name)| !name.is_empty()) {
-        found.entry(name::fold(name)).or_default().push(at);
+/// A number counts the table's own columns. Where they have no names, the model's stand in.
+fn find_id(table: &TableFile, schema: &Schema, places: &Places, id: &str) -> Result<usize, Error> {
+    let mut names = table.names();
+    for (column, place) in schema.columns.iter().zip(places) {
+        if let Some(at) =
+            place.filter(|_| table.header.is_none() && column.name.parse::<usize>().is_err())
+        {
+            names[at] = &column.name;
+        }
     }
-    let is_criteo = schema.format == Format::Criteo;
-    let places: Places = (schema.columns.iter().enumerate())
-        .map(|(index, column)| {
-            let mut take = |name: &str| found.get_mut(name)?.pop();
-            if column.key_name.starts_with('_') {
-                return header.get(index).is_some_and(String::is_empty).then_some(index);
-            }
-            take(&name::fold(&column.name)).or_else(|| take(&column.key_name).filter(|_| is_criteo))
-        })
-        .collect();
-    let needed = |kind: Kind| kind.is_feature() || (labels && kind == Kind::Label);
-    let complete =
-        schema.columns.iter().zip(&places).all(|(c, at)| at.is_some() || !needed(c.kind));
-    if !complete && (!schema.named || (is_criteo && criteo::first_count(table).is_some())) {
-        return by_position(table, schema, labels);
-    }
-    Ok(places)
+    let numbers: Vec<_> = (1..=names.len()).map(|number| number.to_string()).collect();
+    names
+        .iter_mut()
+        .zip(&numbers)
+        .filter(|(name, _)| name.is_empty())
+        .for_each(|(name, number)| *name = number);
+    choices::find_among(&names, "--id or --group", id)
+        .map_err(|problem| Error::columns(&table.file, problem))
 }
 
-/// Without names, the number of columns says which of the schema's are left out.
-fn by_position(table: &TableFile, schema: &Schema, labels: bool) -> Result<Places, Error> {
-    use Kind::{Blank, Ignored, Label};
-    const OMISSIONS: [&[Kind]; 6] =
-        [&[], &[Label], &[Blank], &[Blank, Label], &[Blank, Ignored], &[Blank, Ignored, Label]];
-    let kinds = || schema.columns.iter().map(|column| column.kind);
-    let width = |omitted: &[Kind]| kinds().filter(|kind| !omitted.contains(kind)).count();
-    let allowed = || OMISSIONS.into_iter().filter(|omitted| !(labels && omitted.contains(&Label)));
-    let last_filled =
-        (0..table.width).rfind(|&c| table.sample().any(|row| !row.cell(c).is_empty()));
-    let layout = criteo::first_count(table).filter(|_| schema.format == Format::Criteo);
-    let cells = layout.map_or(table.width, |first| first + criteo::FEATURES);
-    let omitted = (allowed().find(|omitted| width(omitted) == cells))
-        .or_else(|| allowed().find(|omitted| Some(width(omitted)) == last_filled.map(|c| c + 1)))
-        // A Criteo row that lost its last cell is as wide as one without a label.
-        .filter(|omitted| {
-            schema.format != Format::Criteo || layout == Some(0) || !omitted.contains(&Label)
-        });
-    let Some(omitted) = omitted else {
-        let expected = width(&[Blank]);
-        let problem = match schema.format {
-            Format::Criteo if labels && expected == criteo::FEATURES + 1 => {
-                criteo::wrong_width(cells)
-            }
-            _ if labels => format!("{cells} columns, expected {expected}"),
-            _ => format!("{cells} columns, expected {expected}, or all of them but the label"),
-        };
-        let line = table.sample().next().map_or(1, |row| row.line.number);
-        return Err(Error::ambiguous(&table.file, line, problem));
-    };
-    let mut next = 0..;
-    Ok(kinds().map(|kind| if omitted.contains(&kind) { None } else { next.next() }).collect())
+/// The order of dates is the one chosen, or else the one that the file shows, or else the model's.
+fn locale(
+    table: &TableFile,
+    features: &[(usize, Feature)],
+    schema: &Schema,
+    options: &Options,
+) -> Result<Locale, Error> {
+    let columns = features.iter().filter(|(_, feature)| feature.encoder.kind == Kind::Date);
+    let cells = || columns.clone().flat_map(|&(at, _)| table.sample().map(move |row| (row, at)));
+    let shown = || cells().find_map(|(row, at)| Date::parse(row.cell(at))?.order());
+    let dates = options.dates.or_else(shown).or(schema.dates);
+    let is_unclear = |&(row, at): &(&Row, usize)| date::canonical(row.cell(at), None).is_err();
+    match dates.is_none().then(|| cells().find(is_unclear)).flatten() {
+        Some((row, at)) => {
+            let problem = format!("{}: {}", table.describe(at), date::ambiguity(row.cell(at)));
+            Err(Error::ambiguous(&table.file, row.line.number, problem))
+        }
+        None => Ok(Locale { mark: table.mark, dates }),
+    }
 }
 
 impl TableExamples {
     #[inline]
-    fn append(&self, batch: &mut Batch) -> Result<(), String> {
-        let (row, mark) = (&self.row, self.table.mark);
-        if row.len() < self.min_cells
-            || (self.max_cells..row.len()).any(|c| !row.cell(c).is_empty())
-        {
-            return Err(self.wrong_width());
+    fn append(&mut self, batch: &mut Batch) -> Result<(), String> {
+        let (row, locale) = (&self.row, self.locale);
+        if !row.fits(self.min_cells, self.max_cells) {
+            let is_criteo = self.is_criteo && self.min_cells == criteo::FEATURES + 1;
+            return Err(match row.len() {
+                criteo::FEATURES if is_criteo => criteo::wrong_width(row.len()),
+                _ => wrong_width(row, self.min_cells),
+            });
         }
         let at = |column, problem| format!("{}: {problem}", self.table.describe(column));
         if self.leading_numbers && heads_totals(row.cell(0)) {
@@ -151,45 +173,59 @@ impl TableExamples {
         let label = (self.label)
             .map(|(column, rule)| rule.read(row.cell(column)).map_err(|bad| at(column, bad)))
             .transpose()?;
-        if row.has_lists {
-            for (&(column, encoder), slot) in self.features.iter().zip(0..) {
-                let values = row.cell(column).split(|&byte| byte == LIST_SEPARATOR);
-                for (position, value) in values.enumerate() {
-                    let key = encoder.at(position).key(trim(value), mark);
-                    batch.push_feature(key.map_err(|bad| at(column, bad))?, slot, 1.0);
-                }
-            }
-            if batch.open_features() > MAX_VALUES {
-                return Err(too_many_values());
+        let weight = self.weight.map_or(Ok(1.0), |column| {
+            label::weight(row.cell(column), locale.mark).map_err(|bad| at(column, bad))
+        })?;
+        if row.has_lists || !self.all_single {
+            for (&(column, ref feature), slot) in self.features.iter().zip(0..) {
+                let pushed = feature.push(row.cell(column), slot, locale, &mut self.spare, batch);
+                pushed.map_err(|bad| at(column, bad))?;
             }
         } else {
             let start = batch.keys.len();
             batch.keys.resize(start + self.features.len(), 0);
-            for (key, &(column, encoder)) in batch.keys[start..].iter_mut().zip(&self.features) {
+            for (key, &(column, ref feature)) in batch.keys[start..].iter_mut().zip(&self.features)
+            {
+                let encoder = &feature.encoder;
                 *key = match row.word(column).and_then(|word| encoder.word_key(word)) {
                     Some(key) => key,
-                    None => encoder.key(row.cell(column), mark).map_err(|bad| at(column, bad))?,
+                    None => encoder.key(row.cell(column), locale).map_err(|bad| at(column, bad))?,
                 };
             }
             batch.slots.extend(0..self.features.len() as u32);
             batch.values.resize(batch.keys.len(), 1.0);
         }
-        batch.finish_example(label);
+        if let Some(column) = self.id {
+            batch.set_id(row.cell(column));
+        }
+        batch.finish_example(label, weight);
         Ok(())
     }
 
     #[cold]
-    fn wrong_width(&self) -> String {
-        let (cells, expected) = (self.row.len(), self.min_cells);
-        let hint = match self.is_criteo && expected == criteo::FEATURES + 1 {
-            _ if cells == 1 => format!("the line is {}", quote(self.row.cell(0))),
-            true if cells == criteo::FEATURES => return criteo::wrong_width(cells),
-            _ if cells < expected => "a missing value still needs its separator".into(),
-            _ => "a value that holds the separator needs quotes".into(),
-        };
-        let plural = if cells == 1 { "" } else { "s" };
-        format!("{cells} column{plural}, expected {expected} ({hint})")
+    fn warn_at_end(&self) {
+        for (column, feature) in self.features.iter().filter(|_| self.label.is_some()) {
+            if let Some(problem) = feature.encoder.fraction_warning(|| self.table.describe(*column))
+            {
+                self.warnings.add(self.table.file.display(), problem);
+            }
+        }
     }
+}
+
+#[cold]
+pub(super) fn wrong_width(row: &Row, expected: usize) -> String {
+    let cells = row.len();
+    let hint = match cells {
+        1 => format!("the line is {}", quote(row.cell(0))),
+        _ if cells < expected => "a missing value still needs its separator".into(),
+        _ if row.line.text.windows(2).any(|pair| pair == b"\\\"") => {
+            "write a quote as \"\" inside quotes, not after a backslash".into()
+        }
+        _ => "a value that holds the separator needs quotes".into(),
+    };
+    let plural = if cells == 1 { "" } else { "s" };
+    format!("{cells} column{plural}, expected {expected} ({hint})")
 }
 
 fn heads_totals(cell: &[u8]) -> bool {
@@ -199,10 +235,18 @@ fn heads_totals(cell: &[u8]) -> bool {
 
 impl Examples for TableExamples {
     fn next(&mut self, batch: &mut Batch) -> Result<bool, Error> {
-        if !self.table.next(&mut self.row)? {
-            return Ok(false);
+        while self.table.next(&mut self.row)? {
+            let line = self.row.line.number;
+            if !self.row.is_blank || (self.takes_blank_rows && self.row.len() >= self.min_cells) {
+                let appended = self.append(batch).map(|()| true);
+                return appended
+                    .map_err(|problem| Error::bad_line(&self.table.file, line, problem));
+            } else if self.label.is_none() {
+                let problem = "this row of empty cells is taken for padding, and is not predicted";
+                self.warnings.add(format_args!("{}:{line}", self.table.file.display()), problem);
+            }
         }
-        let bad = |problem| Error::bad_line(&self.table.file, self.row.line.number, problem);
-        self.append(batch).map(|()| true).map_err(bad)
+        self.warn_at_end();
+        Ok(false)
     }
 }

@@ -29,7 +29,8 @@ pub(super) fn first_count(table: &TableFile) -> Option<usize> {
     [1, 0].into_iter().find(|&first| {
         let (categories, end) = (first + COUNTS, first + FEATURES);
         table.width >= end
-            && (end..table.width).all(|column| filled(column).count() == 0)
+            && (end..table.width - table.partitions.values.len())
+                .all(|column| filled(column).count() == 0)
             && (first..categories).all(is_count)
             && (categories..end).all(is_category)
             && (categories..end).any(|column| filled(column).count() > 0)

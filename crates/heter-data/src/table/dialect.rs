@@ -1,6 +1,9 @@
 //! Detecting a text table's delimiter and decimal mark.
 
 use std::path::Path;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
 
 use super::quotes::QuoteSplitter;
 use super::row::Row;
@@ -9,14 +12,17 @@ use crate::error::quote;
 use crate::lines::Line;
 use crate::number::{self, DecimalMark};
 use crate::survey::{Tally, mode};
-use crate::{Error, Schema};
+use crate::{Error, Options, Schema, choices};
 
 /// Hive's default delimiter.
 const CONTROL_A: u8 = 0x01;
 
 /// What stands between the cells of a line.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Delimiter {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Delimiter {
+    /// An ASCII character, other than a quote, a line break or NUL.
     Byte(u8),
     /// Any number of spaces, as in aligned columns.
     Spaces,
@@ -24,7 +30,39 @@ pub(super) enum Delimiter {
     Colons,
 }
 
+impl FromStr for Delimiter {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        let delimiter = match name.as_bytes() {
+            b"tab" | b"\\t" => Self::Byte(b'\t'),
+            b"ctrl-a" | b"\\x01" | b"\\001" => Self::Byte(CONTROL_A),
+            b"spaces" => Self::Spaces,
+            b"space" => Self::Byte(b' '),
+            b"::" => Self::Colons,
+            &[byte] => Self::Byte(byte),
+            _ => return Err(unusable(name.as_bytes())),
+        };
+        delimiter.check().map(|()| delimiter)
+    }
+}
+
+fn unusable(name: &[u8]) -> Error {
+    Error::option(format!(
+        "the delimiter is tab, space, spaces, ctrl-a, :: or one ASCII character other than a \
+         quote, not {}",
+        quote(name)
+    ))
+}
+
 impl Delimiter {
+    pub(crate) fn check(self) -> Result<(), Error> {
+        match self.byte() {
+            byte @ (0 | b'"' | b'\n' | b'\r' | 0x80..) => Err(unusable(&[byte])),
+            _ => Ok(()),
+        }
+    }
+
     /// What stands between the cells of a narrowed line.
     pub(super) fn byte(self) -> u8 {
         match self {
@@ -69,18 +107,21 @@ impl TextLayout {
     pub(crate) fn of(
         file: &Path,
         sample: &[&Line],
+        options: &Options,
         schema: Option<&Schema>,
     ) -> Result<Self, Error> {
         let (preamble, sample) = sample.split_at(header::preamble(sample));
-        let delimiter = match (delimiter(sample), schema) {
-            (Some(Delimiter::Spaces) | None, Some(schema))
-                if schema.slots() == 1 && !has_spaced_numbers(sample) =>
-            {
-                Delimiter::Byte(b'\t')
-            }
-            (Some(delimiter), _) => delimiter,
-            (None, _) => return Err(no_table(file, sample[0])),
-        };
+        let delimiter =
+            match (delimiter(sample, schema.and_then(|schema| schema.delimiter)), schema) {
+                _ if let Some(chosen) = options.delimiter => chosen,
+                (Some(Delimiter::Spaces) | None, Some(schema))
+                    if schema.slots() == 1 && !has_spaced_numbers(sample) =>
+                {
+                    Delimiter::Byte(b'\t')
+                }
+                (Some(delimiter), _) => delimiter,
+                (None, _) => return Err(no_table(file, sample[0])),
+            };
         let preamble_end = preamble.last().map_or(0, |line| line.number);
         Ok(Self { preamble: preamble.len(), preamble_end, delimiter })
     }
@@ -97,7 +138,8 @@ fn has_spaced_numbers(sample: &[&Line]) -> bool {
 
 /// The delimiter that splits the most lines into equally many cells. Between equals, the one that
 /// leaves more numbers whole: `1;2,5` is split at the semicolon, and `1,a;b,2` at the commas.
-fn delimiter(sample: &[&Line]) -> Option<Delimiter> {
+/// Tabs come before that, since cells seldom hold one, and a model's `saved` delimiter before all.
+fn delimiter(sample: &[&Line], saved: Option<Delimiter>) -> Option<Delimiter> {
     use Delimiter::{Byte, Colons, Spaces};
     let sample = &sample[..sample.len().min(128)];
     let score = |delimiter: Delimiter| {
@@ -114,19 +156,23 @@ fn delimiter(sample: &[&Line]) -> Option<Delimiter> {
         let split = || rows.iter().map(Row::len).filter(|&cells| cells > 1);
         let (_, agreeing) = mode(split()).filter(|_| split().count() * 4 >= rows.len())?;
         let numbers = rows.iter().map(|row| Tally::of(row.cells(), None).numbers()).sum::<usize>();
-        Some(((numbers > 0, agreeing, numbers), delimiter))
+        let is_control = matches!(delimiter, Byte(..b' '));
+        Some(((numbers > 0, agreeing, is_control, numbers), delimiter))
     };
+    if saved.and_then(score).is_some_and(|((_, lines, ..), _)| lines * 2 > sample.len()) {
+        return saved;
+    }
     let usual = [Colons, Byte(CONTROL_A), Byte(b','), Byte(b'|'), Byte(b';'), Byte(b'\t')];
     let best = usual.into_iter().filter_map(score).max_by_key(|&(score, _)| score);
     // Spaces are in all prose, so they count only where most lines agree and hold numbers.
-    let spaces = || score(Spaces).filter(|&((any, lines, _), _)| any && lines * 2 > sample.len());
+    let spaces = || score(Spaces).filter(|&((any, lines, ..), _)| any && lines * 2 > sample.len());
     best.or_else(spaces).map(|(_, delimiter)| delimiter)
 }
 
 fn no_table(file: &Path, first: &Line) -> Error {
     let problem = format!(
         "the format is not recognised, and no comma, tab, semicolon or bar separates columns in \
-         {}; name the format with --format to learn what does not fit",
+         {}; name the delimiter with --delimiter, or the format with --format",
         quote(&first.text)
     );
     Error::ambiguous(file, first.number, problem)
@@ -139,12 +185,20 @@ fn no_table(file: &Path, first: &Line) -> Error {
 pub(super) fn decimal_mark(
     table: &TableFile,
     delimiter: Delimiter,
+    options: &Options,
+    schema: Option<&Schema>,
 ) -> Result<Option<DecimalMark>, Error> {
     let (mut points, mut commas) = (0, 0);
     let mut doubts = Vec::new();
     let is_marked = |cell: &[u8]| memchr::memchr2(b'.', b',', cell).is_some();
     let mut marked = vec![false; table.width];
     table.sample().flat_map(|row| row.cells_with(b'.', b',')).for_each(|at| marked[at] = true);
+    // The commas of a list are no decimal marks.
+    let saved = schema.iter().flat_map(|schema| &schema.columns).filter(|c| c.list.is_some());
+    for name in options.list.iter().chain(saved.map(|column| &column.name)) {
+        let list = choices::find_among(&table.names(), "", name).ok();
+        list.and_then(|at| marked.get_mut(at)).into_iter().for_each(|marked| *marked = false);
+    }
     for column in (0..table.width).filter(|&column| marked[column]) {
         if !Tally::of(table.sample().map(|row| row.cell(column)), None).is_numeric() {
             continue;

@@ -5,6 +5,7 @@ use std::collections::{HashSet, VecDeque};
 use super::row::Row;
 use crate::lines::Line;
 use crate::number::{self, Number};
+use crate::schema::Kind;
 use crate::survey::mode;
 use crate::{Error, Options, Schema, label, name};
 
@@ -15,6 +16,8 @@ pub(super) const MAX_TOP_ROWS: usize = 32;
 pub(super) struct Top {
     pub(super) header: Option<Vec<String>>,
     pub(super) title_lines: usize,
+    /// The line that could be a header or an example, if the model cannot tell.
+    pub(super) doubt: Option<u64>,
     /// The usual number of cells in the rows below.
     pub(super) width: usize,
 }
@@ -33,15 +36,22 @@ pub(super) fn take(
     schema: Option<&Schema>,
 ) -> Top {
     let top: Vec<_> = first.iter().take(MAX_TOP_ROWS).map_while(|row| row.as_ref().ok()).collect();
-    let shape = Shape::new(first.iter().flatten().take(256).collect(), options, schema);
+    let shape = Shape::new(
+        first.iter().flatten().filter(|row| !row.is_blank).take(256).collect(),
+        options,
+        schema,
+    );
     let above = &top[..top.iter().take_while(|row| !shape.is_data(row)).count()];
     // Of several rows of words, such as group names over column names, the best informed is taken.
-    let header = (above.iter().enumerate()).filter(|(_, row)| shape.is_header(row)).max_by_key(
-        |&(at, row)| {
-            let is_comment = row.cell(0).starts_with(b"# ");
-            (shape.known_names(row), !is_comment, row.filled(), usize::MAX - at)
-        },
-    );
+    let headers = || above.iter().enumerate().filter(|(_, row)| shape.is_header(row));
+    let is_unknown = |row: &Row| schema.is_some_and(|s| !s.named) && shape.known_names(row) == 0;
+    let doubt = headers().next().filter(|(_, row)| is_unknown(row)).map(|(_, row)| row.line.number);
+    let is_example =
+        |row: &Row| is_unknown(row) && schema.is_some_and(|s| could_be_example(s, row));
+    let header = headers().filter(|(_, row)| !is_example(row)).max_by_key(|&(at, row)| {
+        let is_comment = row.cell(0).starts_with(b"# ");
+        (shape.known_names(row), !is_comment, row.filled(), usize::MAX - at)
+    });
     let (title_lines, header) = match header {
         Some((at, row)) => (at, Some(row.cells().map(name).collect::<Vec<_>>())),
         None => (above.iter().take_while(|row| shape.is_title(row)).count(), None),
@@ -49,12 +59,26 @@ pub(super) fn take(
     // Words that name none of a model's columns, with no row below, are a bad line.
     let is_stray = |at: usize| first.len() == at + 1 && shape.known_names(top[at]) == 0;
     let header = header.filter(|_| !(schema.is_some() && is_stray(title_lines)));
-    first.drain(..title_lines + usize::from(header.is_some()));
+    let removed = title_lines + usize::from(header.is_some());
+    let title_lines = top[..title_lines].iter().filter(|row| !row.is_blank).count();
+    first.drain(..removed);
     if let Some(header) = &header {
         first.retain(|row| !row.as_ref().is_ok_and(|row| repeats(header, row)));
     }
-    let width = mode(first.iter().flatten().map(Row::len)).map_or(0, |(width, _)| width);
-    Top { header, title_lines, width }
+    let rows = || first.iter().flatten();
+    let usual = mode(rows().filter(|row| !row.is_blank).map(Row::len));
+    let width = usual.or_else(|| mode(rows().map(Row::len))).map_or(0, |(width, _)| width);
+    Top { header, title_lines, doubt, width }
+}
+
+/// Whether `row` has no more words than a model has columns for them.
+fn could_be_example(schema: &Schema, row: &Row) -> bool {
+    let takes_words = |kind| {
+        matches!(kind, Kind::Text | Kind::Date)
+            || (kind == Kind::Ignored && row.len() > schema.slots())
+    };
+    let columns = schema.columns.iter().filter(|column| takes_words(column.kind));
+    row.cells().filter(|cell| is_word(cell)).count() <= columns.count()
 }
 
 /// Whether `row` is the header again, as in files that were joined with `cat`.
@@ -105,10 +129,15 @@ impl Shape {
         let saved = schema.iter().flat_map(|schema| &schema.columns).map(|column| &column.name);
         let named = schema.is_some_and(|schema| schema.named);
         let is_name = |name: &&String| name.parse::<usize>().is_err();
-        let known = (options.choices().map(|(_, name, _)| name).filter(is_name))
-            .chain(saved.filter(|name| named || is_name(name)))
-            .map(|name| name::fold(name))
-            .chain(label::NAMES.into_iter().filter(|_| !named).map(String::from));
+        let known = (options
+            .choices()
+            .map(|(_, name, _)| name)
+            .chain(&options.list)
+            .chain(&options.id)
+            .filter(is_name))
+        .chain(saved.filter(|name| named || is_name(name)))
+        .map(|name| name::fold(name))
+        .chain(label::NAMES.into_iter().filter(|_| !named).map(String::from));
         Self {
             width,
             numeric: (0..width).filter(|&c| count(c, is_value) > count(c, is_word)).collect(),
@@ -150,9 +179,9 @@ impl Shape {
         self.is_wide(row) && (all_words || words_over_numbers || named)
     }
 
-    /// A damaged first row is not a title: it has to be reported.
+    /// A damaged first row is not a title: it has to be reported. Nor is a sparse row to be predicted.
     fn is_title(&self, row: &Row) -> bool {
-        (row.len() != self.width || !self.is_wide(row))
+        (row.len() != self.width || (self.labelled && !self.is_wide(row)))
             && !self.numeric.is_empty()
             && !is_value(row.cell(0))
             && row.cells().filter(|cell| is_value(cell)).count() <= 1

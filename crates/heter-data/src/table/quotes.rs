@@ -22,17 +22,25 @@ pub(super) struct QuoteSplitter {
     csv: Reader,
     delimiter: u8,
     field: Vec<u8>,
+    /// Whether a cell of the last text starts with a quote that does not enclose it.
+    pub(super) met_stray: bool,
 }
 
 impl QuoteSplitter {
     pub(super) fn new(delimiter: u8) -> Self {
-        Self { csv: ReaderBuilder::new().delimiter(delimiter).build(), delimiter, field: vec![] }
+        Self {
+            csv: ReaderBuilder::new().delimiter(delimiter).build(),
+            delimiter,
+            field: vec![],
+            met_stray: false,
+        }
     }
 
     /// Splits `text`, which ends in a line break, by RFC 4180, allowing spaces around quotes.
     /// Quotes that do not enclose a whole cell are ordinary characters.
     pub(super) fn split(&mut self, mut text: &[u8], row: &mut Row) -> Split {
         row.clear();
+        self.met_stray = false;
         while !text.is_empty() && row.len() <= MAX_VALUES {
             let end = |text: &[u8], end: u8| text.iter().position(|&byte| byte == end);
             let (cell, rest) = match text {
@@ -75,7 +83,10 @@ impl QuoteSplitter {
         match is_closed && quotes(written) == 2 + 2 * quotes(field) {
             true => Ok(Some((field, &text[read..]))),
             false if field.contains(&b'\n') => Err(Split::Malformed),
-            false => Ok(None),
+            false => {
+                self.met_stray = true;
+                Ok(None)
+            }
         }
     }
 }

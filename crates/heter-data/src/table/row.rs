@@ -15,8 +15,12 @@ pub(super) struct Row {
     pub(super) line: Line,
     /// Where each cell ends. The next starts one byte later.
     ends: Vec<u32>,
+    /// Of JSON, the line itself.
+    pub(super) written: Vec<u8>,
     /// Whether a cell may hold several values.
     pub(super) has_lists: bool,
+    /// Whether it is a line of text whose cells are all empty.
+    pub(super) is_blank: bool,
 }
 
 impl Row {
@@ -62,6 +66,19 @@ impl Row {
 
     pub(super) fn filled(&self) -> usize {
         self.cells().filter(|cell| !cell.is_empty()).count()
+    }
+
+    /// Whether it has `min` cells at least, and none that is filled beyond `max`.
+    #[inline]
+    pub(super) fn fits(&self, min: usize, max: usize) -> bool {
+        self.len() >= min && (max..self.len()).all(|index| self.cell(index).is_empty())
+    }
+
+    /// Drops cells or adds empty ones, so that further ones can be appended.
+    pub(super) fn resize(&mut self, cells: usize) {
+        self.ends.truncate(cells);
+        self.line.text.truncate(self.ends.last().map_or(0, |&end| end as usize + 1));
+        (self.len()..cells).for_each(|_| self.end_cell());
     }
 
     pub(super) fn clear(&mut self) {

@@ -2,11 +2,14 @@
 
 use super::TableFile;
 use super::row::{LIST_SEPARATOR, Row};
-use crate::Error;
 use crate::text_lines::PartLayout;
+use crate::{Error, Format};
 
 impl TableFile {
     pub(crate) fn part_layout(&self) -> PartLayout {
+        if self.format == Format::Jsonl {
+            return PartLayout::default();
+        }
         let header =
             self.header.as_ref().map(|names| self.line(names.iter().map(String::as_bytes)));
         (Some(self.rest.delimiter()), header)
@@ -14,8 +17,15 @@ impl TableFile {
 
     pub(crate) fn next_text(&mut self) -> Result<Option<Vec<u8>>, Error> {
         let mut row = Row::default();
-        if !self.next(&mut row)? {
-            return Ok(None);
+        loop {
+            match self.next(&mut row)? {
+                true if row.is_blank => {}
+                true => break,
+                false => return Ok(None),
+            }
+        }
+        if self.format == Format::Jsonl {
+            return Ok(Some(self.object(&row)));
         }
         if let Some(column) = row.cells().position(|cell| cell.contains(&LIST_SEPARATOR)) {
             let column = self.describe(column);
@@ -24,6 +34,19 @@ impl TableFile {
             return Err(Error::columns(&self.file, problem));
         }
         Ok(Some(self.line(row.cells())))
+    }
+
+    /// A line of JSON as it was written, with the folders' columns as further members.
+    fn object(&self, row: &Row) -> Vec<u8> {
+        let mut line = row.written.trim_ascii().strip_suffix(b"}").unwrap_or_default().to_vec();
+        let names = self.header.iter().flatten().rev();
+        for (name, value) in names.zip(self.partitions.values.iter().rev()) {
+            line.extend((line.trim_ascii() != b"{").then_some(b','));
+            let [name, value] = [name, value].map(|text| serde_json::Value::from(&**text));
+            line.extend(format!("{name}:{value}").bytes());
+        }
+        line.extend(b"}\n");
+        line
     }
 
     fn line<'a>(&self, cells: impl Iterator<Item = &'a [u8]>) -> Vec<u8> {

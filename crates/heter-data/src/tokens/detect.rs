@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use super::syntax::{self, pair, real, tokens};
+use super::vw;
 use crate::error::quote;
 use crate::lines::Line;
 use crate::survey::mode;
@@ -32,6 +33,13 @@ pub(crate) fn detect(
     let saved = schema.map(|schema| schema.format);
     if schema.is_some_and(|schema| most(&|text| is_row_of(schema, text))) {
         return Ok(None);
+    }
+    let is_vw = |text: &[u8]| match saved {
+        Some(saved) => saved == Format::Vw && text.contains(&b'|'),
+        None => vw::is_line(text),
+    };
+    if most(&is_vw) {
+        return Ok(Some(Format::Vw));
     }
     let labelled = |text: &[u8]| {
         tokens(text).next().is_some_and(|cell| real(cell).is_some() || label::truth(cell).is_some())

@@ -3,13 +3,13 @@
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
+use super::TokenFile;
 use super::syntax::{self, LABEL_SLOT, LIBSVM_SLOT};
-use super::{MAX_WEIGHT, TokenFile};
 use crate::label::LabelRule;
 use crate::lines::Line;
 use crate::schema::{Column, Kind};
-use crate::survey::{self, SAMPLE_ROWS, Tally, mode};
-use crate::{DecimalMark, Error, Format, Options, Schema};
+use crate::survey::{self, SAMPLE_ROWS, mode};
+use crate::{DecimalMark, Error, Format, Options, Schema, advice, choices};
 
 /// The most slots that a schema tells apart where lines name them. Further ones share the last.
 const MAX_NAMED_SLOTS: usize = 4096;
@@ -35,10 +35,10 @@ impl Slot {
     }
 
     fn kind(&self, format: Format) -> Kind {
-        if matches!(format, Format::Libsvm | Format::Libffm) {
+        if format.has_values() {
             return Kind::Weighted;
         }
-        match Tally::of(self.texts(), Some(DecimalMark::Point)).kind() {
+        match survey::guess(&self.texts().collect::<Vec<_>>(), Some(DecimalMark::Point)) {
             Kind::Text if self.ends.is_empty() => Kind::Id,
             kind => kind,
         }
@@ -55,7 +55,7 @@ pub(crate) fn infer(
     let (lines, width) = good_lines(sources)?;
     let mut slots: Vec<Slot> = match format {
         Format::Libsvm => vec![LABEL_SLOT.into(), LIBSVM_SLOT.into()],
-        Format::Libffm => vec![LABEL_SLOT.into()],
+        Format::Libffm | Format::Vw => vec![LABEL_SLOT.into()],
         _ => (1..=width).map(|number| number.to_string()).collect::<Vec<String>>(),
     }
     .into_iter()
@@ -63,10 +63,12 @@ pub(crate) fn infer(
     .collect();
     let mut indices: HashMap<_, _> =
         slots.iter().map(|slot| slot.name.clone().into_bytes()).zip(0..).collect();
-    let mut heavy = None;
     for (&(file, line), number) in lines.iter().zip(0..) {
         let visit = |value: syntax::Value| {
-            if slots.len() < MAX_NAMED_SLOTS && !indices.contains_key(value.slot) {
+            if slots.len() < MAX_NAMED_SLOTS
+                && !value.slot.starts_with(b" ")
+                && !indices.contains_key(value.slot)
+            {
                 indices.insert(value.slot.to_vec(), slots.len());
                 let name = String::from_utf8_lossy(value.slot).into();
                 slots.push(Slot { name, ..Slot::default() });
@@ -75,9 +77,6 @@ pub(crate) fn infer(
                 slot.texts.extend_from_slice(value.text);
                 slot.ends.push((number, slot.texts.len() as u32));
             }
-            if value.weight.abs() > MAX_WEIGHT {
-                heavy.get_or_insert((file, line.number));
-            }
             Ok(())
         };
         syntax::parse(format, &line.text, visit)
@@ -85,33 +84,44 @@ pub(crate) fn infer(
     }
 
     let mut columns: Vec<_> =
-        slots.iter().map(|slot| Column::new(slot.name.clone(), slot.kind(format))).collect();
+        slots.iter().map(|slot| Column::new(slot.name.clone(), Kind::Text)).collect();
+    columns.iter_mut().zip(&slots).for_each(|(column, slot)| column.guess(slot.kind(format)));
     // Slots that differ only as names of columns may, such as `a_b` and `ab`, stay apart.
     let mut taken = HashSet::new();
     for column in columns.iter_mut().filter(|column| !taken.insert(column.key_name.clone())) {
         column.key_name = format!(" {}", column.name);
     }
-    let label = survey::apply_options(&mut columns, options, file)?;
-    if matches!(format, Format::Libsvm | Format::Libffm) && label != 0 {
+    let refused = [
+        ("--list", !options.list.is_empty()),
+        ("--weight", options.weight.is_some() && format.has_values()),
+    ];
+    if let Some((flag, _)) = refused.iter().find(|(_, is_given)| *is_given) {
+        return Err(Error::columns(file, format!("{flag} does not apply to {format}")));
+    }
+    let label = choices::apply_options(&mut columns, options, file)?;
+    if format.has_values() && label != 0 {
         return Err(Error::columns(file, format!("a {format} line starts with its label")));
     }
     if !options.unlabelled {
         let at = |(line, text): (usize, _)| (lines[line].0, lines[line].1.number, text);
-        let rule = LabelRule { positive_at: options.positive_at, mark: Some(DecimalMark::Point) };
+        let rule = LabelRule {
+            positive_at: options.positive_at,
+            real: options.real_labels,
+            mark: Some(DecimalMark::Point),
+        };
         let labels: Vec<_> = slots[label].values().map(at).collect();
         let suits = |index: usize| {
             let slot = &slots[index];
             rule.positive_at.is_none() && slot.ends.len() == lines.len() && rule.suits(slot.texts())
         };
-        let instead = || survey::other_labels(&columns, suits);
+        let instead = || choices::other_labels(&columns, suits);
         warnings.extend(rule.check(&format!("slot {}", columns[label].name), &labels, instead)?);
     }
-    for (index, (column, slot)) in columns.iter().zip(&slots).enumerate() {
-        warnings.extend(survey::unique_warning(column, index, lines.len(), slot.texts()));
+    for (index, (column, slot)) in columns.iter_mut().zip(&slots).enumerate() {
+        let (values, mark) = (slot.texts().collect::<Vec<_>>(), Some(DecimalMark::Point));
+        survey::refine(column, &values, mark);
+        warnings.extend(advice::of_column(column, index, lines.len(), &values, mark, false));
     }
-    warnings.extend(heavy.map(|(file, line)| {
-        format!("{}:{line}: values beyond ±{MAX_WEIGHT} count as that; scale them", file.display())
-    }));
     Ok(Schema::new(format, format != Format::Multislot, options, columns))
 }
 

@@ -4,6 +4,7 @@ mod bind;
 mod detect;
 mod infer;
 mod syntax;
+mod vw;
 
 pub(crate) use bind::bind;
 pub(crate) use detect::detect;
@@ -11,10 +12,6 @@ pub(crate) use infer::infer;
 
 use crate::lines::{Line, Lines};
 use crate::{Error, Format};
-
-/// The largest weight of a feature. A larger one counts as this, since a model multiplies weights
-/// and has to stay finite.
-const MAX_WEIGHT: f64 = 1e6;
 
 /// A text whose format is known and whose first lines have been looked at.
 pub(crate) struct TokenFile {

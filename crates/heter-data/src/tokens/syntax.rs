@@ -1,5 +1,6 @@
 //! The grammar of each token format.
 
+use super::vw;
 use crate::error::{quote, too_many_values};
 use crate::number::{self, Number};
 use crate::{Format, MAX_VALUES};
@@ -8,6 +9,10 @@ use crate::{Format, MAX_VALUES};
 pub(super) const LIBSVM_SLOT: &str = "features";
 /// The name of the slot that a libsvm or libffm line starts with.
 pub(super) const LABEL_SLOT: &str = "label";
+/// Slots that hold no features. No line can name one, since it starts with a space.
+pub(super) const WEIGHT_SLOT: &str = " weight";
+pub(super) const TAG_SLOT: &str = " tag";
+pub(super) const QUERY_SLOT: &str = " qid";
 
 /// One value of an example.
 #[derive(Clone, Copy, Debug)]
@@ -48,17 +53,17 @@ pub(super) fn parse(
     };
     if format == Format::Multislot {
         return multislot(line, visit);
+    } else if format == Format::Vw {
+        return vw::parse(line, &mut visit).map(|()| 0);
     }
     for (index, token) in tokens(line).enumerate() {
         let at = |problem| format!("token {}: {problem}", index + 1);
-        if let Some(value) = value(format, index, token).map_err(at)? {
-            visit(value).map_err(at)?;
-        }
+        value(format, index, token).and_then(&mut visit).map_err(at)?;
     }
     Ok(0)
 }
 
-fn value(format: Format, index: usize, token: &[u8]) -> Result<Option<Value<'_>>, String> {
+fn value(format: Format, index: usize, token: &[u8]) -> Result<Value<'_>, String> {
     let unweighted = |(slot, text)| Value { slot, text, weight: 1.0 };
     let weighted = |slot, feature| {
         let (text, weight) = pair(feature)?;
@@ -68,9 +73,11 @@ fn value(format: Format, index: usize, token: &[u8]) -> Result<Option<Value<'_>>
         Format::Slot => (pair(token).map(unweighted), "slot:value"),
         Format::Feasign => (pair(token).map(|(text, slot)| unweighted((slot, text))), "value:slot"),
         _ if index == 0 && !token.iter().any(|byte| b":,;".contains(byte)) => {
-            return Ok(Some(unweighted((LABEL_SLOT.as_bytes(), token))));
+            return Ok(unweighted((LABEL_SLOT.as_bytes(), token)));
         }
-        Format::Libsvm if token.starts_with(b"qid:") => return Ok(None),
+        Format::Libsvm if let Some(query) = token.strip_prefix(b"qid:") => {
+            return Ok(unweighted((QUERY_SLOT.as_bytes(), query)));
+        }
         Format::Libsvm => {
             (weighted(LIBSVM_SLOT.as_bytes(), token), "index:value with a finite value")
         }
@@ -79,7 +86,7 @@ fn value(format: Format, index: usize, token: &[u8]) -> Result<Option<Value<'_>>
             "field:index:value with a finite value",
         ),
     };
-    value.map(Some).ok_or_else(|| format!("{} is not {shape}, as {format} needs", quote(token)))
+    value.ok_or_else(|| format!("{} is not {shape}, as {format} needs", quote(token)))
 }
 
 /// A count of 0, which Paddle refuses, is an empty slot.

@@ -124,13 +124,13 @@ fn text_columns_are_read_without_a_label_too() {
 #[test]
 fn a_schema_of_another_version_is_refused() {
     let json = serde_json::to_string(&try_read(RATINGS, &ratings()).unwrap().1).unwrap();
-    let newer = serde_json::from_str(&json.replace("\"version\":1", "\"version\":2")).unwrap();
-    assert_says(read_by(&newer, RATINGS), &["version 2"]);
+    let newer = serde_json::from_str(&json.replace("\"version\":2", "\"version\":3")).unwrap();
+    assert_says(read_by(&newer, RATINGS), &["version 3"]);
 }
 
 #[test]
 fn a_column_that_is_unique_in_every_row_draws_a_warning() {
-    let rows: String = (0..50).map(|i| format!("{},{i},{},{i}.5\n", i % 2, i % 49)).collect();
+    let rows: String = (0..50).map(|i| format!("{},{i},{},{i}.5\n", i % 2, i % 7)).collect();
     let warnings = |options| {
         open(format!("label,row,user,x\n{rows}"), None, &options).unwrap().0.warnings().to_vec()
     };
@@ -192,7 +192,7 @@ fn options_may_repeat_a_saved_schema_but_not_contradict_it() {
 #[test]
 fn doubtful_labels_and_kinds_draw_a_warning() {
     let rated = |at| Options::new().label("stars").positive_at(at);
-    let (short, long) = ("7,1\n8,5\n".repeat(10), "7,1,\n8,5,\n".repeat(2048));
+    let (short, long) = ("7,1\n8,5\n8,1\n7,5\n".repeat(5), "7,1,\n7,5,\n".repeat(2048));
     for (content, options, says) in [
         (format!("user,stars\n{short}"), rated(4.0), None),
         (format!("user,stars\n{short}"), rated(6.0), Some("first 20 labels are all negative")),

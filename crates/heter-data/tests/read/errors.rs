@@ -26,7 +26,7 @@ fn each_fault_is_named() {
         ),
         (b"label,a\n1,x\n0,\"y\n1,z\n", &["data:3: column 2: the quote is never closed"]),
         (b"label,a\n1,\"x\ny\"\n7,z\n1,z\n", &["data:4: column 1"]),
-        (b"label,a,A\n1,2,3\n", &["column 2 (a) and column 3 (A)", "--ignore 3"]),
+        (b"label,a,a\n1,2,3\n", &["column 2 (a) and column 3 (a)", "--ignore 3"]),
         (b"label,\n1,\n", &["no feature"]),
         (b"user,label\n1,0\n2,1\nTotal,1\n", &["data:4: column 1 (user): 'Total'", "remove it"]),
         (b"PK\x03\x04....", &["Excel"]),

@@ -50,9 +50,11 @@ fn assert_well_formed(batch: &Batch, schema: &Schema) {
     assert!(batch.offsets().is_sorted() && batch.offsets()[batch.len()] == features);
     assert_eq!((batch.slots().len(), batch.values().len()), (features, features));
     assert!([0, batch.len()].contains(&batch.labels().len()));
-    assert!(batch.labels().iter().all(|label| [0.0, 1.0].contains(label)));
+    assert!(batch.labels().iter().all(|label| (0.0..=1.0).contains(label)));
+    assert_eq!(batch.weights().len(), batch.labels().len());
+    assert!(batch.weights().iter().all(|weight| (0.0..=f32::MAX).contains(weight)));
     assert!(batch.slots().iter().all(|&slot| (slot as usize) < schema.slots()));
-    assert!(batch.values().iter().all(|value| value.abs() <= 1e6));
+    assert!(batch.values().iter().all(|value| value.is_finite()));
 }
 
 /// Returns how many mutants were accepted; with none, the parser proper was not reached.

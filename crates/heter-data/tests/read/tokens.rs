@@ -66,10 +66,9 @@ fn each_format_bears_ordinary_variation() {
 #[test]
 fn libsvm_and_libffm_values_weigh_their_feature() {
     let svm = read("1 qid:4 3:0.5 10:-2 11:0\n0\n0 3:1e38\n");
-    assert_eq!((svm.offsets(), svm.values()), (&[0, 2, 2, 3][..], &[0.5, -2.0, 1e6][..]));
+    assert_eq!((svm.offsets(), svm.values()), (&[0, 2, 2, 3][..], &[0.5, -2.0, 1e38][..]));
     assert!(svm.keys()[0] == svm.keys()[2] && svm.keys()[0] != svm.keys()[1]);
-    let (data, _folder) = open("1 1:1\n0 3:1e38\n", None, &Options::new()).unwrap();
-    assert!(matches!(data.warnings(), [only] if only.contains("data:2: values beyond")));
+    assert_says(try_read("1 1:1\n0 3:1e39\n", &Options::new()), &["data:2: ", "beyond the limit"]);
 
     let ffm = read(SAMPLES[1].1);
     assert_eq!((ffm.slots(), ffm.values()), (&[1, 0, 1][..], &[0.5, 1.0, 1.0][..]));

@@ -1,14 +1,35 @@
 //! One column of a row group, as a cell for each row.
 
 use parquet::column::reader::{ColumnReader, ColumnReaderImpl};
-use parquet::data_type::DataType;
-use parquet::errors::Result;
+use parquet::data_type::{ByteArray, DataType, FixedLenByteArray, Int96};
+use parquet::errors::{ParquetError, Result};
 use parquet::schema::types::ColumnDescriptor;
 
-use super::guard::damaged;
-use super::spelling::{Spell, Spelling};
 use crate::MAX_LINE_BYTES;
-use crate::table::row::LIST_SEPARATOR;
+use crate::table::typed::Leaf;
+use crate::table::typed::spelling::{Spell, Spelling};
+
+impl Spell for Int96 {
+    fn spell(&self, _: Spelling, out: &mut Vec<u8>) {
+        self.to_micros().spell(Spelling::Timestamp { digits: 6 }, out);
+    }
+}
+
+impl Spell for ByteArray {
+    fn spell(&self, spelling: Spelling, out: &mut Vec<u8>) {
+        self.data().spell(spelling, out);
+    }
+}
+
+impl Spell for FixedLenByteArray {
+    fn spell(&self, spelling: Spelling, out: &mut Vec<u8>) {
+        self.data().spell(spelling, out);
+    }
+}
+
+fn damaged(problem: &str) -> ParquetError {
+    ParquetError::General(problem.into())
+}
 
 /// A column's decoder with its values, whatever their type.
 trait Values: Send {
@@ -39,18 +60,16 @@ struct Levels {
     repetition: Vec<i16>,
 }
 
-pub(super) struct Leaf {
+pub(super) struct Chunk {
     values: Box<dyn Values>,
     levels: Levels,
-    spelling: Spelling,
     /// The definition level of a value that is not null.
     defined: i16,
-    pub(super) is_list: bool,
     next_level: usize,
     next_value: usize,
 }
 
-impl Leaf {
+impl Chunk {
     pub(super) fn new(reader: ColumnReader, column: &ColumnDescriptor) -> Self {
         let values: Box<dyn Values> = match reader {
             ColumnReader::BoolColumnReader(reader) => Box::new((reader, vec![])),
@@ -65,9 +84,7 @@ impl Leaf {
         Self {
             values,
             levels: Levels::default(),
-            spelling: Spelling::of(column),
             defined: column.max_def_level(),
-            is_list: column.max_rep_level() > 0,
             next_level: 0,
             next_value: 0,
         }
@@ -84,21 +101,21 @@ impl Leaf {
     }
 
     /// Appends the next row's cell: nothing for a null, and a list with separators.
-    pub(super) fn write_cell(&mut self, out: &mut Vec<u8>) -> Result<()> {
+    pub(super) fn write_cell(&mut self, leaf: &Leaf, out: &mut Vec<u8>) -> Result<()> {
         loop {
             if self.levels.definition.get(self.next_level).is_none_or(|&at| at == self.defined) {
                 // A row over the limit is refused, so its text need not grow further.
                 if out.len() <= MAX_LINE_BYTES {
-                    let written = self.values.write(self.next_value, self.spelling, out);
+                    let written = self.values.write(self.next_value, leaf.spelling, out);
                     written.ok_or_else(|| damaged("a column has too few values"))?;
                 }
                 self.next_value += 1;
             }
             self.next_level += 1;
-            if self.levels.repetition.get(self.next_level).is_none_or(|&level| level == 0) {
-                return Ok(());
+            match self.levels.repetition.get(self.next_level) {
+                None | Some(0) => return Ok(()),
+                Some(&depth) => out.push(leaf.separator(depth)),
             }
-            out.push(LIST_SEPARATOR);
         }
     }
 }
