@@ -15,6 +15,7 @@ pub struct Reader {
     outcome: Outcome,
     skipped_lines: u64,
     first_skipped: Option<Error>,
+    skipped_id: String,
 }
 
 /// What one input has given so far. Bad lines are skipped only beside good ones.
@@ -48,6 +49,7 @@ impl Reader {
             outcome,
             skipped_lines: 0,
             first_skipped: None,
+            skipped_id: String::new(),
         }
     }
 
@@ -60,10 +62,10 @@ impl Reader {
         Ok(self.fill(batch, examples, true)?.unwrap_or(0))
     }
 
-    /// Appends up to `examples` to `batch`, and returns how many, or `None` at the end. Once it has
-    /// an example or has skipped a bad line, it does not wait for a pipe that pauses.
+    /// Appends up to `examples` to `batch`, and returns how many, or `None` at the end. It returns
+    /// right after a bad line that it skips, and once it has an example, where a pipe pauses.
     ///
-    /// That holds for text that is opened with a schema, for a single pass and without labels.
+    /// Pauses are noticed in text that is opened with a schema, for a single pass and without labels.
     ///
     /// # Errors
     /// As [`read`](Self::read).
@@ -81,9 +83,9 @@ impl Reader {
         examples: usize,
         waits: bool,
     ) -> Result<Option<usize>, Error> {
-        let (mut read, skipped) = (0, self.skipped_lines);
+        let mut read = 0;
         while read < examples {
-            let has_news = read > 0 || self.skipped_lines > skipped;
+            let has_news = read > 0;
             let Some(current) = &mut self.current else {
                 let next = self.data.0.inputs.get(self.opened_inputs);
                 let may_wait = !waits && has_news && next.is_some_and(Input::is_stream);
@@ -113,6 +115,10 @@ impl Reader {
                     self.outcome.skip(&error);
                     self.skipped_lines += 1;
                     self.first_skipped.get_or_insert(error);
+                    if !waits {
+                        self.skipped_id = String::from_utf8_lossy(current.bad_id()).into();
+                        break;
+                    }
                 }
             }
         }
@@ -141,6 +147,12 @@ impl Reader {
     /// What was wrong with the first of them.
     pub fn first_skipped(&self) -> Option<&Error> {
         self.first_skipped.as_ref()
+    }
+
+    /// The [id](Batch::id) of the bad line after which [`read_ready`](Self::read_ready) last
+    /// returned. Empty if the line is too damaged to show one.
+    pub fn skipped_id(&self) -> &str {
+        &self.skipped_id
     }
 
     fn open_next(&mut self) -> Result<bool, Error> {

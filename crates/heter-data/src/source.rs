@@ -13,6 +13,9 @@ pub(crate) trait Examples: Send {
     /// Appends the next example, or returns `false` at the end. An error may leave an unfinished
     /// example in `batch`; after [`Error::BadLine`] the next call goes on with the next line.
     fn next(&mut self, batch: &mut Batch) -> Result<bool, Error>;
+
+    /// The id in the line that `next` has just refused, if it shows one.
+    fn bad_id(&self) -> &[u8];
 }
 
 /// An input whose format is known and whose first examples have been looked at.

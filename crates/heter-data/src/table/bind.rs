@@ -234,8 +234,12 @@ fn heads_totals(cell: &[u8]) -> bool {
 }
 
 impl Examples for TableExamples {
+    fn bad_id(&self) -> &[u8] {
+        self.id.map_or(&[], |column| self.row.cell(column))
+    }
+
     fn next(&mut self, batch: &mut Batch) -> Result<bool, Error> {
-        while self.table.next(&mut self.row)? {
+        while self.table.next(&mut self.row).inspect_err(|_| self.row.clear())? {
             let line = self.row.line.number;
             if !self.row.is_blank || (self.takes_blank_rows && self.row.len() >= self.min_cells) {
                 let appended = self.append(batch).map(|()| true);

@@ -134,7 +134,6 @@ impl TokenExamples {
     fn append(&mut self, batch: &mut Batch) -> Result<(), String> {
         let (mut label, mut weight) = (None, 1.0);
         self.seen.fill(0);
-        self.id.iter_mut().for_each(|(_, id)| id.clear());
         let width = syntax::parse(self.format, &self.line.text, |value| {
             if let Some((slot, id)) = &mut self.id
                 && id.is_empty()
@@ -186,8 +185,13 @@ impl TokenExamples {
 }
 
 impl Examples for TokenExamples {
+    fn bad_id(&self) -> &[u8] {
+        self.id.as_ref().map_or(&[], |(_, id)| id)
+    }
+
     fn next(&mut self, batch: &mut Batch) -> Result<bool, Error> {
         while self.lines.next(&mut self.line)? {
+            self.id.iter_mut().for_each(|(_, id)| id.clear());
             self.line.check(&self.lines.file)?;
             if syntax::tokens(&self.line.text).next().is_some() {
                 let appended = self.append(batch);
