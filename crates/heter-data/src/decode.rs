@@ -117,7 +117,7 @@ fn markup(head: &[u8]) -> Option<&'static str> {
     let marks = head.iter().filter(|byte| !byte.is_ascii_whitespace()).map(u8::to_ascii_lowercase);
     let marks: Vec<_> = marks.take(16).collect();
     let starts = |any: &[&str]| any.iter().any(|start| marks.starts_with(start.as_bytes()));
-    if starts(&["[{", "[["]) {
+    if marks == b"[" || starts(&["[{", "[["]) {
         return Some("a JSON array; write one object on each line, as \"jq -c '.[]'\" does");
     }
     starts(&["<!doctype", "<html", "<?xml"])
@@ -134,7 +134,12 @@ fn unzstd(bytes: Bytes) -> io::Result<impl Read + Send> {
 /// The first bytes of a stream, and the whole stream. A pipe may pause after one line of text.
 fn peek(mut bytes: Bytes) -> io::Result<(Vec<u8>, Bytes)> {
     let (mut head, mut len) = (vec![0; 512], 0);
-    while len < head.len() && !(head[..len].contains(&b'\n') && is_text(&head[..len])) {
+    let has_line = |head: &[u8]| {
+        // The decoder hands over alone the three bytes in which it has looked for a mark.
+        let lines = if head.len() > 3 { head } else { &head[head.len().saturating_sub(1)..] };
+        lines.contains(&b'\n') && !head.trim_ascii().is_empty()
+    };
+    while len < head.len() && !(has_line(&head[..len]) && is_text(&head[..len])) {
         match bytes.read(&mut head[len..]) {
             Ok(0) => break,
             Ok(read) => len += read,

@@ -80,7 +80,7 @@ impl Encoder {
     }
 
     /// The key of a trimmed cell, or what is wrong with the cell.
-    #[inline]
+    #[inline(never)]
     pub(crate) fn key(&self, cell: &[u8], locale: Locale) -> Result<u64, String> {
         self.key_at(cell, 0, locale)
     }

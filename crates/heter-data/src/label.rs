@@ -43,8 +43,15 @@ impl LabelRule {
         Self { positive_at: schema.positive_at, real: schema.real_labels, mark }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn read(self, cell: &[u8]) -> Result<f32, String> {
+        match (self.positive_at, cell) {
+            (None, &[digit @ (b'0' | b'1')]) => Ok(f32::from(digit - b'0')),
+            _ => self.parse(cell),
+        }
+    }
+
+    fn parse(self, cell: &[u8]) -> Result<f32, String> {
         let number = number::parse(cell, self.mark);
         let positive = match (self.positive_at, number) {
             (None, Number::Whole(whole @ -1..=1)) if !self.real => Some(whole == 1),

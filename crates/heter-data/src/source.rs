@@ -66,10 +66,14 @@ impl OpenInput {
         let mut lines = Lines::new(file, text, options.encoding);
         let is_example = |line: &[u8]| !schema.is_some_and(|schema| is_header(schema, line));
         let sample = lines.sample(options.skip_bad_lines, is_example)?;
-        let Some(first) = sample.first() else { return Ok(None) };
+        if sample.is_empty() {
+            return Ok(None);
+        }
+        // A bad first line is then named as one.
+        let has_objects = sample.iter().take(2).any(|line| is_object(&line.text));
         let format = match options.format {
             Format::Auto if options.delimiter.is_some() => Format::Csv,
-            Format::Auto | Format::Criteo if is_object(&first.text) => Format::Jsonl,
+            Format::Auto | Format::Criteo if has_objects => Format::Jsonl,
             Format::Auto => tokens::detect(file, &sample, schema)?.unwrap_or(Format::Csv),
             format => format,
         };

@@ -230,7 +230,8 @@ pub(super) fn wrong_width(row: &Row, expected: usize) -> String {
 
 fn heads_totals(cell: &[u8]) -> bool {
     let words = ["total", "totals", "grand total", "sum"];
-    words.iter().any(|word| cell.eq_ignore_ascii_case(word.as_bytes()))
+    cell.first().is_some_and(u8::is_ascii_alphabetic)
+        && words.iter().any(|word| cell.eq_ignore_ascii_case(word.as_bytes()))
 }
 
 impl Examples for TableExamples {

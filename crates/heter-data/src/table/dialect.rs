@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::quotes::QuoteSplitter;
+use super::quotes::{QuoteSplitter, Split};
 use super::row::Row;
 use super::{TableFile, criteo, header};
 use crate::error::quote;
@@ -143,16 +143,7 @@ fn delimiter(sample: &[&Line], saved: Option<Delimiter>) -> Option<Delimiter> {
     use Delimiter::{Byte, Colons, Spaces};
     let sample = &sample[..sample.len().min(128)];
     let score = |delimiter: Delimiter| {
-        let mut quotes = QuoteSplitter::new(delimiter.byte());
-        let rows: Vec<_> = (sample.iter())
-            .map(|line| {
-                let (mut row, mut text) = (Row::default(), line.text.clone());
-                delimiter.narrow(&mut text);
-                text.push(b'\n');
-                quotes.split(&text, &mut row);
-                row
-            })
-            .collect();
+        let rows = rows(sample, delimiter);
         let split = || rows.iter().map(Row::len).filter(|&cells| cells > 1);
         let (_, agreeing) = mode(split()).filter(|_| split().count() * 4 >= rows.len())?;
         let numbers = rows.iter().map(|row| Tally::of(row.cells(), None).numbers()).sum::<usize>();
@@ -167,6 +158,32 @@ fn delimiter(sample: &[&Line], saved: Option<Delimiter>) -> Option<Delimiter> {
     // Spaces are in all prose, so they count only where most lines agree and hold numbers.
     let spaces = || score(Spaces).filter(|&((any, lines, ..), _)| any && lines * 2 > sample.len());
     best.or_else(spaces).map(|(_, delimiter)| delimiter)
+}
+
+/// The rows that `delimiter` makes of `lines`. A quoted cell may span lines, if it ends among them.
+fn rows(mut lines: &[&Line], delimiter: Delimiter) -> Vec<Row> {
+    let (mut quotes, mut rows) = (QuoteSplitter::new(delimiter.byte()), Vec::new());
+    let mut split = |lines: &[&Line]| {
+        let (mut row, mut text) = (Row::default(), Vec::new());
+        for line in lines {
+            let mut own = line.text.clone();
+            delimiter.narrow(&mut own);
+            text.extend(own.into_iter().chain([b'\n']));
+        }
+        (quotes.split(&text, &mut row), row)
+    };
+    while !lines.is_empty() {
+        let (mut taken, (end, mut row)) = (1, split(&lines[..1]));
+        if let Split::OpenQuote(_) = end
+            && let Some(at) = lines[1..].iter().position(|line| line.text.contains(&b'"'))
+            && let (Split::Done, whole) = split(&lines[..at + 2])
+        {
+            (taken, row) = (at + 2, whole);
+        }
+        rows.push(row);
+        lines = &lines[taken..];
+    }
+    rows
 }
 
 fn no_table(file: &Path, first: &Line) -> Error {

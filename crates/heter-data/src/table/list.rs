@@ -31,7 +31,9 @@ pub(super) fn split(cell: &[u8], separator: char, list: &mut Vec<u8>) {
     while !rest.is_empty() {
         let quoted = inside.and_then(|_| quoted(rest, list));
         let after = &rest[quoted.unwrap_or(0)..];
-        let end = match (inside, has_commas) {
+        // NumPy puts no comma between strings, which may hold some.
+        let is_spaced = quoted.is_some() && matches!(trim(after), [b'"' | b'\'', ..]);
+        let end = match (inside, has_commas && !is_spaced) {
             (Some(_), false) => after.iter().position(u8::is_ascii_whitespace),
             (Some(_), true) => after.iter().position(|&byte| byte == b','),
             (None, _) => after.iter().position(|&byte| byte == separator as u8),
@@ -53,7 +55,10 @@ fn quoted(text: &[u8], list: &mut Vec<u8>) -> Option<usize> {
     }
     match serde_json::from_slice::<String>(&text[..=end]) {
         Ok(item) => list.extend_from_slice(item.as_bytes()),
-        Err(_) => list.extend_from_slice(&text[1..end]),
+        Err(_) => {
+            let escapes_quote = |at: &usize| text[*at] == b'\\' && text[at + 1] == quote;
+            list.extend((1..end).filter(|at| !escapes_quote(at)).map(|at| text[at]));
+        }
     }
     Some(end + 1)
 }

@@ -4,7 +4,7 @@
 
 use heter_data::{Batch, Format, Options, Schema};
 
-use crate::{Dice, all, criteo, gzip, open, tokens, try_read, utf16, zstd};
+use crate::{Dice, all, criteo, fixture, gzip, open, tokens, try_read, utf16, zstd};
 
 #[rustfmt::skip]
 const PIECES: [&[u8]; 29] = [
@@ -41,6 +41,8 @@ fn options(dice: &mut Dice) -> Options {
         0 | 1 => options.format(Format::ALL[dice.below(Format::ALL.len())]),
         2 => options.label("2").positive_at(1.0),
         3 => options.numeric(["2"]).ignore(["3"]),
+        4 => options.list(["2"]).id("1"),
+        5 => options.weight("3"),
         _ => options,
     }
 }
@@ -85,6 +87,9 @@ fn tables() {
     for seed in ["1,2,0.5\n0,3,1.5\n", "1::2::a\n0::3::b\n", "# label a\n 1   2\n 0  33\n"] {
         assert!(fuzz(seed.as_bytes(), mutate) > 0);
     }
+    for seed in ["label,day\n1,3/13/2024 9:30 PM\n0,2024-03-14T10:00+01:00\n", crate::json::LINES] {
+        assert!(fuzz(seed.as_bytes(), mutate) > 0);
+    }
     assert!(fuzz(criteo::text(&criteo::rows(4), "\t").as_bytes(), mutate) > 0);
 }
 
@@ -97,7 +102,12 @@ fn token_formats() {
 
 #[test]
 fn containers() {
-    let seeds = [gzip(TABLE), zstd(TABLE), utf16(&format!("\u{feff}{TABLE}"), u16::to_le_bytes)];
+    let seeds = [
+        gzip(TABLE),
+        zstd(TABLE),
+        fixture("clicks.zip"),
+        utf16(&format!("\u{feff}{TABLE}"), u16::to_le_bytes),
+    ];
     assert!(seeds.iter().map(|seed| fuzz(seed, mutate)).sum::<usize>() > 0);
 }
 
@@ -105,7 +115,15 @@ fn containers() {
 #[cfg(feature = "parquet")]
 #[test]
 fn parquet() {
-    for name in ["types.parquet", "nested.parquet", "clicks-snappy.parquet"] {
-        assert!(fuzz(&crate::parquet::fixture(name), |content, dice| flip(content, dice)) > 0);
+    for name in ["types.parquet", "nested.parquet", "maps.parquet", "clicks-snappy.parquet"] {
+        assert!(fuzz(&fixture(name), |content, dice| flip(content, dice)) > 0);
+    }
+}
+
+#[cfg(feature = "arrow")]
+#[test]
+fn arrow() {
+    for name in ["types.arrows", "maps.arrows", "clicks-lz4.feather"] {
+        assert!(fuzz(&fixture(name), |content, dice| flip(content, dice)) > 0);
     }
 }

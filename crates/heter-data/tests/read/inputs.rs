@@ -4,7 +4,7 @@ use std::fs;
 
 use heter_data::{Batch, Dataset, Options};
 
-use crate::{all, assert_says, criteo, gzip, open, read};
+use crate::{all, assert_says, criteo, folder, gzip, open, read, warned};
 
 #[test]
 fn a_folder_is_its_data_files_in_natural_order() {
@@ -19,6 +19,7 @@ fn a_folder_is_its_data_files_in_natural_order() {
         ("z/.git/HEAD", "ref".into()),
         (".DS_Store", vec![0; 99]),
         ("_SUCCESS", "done".into()),
+        ("schema.pbtxt", "feature {".into()),
         ("README.txt", "About this data".into()),
     ] {
         fs::write(folder.path().join(name), content).unwrap();
@@ -114,4 +115,46 @@ fn an_input_without_one_good_line_is_an_error_among_good_ones() {
             assert_says(result, &[&part.display().to_string()]);
         }
     }
+}
+
+const DAYS: [(&str, &str); 3] = [
+    ("1.csv", "label,a\n1,x\n"),
+    ("2.csv", "label,a,device\n0,y,tv\n"),
+    ("3.csv", "label,device,a\n1,tv,z\n"),
+];
+
+#[test]
+fn a_column_that_only_later_files_have_is_named_once() {
+    let days = folder(&DAYS);
+    let (batch, said) = warned(Options::new(), |o| (Dataset::open([days.path()], o).unwrap(), ()));
+    assert_eq!(batch, read("label,a\n1,x\n0,y\n1,z\n"));
+    assert!(
+        said.lines().count() == 1 && said.contains("2.csv: ") && said.ends_with("device"),
+        "{said}"
+    );
+}
+
+#[test]
+fn test_files_are_left_out_of_training() {
+    let days = folder(&DAYS);
+    let without = |held: &[&str]| {
+        let options = Options::new().exclude(held.iter().map(|name| days.path().join(name)));
+        warned(options, |options| (Dataset::open([days.path()], options).unwrap(), ()))
+    };
+    let (batch, said) = without(&["./2.csv", "3.csv"]);
+    assert!(batch.len() == 1 && said.contains("3.csv: held back"), "{said}");
+    assert!(without(&[""]).1.contains("the test data is the training data"));
+}
+
+#[test]
+fn every_pass_reads_what_the_first_did() {
+    use std::io::Write;
+
+    let days = folder(&DAYS);
+    let path = days.path().join("1.csv");
+    let data = Dataset::open([&path], &Options::new()).unwrap();
+    fs::File::options().append(true).open(&path).unwrap().write_all(b"0,y\n").unwrap();
+    assert_eq!(data.count().unwrap(), 1);
+    fs::rename(days.path().join("2.csv"), &path).unwrap();
+    assert_says(data.count(), &["1.csv: the file has been replaced"]);
 }

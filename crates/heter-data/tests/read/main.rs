@@ -2,17 +2,27 @@
 
 mod columns;
 mod criteo;
+mod dates;
 mod errors;
 mod fuzz;
 mod inputs;
-#[cfg(feature = "parquet")]
-mod parquet;
+mod json;
+mod lists;
+mod partitions;
+#[cfg(unix)]
+mod pipes;
+mod predicting;
 mod properties;
+mod saved;
 mod tokens;
+#[cfg(feature = "parquet")]
+mod typed;
+mod values;
 mod variations;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::io::Write;
+use std::sync::{Arc, Mutex};
 
 use heter_data::{Batch, Dataset, Error, Options, Schema};
 use serde_json::Value;
@@ -54,6 +64,45 @@ fn read(content: impl AsRef<[u8]>) -> Batch {
 fn read_by(schema: &Schema, content: impl AsRef<[u8]>) -> Result<Batch, Error> {
     let (data, _folder) = open(content, Some(schema), &Options::new().labels(false))?;
     all(&data)
+}
+
+/// The examples of two passes over what `open` opens, and every warning on the way.
+#[track_caller]
+fn warned<T>(options: Options, open: impl FnOnce(&Options) -> (Dataset, T)) -> (Batch, String) {
+    let heard = Arc::new(Mutex::new(Vec::new()));
+    let listener = Arc::clone(&heard);
+    let (data, _kept) =
+        open(&options.on_warning(move |text| listener.lock().unwrap().push(text.to_owned())));
+    let batch = all(&data).unwrap();
+    assert!(all(&data).unwrap() == batch);
+    (batch, [data.warnings(), &heard.lock().unwrap()].concat().join("\n"))
+}
+
+#[track_caller]
+fn read_warned(
+    content: impl AsRef<[u8]>,
+    schema: Option<&Schema>,
+    options: Options,
+) -> (Batch, String) {
+    warned(options, |options| open(content, schema, options).unwrap())
+}
+
+fn distinct_keys(batch: &Batch) -> usize {
+    batch.keys().iter().collect::<HashSet<_>>().len()
+}
+
+fn fixture(name: &str) -> Vec<u8> {
+    std::fs::read(format!("{}/tests/fixtures/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+}
+
+fn folder(files: &[(&str, &str)]) -> TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, content) in files {
+        let path = folder.path().join(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, content).unwrap();
+    }
+    folder
 }
 
 /// What decides a schema's examples: the threshold, and the kind of each column that is used.

@@ -1,11 +1,11 @@
-//! libsvm, libffm and Paddle's three forms.
+//! libsvm, libffm, Vowpal Wabbit and Paddle's three forms.
 
 use heter_data::{Format, Options};
 
 use crate::{assert_says, features, gzip, open, read, read_by, try_read, utf16};
 
 /// Each format's two examples, with and without their labels 1 and 0.
-pub(crate) const SAMPLES: [(Format, &str, &str); 6] = [
+pub(crate) const SAMPLES: [(Format, &str, &str); 7] = [
     (Format::Libsvm, "+1 3:0.5 10:1\n-1 3:2\n", "3:0.5 10:1\n3:2\n"),
     (Format::Libffm, "1 2:7:0.5 0:7:1\n0 2:7:1\n", "2:7:0.5 0:7:1\n2:7:1\n"),
     (
@@ -24,6 +24,7 @@ pub(crate) const SAMPLES: [(Format, &str, &str); 6] = [
         "1 1 2 11 12 1 18446744073709551614 2 0.5 0\n1 0 3 0 13 13 1 0 2 -1.5 2\n",
         "2 11 12 1 18446744073709551614 2 0.5 0\n3 0 13 13 1 0 2 -1.5 2\n",
     ),
+    (Format::Vw, "1 |u a b:0.5 |i 7\n-1 |u a\n", "|u a b:0.5 |i 7\n|u a\n"),
 ];
 
 #[test]
@@ -47,12 +48,15 @@ fn each_format_is_detected_and_read_without_its_label() {
 
 #[test]
 fn each_format_bears_ordinary_variation() {
-    for (_, clean, _) in SAMPLES {
+    for (format, clean, _) in SAMPLES {
         for variant in [
             format!("\u{feff}{clean}").into_bytes(),
             format!("# written by a tool, version 2\n\n{clean}").into(),
             clean.replace('\n', " \r\n\r\n").into(),
-            clean.replace('\n', " # note\n").into(),
+            // Among Vowpal Wabbit's features, # is one.
+            clean
+                .replace('\n', if format == Format::Vw { "\n# note\n" } else { " # note\n" })
+                .into(),
             clean.replace(' ', "  ").into(),
             clean.trim_end().into(),
             utf16(&format!("\u{feff}{clean}"), u16::to_le_bytes),
@@ -118,11 +122,43 @@ fn each_fault_is_named() {
 
 #[test]
 fn tables_with_colons_or_small_numbers_stay_tables() {
-    for content in ["1,10:30\n0,11:45\n", "1\t1\t1\t5\n0\t1\t1\t5\n", "1 7 9\n0 7 8\n1 6 9\n"] {
+    for content in [
+        "1,10:30\n0,11:45\n",
+        "1\t1\t1\t5\n0\t1\t1\t5\n",
+        "1 7 9\n0 7 8\n1 6 9\n",
+        "1|a b|c\n0|d e|f\n",
+        "1 | a | b\n0 | c | d\n",
+        "1,5,a|b\n0,6,c|d\n",
+    ] {
         assert_eq!(
             try_read(content, &Options::new()).unwrap().1.format(),
             Format::Csv,
             "{content}"
         );
     }
+}
+
+#[test]
+fn vowpal_wabbit_has_importances_tags_and_scaled_namespaces() {
+    let content = "1 4 'first |u:2 a b:0.25 | x\n-1 second|u a:0 c:d\n0.5 |i a\n";
+    let (batch, schema) = try_read(content, &Options::new().id("tag")).unwrap();
+    assert_eq!(schema.slot_names(), ["i", "u", "|", "other slots"]);
+    assert_eq!((batch.labels(), batch.weights()), (&[1.0, 0.0, 0.5][..], &[4.0, 1.0, 1.0][..]));
+    assert_eq!(
+        (batch.slots(), batch.values()),
+        (&[1, 1, 2, 1, 0][..], &[2.0, 0.5, 1.0, 1.0, 1.0][..])
+    );
+    assert_eq!([0, 1, 2].map(|at| batch.id(at)), ["first", "second", ""]);
+    assert_eq!(crate::distinct_keys(&batch), 5);
+    for (bad, says) in [("1 a b", "no '|'"), ("1 |u a:nan", "'a:nan'"), ("1 1 0.5 |u a", "'0.5'")] {
+        assert_says(try_read(format!("{content}{bad}\n"), &Options::new()), &["data:4: ", says]);
+    }
+}
+
+#[test]
+fn a_slot_can_be_the_weight_or_the_id() {
+    let options = Options::new().weight("w").id("user");
+    let batch = try_read("click:1 w:2.5 user:7\nclick:0 user:8\n", &options).unwrap().0;
+    assert_eq!((batch.weights(), batch.id(1), batch.keys().len()), (&[2.5, 1.0][..], "8", 2));
+    assert_eq!(try_read("1 qid:4 3:1\n", &Options::new().id("qid")).unwrap().0.id(0), "4");
 }

@@ -2,7 +2,10 @@
 
 use heter_data::Options;
 
-use crate::{assert_says, features, gzip, meaning, open, read, read_by, try_read, utf16, zstd};
+use crate::{
+    assert_says, features, fixture, gzip, meaning, open, read, read_by, read_warned, try_read,
+    utf16, zstd,
+};
 
 const CLEAN: &str = "label,user id,city,price
 1,3,Zürich,2.5
@@ -158,4 +161,56 @@ fn quotes_that_do_not_enclose_a_cell_are_text() {
     let written = "label,a\n1,\"big\" screen\n0,27\" wide\n1,\"a\"b\"\n";
     let quoted = "label,a\n1,\"\"\"big\"\" screen\"\n0,\"27\"\" wide\"\n1,\"\"\"a\"\"b\"\"\"\n";
     assert_eq!(read(written), read(quoted));
+}
+
+#[test]
+fn a_zip_of_one_file_is_that_file() {
+    let mut zip = fixture("clicks.zip");
+    assert!(read(&zip) == read(fixture("clicks.csv")));
+    assert_says(try_read(fixture("two.zip"), &Options::new()), &["train.csv, test.csv", "unpack"]);
+    assert_says(try_read(fixture("workbook.zip"), &Options::new()), &["Excel", "as CSV"]);
+    let checksum = zip.windows(4).rposition(|bytes| bytes == b"PK\x01\x02").unwrap() + 16;
+    zip[checksum] ^= 1;
+    assert_says(try_read(zip, &Options::new()), &["zip data is truncated or damaged"]);
+}
+
+#[test]
+fn a_backslash_may_escape_a_quote() {
+    let spark = r#"label,a,b
+1,"27\" screen, black",x
+0,"say \"hi\"",y
+1,"C:\",z
+"#;
+    let usual = spark.replace(r#"7\""#, r#"7"""#).replace(r#"\"hi\""#, r#"""hi"""#);
+    assert_eq!(read(spark), read(usual));
+    assert_eq!(read(spark).keys()[4], read("label,a\n1,C:\\\n").keys()[0]);
+}
+
+#[test]
+fn a_cell_of_many_lines_does_not_hide_the_delimiter() {
+    let content = format!("label,a\n1,x\n0,\"{}\"\n0,y\n", "z\n".repeat(50));
+    assert_eq!(read(content).labels(), [1.0, 0.0, 0.0]);
+}
+
+#[test]
+fn stray_quotes_join_no_rows_unsaid() {
+    let stray = "label,a\n1,\"hose\n0,x\n1,27\"\n0,\"y\n";
+    let quoted = "label,a\n1,\"\"\"hose\"\n0,x\n1,27\"\n0,\"\"\"y\"\n";
+    assert_eq!(read(stray.replace(',', "\t")), read(quoted));
+    let (joined, said) = read_warned(stray.replace("\"y", "y"), None, Options::new());
+    assert!(joined.len() == 2 && said.contains("data:2: quotes join lines"), "{said}");
+}
+
+#[test]
+fn tabs_win_over_commas_and_any_delimiter_can_be_named() {
+    let clean = read("1,5,\"3,1,2\"\n0,6,\"4,1,7\"\n");
+    assert_eq!(read("1\t5\t3,1,2\n0\t6\t4,1,7\n"), clean);
+    let content = "1^5^3,1,2\n0^6^4,1,7\n";
+    let (batch, schema) =
+        try_read(content, &Options::new().delimiter("^".parse().unwrap())).unwrap();
+    assert_eq!(batch, clean);
+    assert_eq!(features(&read_by(&schema, content).unwrap()), features(&clean));
+    for name in ["\"", "", "þ", "ab"] {
+        assert_says(name.parse::<heter_data::Delimiter>(), &["the delimiter is tab"]);
+    }
 }
