@@ -1,14 +1,16 @@
 //! Runs a rule over a batch of rows on the CPU: vector dispatch, fixed widths and prefetch.
 
+use bytemuck::Zeroable;
 use heter_table::Row;
 use heter_table::internal::Shared;
-use smallvec::SmallVec;
 
 use crate::Rule;
+use crate::undo::{Filled, Undo, Written};
 use crate::view::{ANY_DIM, LANES, RowOfColumns, RowParts, Slices, View};
 
-/// Rows that are requested together.
+/// Rows that are requested together, and half as many from `WIDE_DIM` on.
 const BURST: usize = 4;
+const WIDE_DIM: usize = 32;
 
 /// The most bytes, and the most rows, that are requested ahead of their use.
 const BYTES_AHEAD: usize = 24 << 10;
@@ -27,29 +29,31 @@ pub(crate) struct Columns<'a> {
 }
 
 impl Columns<'_> {
-    /// Calls `visit` on the weights and each piece of state of `row`, with its place in `copy`.
+    /// The room for a row's old values: for its weights with its per-element state, and for its
+    /// per-row state. Together they fill whole vectors, so that no store spans two cache lines.
+    #[inline(always)]
+    pub(crate) fn row_floats(&self) -> (usize, usize) {
+        let elements = self.weights.width() * (1 + self.per_element.len());
+        let state = self.per_row.map_or(0, |column| column.width());
+        (elements, (elements + state).next_multiple_of(LANES) - elements)
+    }
+
+    /// Gives those of `rows` that are not finite their `old` values. The first has the position `first`.
     ///
     /// # Safety
-    /// Nothing else touches the row.
-    #[inline(always)]
-    unsafe fn pieces(
-        &self,
-        row: Row,
-        copy: &mut [f32],
-        mut visit: impl FnMut(&mut [f32], &mut [f32]),
-    ) {
-        let dim = self.weights.width();
-        let (own, mut rest) = copy.split_at_mut(dim);
-        // SAFETY: the caller has the row alone.
-        unsafe {
-            visit(self.weights.get_mut(row), own);
-            for column in self.per_element {
-                let own;
-                (own, rest) = rest.split_at_mut(dim);
-                visit(column.of_width(dim).get_mut(row), own);
-            }
-            if let Some(column) = self.per_row {
-                visit(column.get_mut(row), rest);
+    /// Nothing else touches the rows.
+    #[cold]
+    unsafe fn undo(&self, first: usize, rows: &[Row], old: &[f32], filled: Filled) {
+        let (elements, state) = self.row_floats();
+        for (at, (&row, old)) in rows.iter().zip(old.chunks(elements + state)).enumerate() {
+            let columns = [self.weights].into_iter().chain(self.per_element.iter().copied());
+            let pieces = columns.zip(old.chunks(self.weights.width())).filter(|_| filled.elements);
+            let pieces = pieces.chain(self.per_row.zip(filled.state.then(|| &old[elements..])));
+            // SAFETY: the caller has the row alone, and one of its slices lives at a time.
+            let pieces = pieces.map(|(column, old)| (unsafe { column.get_mut(row) }, old));
+            if pieces.clone().any(|(now, _)| now.iter().any(|value| !value.is_finite())) {
+                pieces.for_each(|(now, old)| now.copy_from_slice(&old[..now.len()]));
+                (self.undone)(first + at);
             }
         }
     }
@@ -74,56 +78,44 @@ impl Columns<'_> {
     }
 }
 
-/// The largest magnitudes that were seen, as bits. Those of NaN lie above those of infinity.
-#[derive(Default)]
-struct Largest {
-    lanes: [u32; LANES],
-    rest: u32,
-}
-
-impl Largest {
-    #[inline(always)]
-    fn raise(&mut self, values: &[f32]) {
-        let magnitude = |value: &f32| value.to_bits() & !(1 << 31);
-        let (vectors, rest) = values.as_chunks::<LANES>();
-        for vector in vectors {
-            self.lanes = std::array::from_fn(|lane| self.lanes[lane].max(magnitude(&vector[lane])));
-        }
-        self.rest = rest.iter().map(magnitude).fold(self.rest, u32::max);
-    }
-
-    #[inline(always)]
-    fn is_finite(&self) -> bool {
-        self.lanes.iter().fold(self.rest, |all, &lane| all.max(lane)) < f32::INFINITY.to_bits()
-    }
-}
-
 /// A rule with its type erased, so that a batch costs one virtual call.
 pub(crate) trait Kernel: Send + Sync {
     /// Updates `rows[i]` with `grads[i]`. Further rows are only prefetched. A row that is then not
-    /// finite is put back.
+    /// finite is put back, for which `old` has room for one row or more.
     ///
     /// # Safety
     /// Every row is within all the columns, and no other thread touches those being updated.
-    unsafe fn update_rows(&self, columns: &Columns<'_>, rows: &[Row], grads: &[&[f32]]);
+    unsafe fn update_rows(
+        &self,
+        columns: &Columns<'_>,
+        rows: &[Row],
+        grads: &[&[f32]],
+        old: &mut [f32],
+    );
 
     /// Updates one row that lies in slices.
     fn update_slices(&self, row: Slices<'_, '_>);
 }
 
 impl<R: Rule> Kernel for R {
-    unsafe fn update_rows(&self, columns: &Columns<'_>, rows: &[Row], grads: &[&[f32]]) {
+    unsafe fn update_rows(
+        &self,
+        columns: &Columns<'_>,
+        rows: &[Row],
+        grads: &[&[f32]],
+        old: &mut [f32],
+    ) {
         // SAFETY: the contract is this method's own, and AVX2 is used only where it is found.
         unsafe {
             #[cfg(target_arch = "x86_64")]
             if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("bmi2") {
-                self.update_rows_avx2(columns, rows, grads);
+                self.update_rows_avx2(columns, rows, grads, old);
             } else {
                 // Such a CPU is too rare to compile every fixed width a second time.
-                update_rows::<R, ANY_DIM, false>(self, columns, rows, grads);
+                update_rows::<R, ANY_DIM, false>(self, columns, rows, grads, old);
             }
             #[cfg(not(target_arch = "x86_64"))]
-            update_rows_by_width::<R, false>(self, columns, rows, grads);
+            update_rows_by_width::<R, false>(self, columns, rows, grads, old);
         }
     }
 
@@ -133,7 +125,7 @@ impl<R: Rule> Kernel for R {
             // SAFETY: the CPU has AVX2.
             return unsafe { self.update_slices_avx2(row) };
         }
-        self.update(&mut View::<_, ANY_DIM, false>(row));
+        self.update(&mut View::<_, ANY_DIM, false>(row, None));
     }
 }
 
@@ -147,7 +139,13 @@ impl<R: Rule> Kernel for R {
 trait Avx2 {
     /// # Safety
     /// As [`Kernel::update_rows`], and the CPU has AVX2.
-    unsafe fn update_rows_avx2(&self, columns: &Columns<'_>, rows: &[Row], grads: &[&[f32]]);
+    unsafe fn update_rows_avx2(
+        &self,
+        columns: &Columns<'_>,
+        rows: &[Row],
+        grads: &[&[f32]],
+        old: &mut [f32],
+    );
 
     /// # Safety
     /// The CPU has AVX2.
@@ -157,14 +155,20 @@ trait Avx2 {
 #[cfg(target_arch = "x86_64")]
 impl<R: Rule> Avx2 for R {
     #[target_feature(enable = "avx2,bmi2")]
-    unsafe fn update_rows_avx2(&self, columns: &Columns<'_>, rows: &[Row], grads: &[&[f32]]) {
+    unsafe fn update_rows_avx2(
+        &self,
+        columns: &Columns<'_>,
+        rows: &[Row],
+        grads: &[&[f32]],
+        old: &mut [f32],
+    ) {
         // SAFETY: the contract is this method's own.
-        unsafe { update_rows_by_width::<R, true>(self, columns, rows, grads) }
+        unsafe { update_rows_by_width::<R, true>(self, columns, rows, grads, old) }
     }
 
     #[target_feature(enable = "avx2,bmi2")]
     unsafe fn update_slices_avx2(&self, row: Slices<'_, '_>) {
-        self.update(&mut View::<_, ANY_DIM, true>(row));
+        self.update(&mut View::<_, ANY_DIM, true>(row, None));
     }
 }
 
@@ -176,18 +180,19 @@ unsafe fn update_rows_by_width<R: Rule, const AVX2: bool>(
     columns: &Columns<'_>,
     rows: &[Row],
     grads: &[&[f32]],
+    old: &mut [f32],
 ) {
     // SAFETY: the contract is this function's own, and each `DIM` is the columns' width.
     unsafe {
         match columns.weights.width() {
-            1 => update_rows::<R, 1, AVX2>(rule, columns, rows, grads),
-            4 => update_rows::<R, 4, AVX2>(rule, columns, rows, grads),
-            8 => update_rows::<R, 8, AVX2>(rule, columns, rows, grads),
-            16 => update_rows::<R, 16, AVX2>(rule, columns, rows, grads),
-            32 => update_rows::<R, 32, AVX2>(rule, columns, rows, grads),
-            64 => update_rows::<R, 64, AVX2>(rule, columns, rows, grads),
-            128 => update_rows::<R, 128, AVX2>(rule, columns, rows, grads),
-            _ => update_rows::<R, ANY_DIM, AVX2>(rule, columns, rows, grads),
+            1 => update_rows::<R, 1, AVX2>(rule, columns, rows, grads, old),
+            4 => update_rows::<R, 4, AVX2>(rule, columns, rows, grads, old),
+            8 => update_rows::<R, 8, AVX2>(rule, columns, rows, grads, old),
+            16 => update_rows::<R, 16, AVX2>(rule, columns, rows, grads, old),
+            32 => update_rows::<R, 32, AVX2>(rule, columns, rows, grads, old),
+            64 => update_rows::<R, 64, AVX2>(rule, columns, rows, grads, old),
+            128 => update_rows::<R, 128, AVX2>(rule, columns, rows, grads, old),
+            _ => update_rows::<R, ANY_DIM, AVX2>(rule, columns, rows, grads, old),
         }
     }
 }
@@ -197,49 +202,55 @@ unsafe fn update_rows_by_width<R: Rule, const AVX2: bool>(
 #[inline(always)]
 unsafe fn update_rows<R: Rule, const DIM: usize, const AVX2: bool>(
     rule: &R,
-    columns: &Columns<'_>,
+    shared: &Columns<'_>,
     rows: &[Row],
     grads: &[&[f32]],
+    old: &mut [f32],
 ) {
-    let dim = if DIM == ANY_DIM { columns.weights.width() } else { DIM };
-    let columns = Columns { weights: columns.weights.of_width(dim), ..*columns };
-    let Columns { hyper, weights, per_element, per_row, undone } = columns;
+    let dim = if DIM == ANY_DIM { shared.weights.width() } else { DIM };
+    let columns = Columns { weights: shared.weights.of_width(dim), ..*shared };
+    let Columns { hyper, weights, per_element, per_row, .. } = columns;
     let row_bytes = dim * size_of::<f32>() * (1 + per_element.len());
     let distance = (BYTES_AHEAD / row_bytes).clamp(BURST, ROWS_AHEAD);
     if grads.is_empty() {
         return columns.claim(&rows[..distance.min(rows.len())]);
     }
-    let floats = dim * (1 + per_element.len()) + per_row.map_or(0, |column| column.width());
-    let old = &mut SmallVec::<[f32; 512]>::from_elem(0.0, floats)[..];
-    for (at, (&row, grads)) in rows.iter().zip(grads).enumerate() {
-        // A prefetch holds up the instructions behind it until its address is translated. In a
-        // short run of their own, several are translated at once.
-        if at.is_multiple_of(BURST)
-            && let Some(ahead) = rows.get(at + distance..).and_then(<[Row]>::first_chunk::<BURST>)
-        {
-            columns.claim(ahead);
+    let (elements, state) = columns.row_floats();
+    let burst = if DIM >= WIDE_DIM { BURST / 2 } else { BURST };
+    let group = old.len() / (elements + state);
+    for (number, grads) in grads.chunks(group).enumerate() {
+        let (first, mut filled, mut written) =
+            (number * group, Filled::default(), Written::zeroed());
+        let own = &rows[first..][..grads.len()];
+        let updates = own.iter().zip(grads).zip(old.chunks_exact_mut(elements + state));
+        for (at, ((&row, grads), old)) in (first..).zip(updates) {
+            // A prefetch holds up the instructions behind it until its address is translated. In a
+            // short run of their own, several are translated at once.
+            if at.is_multiple_of(burst)
+                && let Some(ahead) = rows.get(at + distance..at + distance + burst)
+            {
+                columns.claim(ahead);
+            }
+            // SAFETY: the row is within the columns, whose widths these are, and is this thread's.
+            let parts = unsafe {
+                RowParts {
+                    hyper,
+                    weights: std::slice::from_raw_parts_mut(weights.ptr(row), dim),
+                    grads: &grads[..dim],
+                    per_element: RowOfColumns::new(per_element, row),
+                    per_row: per_row.map_or(&mut [], |column| column.get_mut(row)),
+                }
+            };
+            let (elements, state) = old.split_at_mut(elements);
+            let undo = Undo { elements, state, filled: Filled::default(), written };
+            let mut view = View::<_, DIM, AVX2>(parts, Some(undo));
+            rule.update(&mut view);
+            (filled, written) =
+                view.1.map_or((filled, written), |undo| (undo.filled, undo.written));
         }
-        // SAFETY: the row is this thread's.
-        unsafe { columns.pieces(row, old, |values, old| old.copy_from_slice(values)) };
-        // SAFETY: the row is within the columns, whose widths these are, and is this thread's.
-        let parts = unsafe {
-            RowParts {
-                hyper,
-                weights: std::slice::from_raw_parts_mut(weights.ptr(row), dim),
-                grads: &grads[..dim],
-                per_element: RowOfColumns::new(per_element, row),
-                per_row: per_row.map_or(&mut [], |column| column.get_mut(row)),
-            }
-        };
-        rule.update(&mut View::<_, DIM, AVX2>(parts));
-        let mut largest = Largest::default();
-        // SAFETY: the row is this thread's.
-        unsafe {
-            columns.pieces(row, old, |values, _| largest.raise(values));
-            if !largest.is_finite() {
-                columns.pieces(row, old, |values, old| values.copy_from_slice(old));
-                undone(at);
-            }
+        if !written.is_finite() {
+            // SAFETY: the rows are this thread's.
+            unsafe { shared.undo(first, own, old, filled) };
         }
     }
 }

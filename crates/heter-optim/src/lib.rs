@@ -12,6 +12,7 @@ mod rules;
 mod spec;
 mod state;
 mod trace;
+mod undo;
 mod view;
 
 pub use error::Error;

@@ -6,11 +6,13 @@
 
 use std::array::from_fn;
 
+use bytemuck::Zeroable;
 use heter_table::Row;
 use heter_table::internal::Shared;
 
 use crate::RowView;
 use crate::rule::sealed::Backend;
+use crate::undo::{Undo, Written};
 
 /// The lanes of a sum. Every backend uses this number, so that all of them round alike.
 pub(crate) const LANES: usize = 8;
@@ -109,7 +111,10 @@ pub(crate) type Slices<'a, 'b> = RowParts<'a, &'a mut [&'b mut [f32]]>;
 
 /// One row. `DIM` is its width, or [`ANY_DIM`]. `AVX2` says that the CPU has it, and gives each
 /// kernel a type of its own.
-pub(crate) struct View<'a, P, const DIM: usize, const AVX2: bool>(pub(crate) RowParts<'a, P>);
+pub(crate) struct View<'a, P, const DIM: usize, const AVX2: bool>(
+    pub(crate) RowParts<'a, P>,
+    pub(crate) Option<Undo<'a>>,
+);
 
 impl<P, const DIM: usize, const AVX2: bool> View<'_, P, DIM, AVX2> {
     /// The width, as a constant where it is one, even if the rule is not inlined.
@@ -136,6 +141,12 @@ impl<P: Pieces, const DIM: usize, const AVX2: bool> RowView for View<'_, P, DIM,
 
     #[inline(always)]
     fn set_state<const N: usize>(&mut self, state: [f32; N]) {
+        if let Some(undo) = &mut self.1 {
+            if !std::mem::replace(&mut undo.filled.state, true) {
+                undo.state[..N].copy_from_slice(&self.0.per_row[..N]);
+            }
+            undo.written.note::<_, AVX2>(&state);
+        }
         self.0.per_row[..N].copy_from_slice(&state);
     }
 
@@ -149,17 +160,27 @@ impl<P: Pieces, const DIM: usize, const AVX2: bool> RowView for View<'_, P, DIM,
         let dim = self.width();
         let (weights, grads) = (&mut self.0.weights[..dim], &self.0.grads[..dim]);
         // SAFETY: `dim` is the length of the weights.
-        let mut pieces = unsafe { self.0.per_element.get_mut::<N>(dim) };
+        let pieces = unsafe { self.0.per_element.get_mut::<N>(dim) };
+        let (mut old, mut written) = (None, Written::zeroed());
+        if let Some(undo) = &mut self.1 {
+            let is_first = !std::mem::replace(&mut undo.filled.elements, true);
+            (old, written) = (is_first.then(|| &mut undo.elements[..dim * (N + 1)]), undo.written);
+        }
+        let mut row = Elements { weights, grads, pieces, old, written };
         for block in 0..dim / LANES {
-            step_lanes::<N, LANES>(weights, grads, &mut pieces, block * LANES, &step);
+            row.step::<LANES, AVX2>(block * LANES, &step);
         }
         let mut at = dim / LANES * LANES;
         if dim - at >= LANES / 2 {
-            step_lanes::<N, { LANES / 2 }>(weights, grads, &mut pieces, at, &step);
+            row.step::<{ LANES / 2 }, AVX2>(at, &step);
             at += LANES / 2;
         }
         for at in at..dim {
-            step_lanes::<N, 1>(weights, grads, &mut pieces, at, &step);
+            row.step::<1, AVX2>(at, &step);
+        }
+        let written = row.written;
+        if let Some(undo) = &mut self.1 {
+            undo.written = written;
         }
     }
 
@@ -190,16 +211,21 @@ impl<P: Pieces, const DIM: usize, const AVX2: bool> RowView for View<'_, P, DIM,
             }
             sums = from_fn(|lane| sums[lane] + rest[lane]);
         }
-        #[cfg(target_arch = "x86_64")]
-        if AVX2 && dim >= LANES {
-            // SAFETY: the CPU has AVX2.
-            return add_lanes(unsafe { as_one_vector(sums) });
-        }
-        add_lanes(sums)
+        add_lanes(if dim >= LANES { whole::<_, AVX2>(sums) } else { sums })
     }
 }
 
 /// Hides from the compiler how `lanes` are used, or it computes them in pieces to suit that.
+#[inline(always)]
+pub(crate) fn whole<const WIDTH: usize, const AVX2: bool>(lanes: [f32; WIDTH]) -> [f32; WIDTH] {
+    #[cfg(target_arch = "x86_64")]
+    if AVX2 && WIDTH == LANES {
+        // SAFETY: the CPU has AVX2.
+        return load(&unsafe { as_one_vector(load(&lanes, 0)) }, 0);
+    }
+    lanes
+}
+
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx2")]
 #[inline]
@@ -219,27 +245,49 @@ fn load<const N: usize>(values: &[f32], at: usize) -> [f32; N] {
     loaded
 }
 
-/// Steps the `WIDTH` elements from `at` on. Working on copies shows the compiler that no store
-/// feeds a later lane's load.
-#[inline(always)]
-fn step_lanes<const N: usize, const WIDTH: usize>(
-    weights: &mut [f32],
-    grads: &[f32],
-    pieces: &mut [&mut [f32]; N],
-    at: usize,
-    step: &impl Fn(&mut f32, f32, &mut [f32; N]),
-) {
-    let (mut w, g): ([f32; WIDTH], [f32; WIDTH]) = (load(weights, at), load(grads, at));
-    let mut state: [[f32; WIDTH]; N] = from_fn(|piece| load(pieces[piece], at));
-    for lane in 0..WIDTH {
-        let mut element = from_fn(|piece| state[piece][lane]);
-        step(&mut w[lane], g[lane], &mut element);
-        for (piece, value) in state.iter_mut().zip(element) {
-            piece[lane] = value;
+/// The elements of a row during one `each`. The slices are as long as `weights`.
+struct Elements<'a, const N: usize> {
+    weights: &'a mut [f32],
+    grads: &'a [f32],
+    pieces: [&'a mut [f32]; N],
+    /// Where the weights and the pieces are copied to before they change, one after the other.
+    old: Option<&'a mut [f32]>,
+    written: Written,
+}
+
+impl<const N: usize> Elements<'_, N> {
+    /// Steps the `WIDTH` elements from `at` on. Working on copies shows the compiler that no store
+    /// feeds a later lane's load.
+    #[inline(always)]
+    fn step<const WIDTH: usize, const AVX2: bool>(
+        &mut self,
+        at: usize,
+        step: &impl Fn(&mut f32, f32, &mut [f32; N]),
+    ) {
+        let Self { weights, grads, pieces, old, written } = self;
+        let (mut w, g): ([f32; WIDTH], [f32; WIDTH]) = (load(weights, at), load(grads, at));
+        let mut state: [[f32; WIDTH]; N] = from_fn(|piece| load(pieces[piece], at));
+        if let Some(old) = old {
+            old[at..][..WIDTH].copy_from_slice(&whole::<_, AVX2>(w));
+            for (piece, values) in state.iter().enumerate() {
+                old[(piece + 1) * weights.len() + at..][..WIDTH]
+                    .copy_from_slice(&whole::<_, AVX2>(*values));
+            }
         }
-    }
-    weights[at..][..WIDTH].copy_from_slice(&w);
-    for (piece, values) in pieces.iter_mut().zip(&state) {
-        piece[at..][..WIDTH].copy_from_slice(values);
+        for lane in 0..WIDTH {
+            let mut element = from_fn(|piece| state[piece][lane]);
+            step(&mut w[lane], g[lane], &mut element);
+            for (piece, value) in state.iter_mut().zip(element) {
+                piece[lane] = value;
+            }
+        }
+        let w = whole::<_, AVX2>(w);
+        weights[at..][..WIDTH].copy_from_slice(&w);
+        written.note::<_, AVX2>(&w);
+        for (piece, values) in pieces.iter_mut().zip(&state) {
+            let values = whole::<_, AVX2>(*values);
+            piece[at..][..WIDTH].copy_from_slice(&values);
+            written.note::<_, AVX2>(&values);
+        }
     }
 }

@@ -84,7 +84,12 @@ impl<'a, K: Id> Sums<'a, K> {
     }
 
     fn apply_lone(&self, positions: Range<usize>, apply: &dyn Fn(Block<K>)) {
-        let (gradients, mut spare) = (self.gradients, Spare([0.0; BLOCK_FLOATS]));
+        // Only the keys of bags have shares of a gradient, which need room.
+        let (gradients, mut room) = (self.gradients, None);
+        let spare = match gradients.spread {
+            Some(_) => &mut room.insert(Spare([0.0; BLOCK_FLOATS])).0[..],
+            None => &mut [],
+        };
         let block_rows = (BLOCK_FLOATS / gradients.width).min(BLOCK_ROWS);
         for part in self.parts {
             let lone = &part.firsts()[part.repeated()..];
@@ -96,7 +101,7 @@ impl<'a, K: Id> Sums<'a, K> {
                 let sums = &mut sums[..block_rows.min(end - first)];
                 let firsts = &part.firsts()[first..];
                 with_width!(gradients.width, |width| {
-                    point_at_terms(width, gradients, firsts, &mut spare.0, sums);
+                    point_at_terms(width, gradients, firsts, spare, sums);
                 });
                 apply(Block { ids: &part.ids()[first..end], firsts, sums });
             }
@@ -168,14 +173,15 @@ fn point_at_terms<'a, W: Width>(
     sums: &mut [&'a [f32]],
 ) {
     let (width, ahead) = (width.get(), sums.len());
-    let terms = positions.iter().zip(spare.chunks_exact_mut(width));
-    for (turn, (sum, (&at, spare))) in sums.iter_mut().zip(terms).enumerate() {
+    let mut spares = spare.chunks_exact_mut(width);
+    for (turn, (sum, &at)) in sums.iter_mut().zip(positions).enumerate() {
         if let Some(&later) = positions.get(turn + ahead) {
             gradients.prefetch(width, later);
         }
         let share;
         (share, *sum) = gradients.term(width, at);
         if share != 1.0 {
+            let spare = spares.next().expect("there is room for a block of shares");
             set_scaled(spare, share, sum);
             *sum = spare;
         }
