@@ -1,12 +1,14 @@
 //! Exact counts of the keys that have not yet earned a row.
 
+mod recency;
+
 use heter_table::internal::{Plan, check_room};
 use heter_table::{Column, Dtype, Field, Index, Records};
 
+use self::recency::{DropStale, Recency};
 use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::ranking::Victim;
-use crate::victims;
 
 /// How often a key has occurred, and when it last did.
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
@@ -32,6 +34,17 @@ struct Counts {
     index: Index,
     seen: Column<Seen>,
     plan: Plan,
+    recency: Recency,
+}
+
+fn drop_stale(index: &Index, seen: &Column<Seen>) -> impl DropStale {
+    |tick, keys: &mut Vec<u64>| {
+        let mut is_current = vec![false; keys.len()];
+        seen.visit(&index.find(keys)?, |at, seen| is_current[at] = seen[0].tick == tick);
+        let mut is_current = is_current.into_iter();
+        keys.retain(|_| is_current.next() == Some(true));
+        Ok(())
+    }
 }
 
 impl Admission {
@@ -40,7 +53,7 @@ impl Admission {
     }
 
     pub(crate) fn bytes(&self) -> usize {
-        self.0.as_ref().map_or(0, |counts| counts.index.bytes() + counts.seen.bytes())
+        self.0.as_ref().map_or(0, |all| all.index.bytes() + all.seen.bytes() + all.recency.bytes())
     }
 
     /// The count of each of `keys`, which is zero for one that is not waiting.
@@ -54,11 +67,19 @@ impl Admission {
 
     /// Makes room, so that [`Self::set`] cannot fail on `keys`.
     pub(crate) fn reserve(&mut self, keys: &[u64]) -> Result {
-        if self.0.is_none() && !keys.is_empty() {
-            let (index, seen, plan) = (Index::new(1)?, Column::new(1), Plan::default());
-            self.0 = Some(Box::new(Counts { index, seen, plan }));
+        if let Some(Counts { index, seen, recency, .. }) = self.0.as_deref_mut() {
+            recency.sweep(index.len(), 4 * keys.len(), drop_stale(index, seen))?;
         }
-        let Some(Counts { index, seen, plan }) = self.0.as_deref_mut() else { return Ok(()) };
+        self.plan(keys)?;
+        Ok(check_room(keys.len() * 2 * size_of::<Victim>())?)
+    }
+
+    fn plan(&mut self, keys: &[u64]) -> Result {
+        if self.0.is_none() && !keys.is_empty() {
+            let (index, seen, (plan, recency)) = (Index::new(1)?, Column::new(1), <_>::default());
+            self.0 = Some(Box::new(Counts { index, seen, plan, recency }));
+        }
+        let Some(Counts { index, seen, plan, .. }) = self.0.as_deref_mut() else { return Ok(()) };
         plan.find(index, keys)?;
         Ok(seen.reserve(plan.reserve(index)?)?)
     }
@@ -70,10 +91,11 @@ impl Admission {
     }
 
     fn store(&mut self, keys: &[u64], value: impl Fn(usize) -> Seen) -> Result {
-        self.reserve(keys)?;
-        if let Some(Counts { index, seen, plan }) = self.0.as_deref_mut() {
+        self.plan(keys)?;
+        if let Some(Counts { index, seen, plan, recency }) = self.0.as_deref_mut() {
             plan.create(index);
             seen.visit_mut(plan.rows(), |at, seen| seen[0] = value(at));
+            recency.add(keys.iter().enumerate().map(|(at, &key)| (value(at).tick, key)).collect());
         }
         Ok(())
     }
@@ -83,9 +105,13 @@ impl Admission {
     }
 
     /// The `count` keys that were last seen longest ago.
-    pub(crate) fn oldest(&self, count: usize) -> Vec<Victim> {
-        let Some(Counts { index, seen, .. }) = self.0.as_deref() else { return Vec::new() };
-        victims::lowest(index, count, |row| seen.get(row)[0].tick)
+    pub(crate) fn oldest(&mut self, count: usize) -> Result<Vec<Victim>> {
+        match self.0.as_deref_mut() {
+            Some(Counts { index, seen, recency, .. }) => {
+                recency.lowest(count, drop_stale(index, seen))
+            }
+            None => Ok(Vec::new()),
+        }
     }
 
     /// Every key with its count, in no order.
@@ -141,6 +167,7 @@ impl Admission {
         }
         let [counts, days] = ["count", "day"].map(|name| records.words(name).unwrap_or_default());
         let [ticks, steps] = ["tick", "step"].map(|name| Vec::from_iter(records.wide(name)));
+        self.reserve(records.keys())?;
         self.store(records.keys(), |at| Seen {
             count: counts[at],
             tick: ticks[at],

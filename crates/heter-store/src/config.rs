@@ -155,7 +155,7 @@ impl TableConfig {
     }
 
     /// The most keys that are counted for admission. Beyond it, those seen longest ago start over.
-    /// The default is the table's limit, and without one its rows or 4,194,304, whichever is more.
+    /// The default is the table's limit, and without one its rows or ten million, whichever is more.
     pub fn max_waiting(mut self, keys: usize) -> Self {
         self.options.max_waiting = Some(keys);
         self

@@ -26,7 +26,6 @@ pub trait Backend: Send + Sync {
 
 /// [`Rows`] that pulls and pushes can use. Every call but an update works while the optimizer's
 /// state is offloaded.
-#[expect(clippy::large_enum_variant, reason = "a table has one or two")]
 pub enum Engine {
     /// In host memory.
     Host(HostEngine),

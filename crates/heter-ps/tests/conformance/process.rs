@@ -146,6 +146,14 @@ fn what_one_huge_batch_needed_is_given_back() {
 }
 
 #[test]
+fn a_huge_batch_leaves_no_more_admission_counts_than_the_limit() {
+    let ps = server(2, adam(4).limit(Limit::rows(2000), Eviction::Lru).admit_after(2));
+    push_ones(&ps, &range(0..500_000));
+    assert_eq!(ps.snapshot(T).unwrap().admission.len(), 2000);
+    assert!(ps.memory(T).unwrap().host_bytes < 1 << 20, "{:?}", ps.memory(T));
+}
+
+#[test]
 fn the_rows_of_a_large_shrink_are_given_back() {
     alone(|| {
         let (ps, empty) =
@@ -204,7 +212,7 @@ fn a_call_that_finds_no_memory_leaves_the_table_whole() {
             let state = || (ps.keys(T).unwrap(), ps.read_rows(T, &new).unwrap());
             let (before, mut values) = (state(), vec![1.0; new.len() * width]);
             let mut pass = ps.prepare_pass();
-            pass.add(T, &new).unwrap();
+            pass.add(T, &range(100..rows + 20)).unwrap();
             let results = with_only(16 << 20, Scarce::Memory, || {
                 let push = ps.push_sparse(T, &new, &values).map(drop);
                 [push, ps.assign(T, &new, &values), ps.begin_pass(pass)]
@@ -220,7 +228,8 @@ fn a_call_that_finds_no_memory_leaves_the_table_whole() {
 #[test]
 fn state_survives_a_full_disk_and_a_reload_without_memory() {
     alone(|| {
-        let ([ps, calm], keys) = ([2, 1].map(|shards| server(shards, adam(8))), range(0..1000));
+        // The state takes 24 MiB.
+        let ([ps, calm], keys) = ([2, 1].map(|shards| server(shards, adam(1024))), range(0..3000));
         let words = ["table 't'", "cannot write the optimizer's offload file"];
         for ps in [&ps, &calm] {
             push_ones(ps, &keys);
@@ -234,7 +243,7 @@ fn state_survives_a_full_disk_and_a_reload_without_memory() {
             push_ones(ps, &keys);
             ps.end_pass().unwrap();
         }
-        let refused = with_only(16 << 20, Scarce::Memory, || ps.push_sparse(T, &[1], &[1.0; 8]));
+        let refused = with_only(16 << 20, Scarce::Memory, || ps.push_sparse(T, &[1], &[1.0; 1024]));
         assert_refused(refused, &["out of host memory"]);
         for ps in [&ps, &calm] {
             push_ones(ps, &keys);

@@ -47,7 +47,7 @@ impl<'a> RankLink<'a> {
         let (kind, mut words) = (u64::from(own.is_some()), own.unwrap_or_default().to_vec());
         for channel in self.channels.iter_mut().rev() {
             channel.open(&self.outcome, kind);
-            if channel.reaches_replicas {
+            if channel.reaches_replicas || own.is_none() {
                 channel.round(&mut self.outcome, kind, |_, _| Some(()));
                 continue;
             }

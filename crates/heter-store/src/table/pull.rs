@@ -52,13 +52,15 @@ pub struct PullCall<'t, 'a> {
     /// What the limit has decided, if the pull creates rows under one.
     room: Option<Room>,
     took: Duration,
+    span: tracing::Span,
 }
 
 impl<'t, 'a> PullCall<'t, 'a> {
     /// A call that has not begun.
     pub fn new(table: &'t mut Table, reads: Batches<'a, Vec<Read<'a>>>) -> Self {
         let (keys, unknown, room, took) = Default::default();
-        Self { table, reads, keys, unknown, room, took }
+        let span = tracing::debug_span!("pull", table = table.name());
+        Self { table, reads, keys, unknown, room, took, span }
     }
 }
 
@@ -78,7 +80,7 @@ impl Call for PullCall<'_, '_> {
     }
 
     fn check(&mut self) -> Result {
-        let (_span, started) = (span!("pull", self.table.name()), Instant::now());
+        let (_span, started) = (self.span.enter(), Instant::now());
         let takes_all = self.table.pull_creates() && self.table.bound.is_none();
         let engine = self.table.rows.engine_mut();
         engine.find(&self.keys)?;
@@ -103,7 +105,7 @@ impl Call for PullCall<'_, '_> {
 
     fn commit(&mut self) -> Result {
         let (table, started) = (&mut *self.table, Instant::now());
-        let (_span, now) = (span!("pull", table.name()), table.clock.next_tick());
+        let (_span, now) = (self.span.enter(), table.clock.next_tick());
         table.clock = now;
         let misses = match &self.room {
             Some(room) => table.make_room(room).map(|()| room.admitted.len())?,

@@ -18,7 +18,10 @@ use crate::{Eviction, Limit, RowLayout};
 const EVICTED_SHARE: usize = 32;
 
 /// The keys that a table without a limit counts for admission, by default, unless it has more rows.
-const WAITING_KEYS: usize = 1 << 22;
+const WAITING_KEYS: usize = 10_000_000;
+
+/// The most counts that are dropped before they must be, so that no push stalls for them.
+const FORGOTTEN_AHEAD: usize = 1 << 13;
 
 /// The memory that planning takes for each unknown key and each victim.
 const PLAN_BYTES: usize = 64;
@@ -63,8 +66,10 @@ pub(super) struct Room {
     /// The unknown keys that get rows, and their number in all parts of the table.
     pub(super) admitted: Vec<u64>,
     all_admitted: usize,
-    /// The others, and the count of each.
+    /// The others.
     pub(super) waiting: Vec<u64>,
+    /// Those of them whose counts are kept, and the count of each.
+    counted: Vec<u64>,
     counts: Vec<u32>,
     /// The rows to evict, and the admission counts to drop.
     victims: Vec<u64>,
@@ -129,8 +134,12 @@ impl Table {
             // Running out of memory after the eviction would lose rows for nothing.
             self.rows.home.reserve(&room.admitted, Extra::default())?;
         }
-        if !room.waiting.is_empty() {
-            self.admission.reserve(&room.waiting)?;
+        // A batch with more new keys than may wait must not grow the counts for them all.
+        let dropped: HashSet<_> = room.forgotten.iter().copied().collect();
+        let counts = room.waiting.iter().copied().zip(std::mem::take(&mut room.counts));
+        (room.counted, room.counts) = counts.filter(|(key, _)| !dropped.contains(key)).unzip();
+        if !room.counted.is_empty() {
+            self.admission.reserve(&room.counted)?;
         }
         room.took = started.elapsed();
         Ok(room)
@@ -161,7 +170,7 @@ impl Table {
 
     /// The admission counts to drop here, if the whole table would have `waiting` beside its `rows`.
     fn plan_forgetting(
-        &self,
+        &mut self,
         waiting: usize,
         rows: usize,
         room: &Room,
@@ -171,7 +180,7 @@ impl Table {
             (None, Some(bound)) => (bound.rows, bound.at_once),
             (most, _) => {
                 let most = most.unwrap_or(rows.max(WAITING_KEYS));
-                (most, most / EVICTED_SHARE)
+                (most, FORGOTTEN_AHEAD.min(most / EVICTED_SHARE))
             }
         };
         if waiting <= most {
@@ -179,7 +188,8 @@ impl Table {
         }
         let (excess, own) =
             ((waiting - most).max(at_once), [&room.admitted[..], &room.waiting].concat());
-        let mut oldest = lowest_outside(&own, own.len(), excess, |n| Ok(self.admission.oldest(n)))?;
+        check_room((excess + own.len()) * PLAN_BYTES)?;
+        let mut oldest = lowest_outside(&own, own.len(), excess, |n| self.admission.oldest(n))?;
         if oldest.len() < excess {
             oldest.extend(room.waiting.iter().map(|&key| (u64::MAX, key)));
             keep_lowest(&mut oldest, excess);
@@ -217,7 +227,7 @@ fn lowest_outside(
     keys: &[u64],
     known: usize,
     count: usize,
-    lowest: impl Fn(usize) -> Result<Vec<Victim>>,
+    mut lowest: impl FnMut(usize) -> Result<Vec<Victim>>,
 ) -> Result<Vec<Victim>> {
     let spared: HashSet<u64> = keys.iter().copied().collect();
     // Few of a batch's rows are among the lowest, as a rule.
@@ -249,8 +259,8 @@ impl Table {
             self.rows.home.touch(&room.admitted, Unknown::Create, self.clock)?;
             self.counters.inserts += room.admitted.len() as u64;
         }
-        if !room.waiting.is_empty() {
-            self.admission.set(&room.waiting, &room.counts, self.clock)?;
+        if !room.counted.is_empty() {
+            self.admission.set(&room.counted, &room.counts, self.clock)?;
         }
         self.admission.forget(&room.admitted);
         self.admission.forget(&room.forgotten);

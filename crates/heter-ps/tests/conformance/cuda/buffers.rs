@@ -151,7 +151,7 @@ fn a_bad_gradient_in_one_table_stops_all() {
 }
 
 #[test]
-fn a_full_table_leaves_the_pulls_of_others_whole() {
+fn a_full_table_stops_the_pulls_of_others_too() {
     let full = TableConfig::new("full", 1).limit(Limit::rows(1), Eviction::Refuse);
     let limited = tally(1).limit(Limit::rows(2), Eviction::Lru);
     let ps = super::builder(Resource::cuda([0]), limited).table(full).build().unwrap();
@@ -160,11 +160,11 @@ fn a_full_table_leaves_the_pulls_of_others_whole() {
     let pulls = [(T, outs.slice(..2)), ("full", outs.slice(2..))];
     let pulls = pulls.map(|(table, out)| DevicePull::new(&stream, table, &keys, out));
     assert_refused(ps.pull_many_on_devices(&pulls), &["'full'", "do not fit"]);
-    assert_eq!(stream.to_vec(outs.slice(..2)).unwrap(), [0.0; 2]);
-    // That pull is over, so its rows are not spared by the next.
+    assert!(stream.to_vec(&outs).unwrap().iter().all(|value| value.is_nan()));
+    assert_eq!(ps.len(T).unwrap(), 0);
     pull(&ps, &[7, 8]);
     assert_eq!(ps.keys(T).unwrap(), [7, 8]);
-    assert_eq!((ps.counters(T).unwrap().pulled_keys, ps.len("full").unwrap()), (4, 0));
+    assert_eq!((ps.counters(T).unwrap().pulled_keys, ps.len("full").unwrap()), (2, 0));
 }
 
 /// No call waits for the one before, and the caller reuses its buffers at once.

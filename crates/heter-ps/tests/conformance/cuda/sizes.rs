@@ -64,6 +64,7 @@ fn victims_are_found_among_ticks_that_lie_in_the_future() {
     let ticks = rows.words_mut(field::TICK).unwrap();
     (3..40).for_each(|key| ticks[2 * key + 1] = 100 - key as u32);
     table.restore(&rows).unwrap();
-    table.pull(&[77], None, &mut [0.0]).unwrap();
-    assert_eq!(table.keys().unwrap(), [range(3..34), vec![77]].concat());
+    // Those rows count as in use, so they go only if the three others are too few.
+    table.pull(&range(77..81), None, &mut [0.0; 4]).unwrap();
+    assert_eq!(table.keys().unwrap(), [range(3..34), range(77..81)].concat());
 }

@@ -106,7 +106,7 @@ fn a_folder_of_the_first_release_is_saved_to_by_those_who_load_it_and_no_others(
     }
     assert_fails(server(&Resource::cpu(1), &tables()).save(&dir), "of another run");
     let ps = builder(&Resource::cpu(2), &[]).load(&dir).unwrap();
-    ps.push_sparse("users", &[8], &[1.0; 2]).unwrap();
+    (0..3).for_each(|_| _ = ps.push_sparse("users", &[99], &[1.0; 2]).unwrap());
     let save = Save::new().delta(true).tensor("bias", bias()).metadata("epoch", &4).unwrap();
     assert!(ps.save_with(&mut Writer::lock(&dir).unwrap(), &save).unwrap().is_delta);
     assert_eq!(state(&builder(&Resource::cpu(1), &[]).load(&dir).unwrap()), state(&ps));
