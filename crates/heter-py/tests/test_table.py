@@ -122,7 +122,24 @@ def test_admission_waits_for_the_count():
     table.push([1, 1, 2], ones(3))
     assert not table.pull([1, 2]).any() and len(table) == 0
     table.push([1, 2], ones(2))
+    assert contents(table) == {1: [0, 0]}
+    table.push([1], ones(1))
     assert contents(table) == {1: [-1, -1]}
+
+
+def test_beyond_max_waiting_the_oldest_count_starts_over():
+    table = tally(admit_after=2, max_waiting=2)
+    for key in (1, 2, 3, 3, 2, 1):
+        table.push([key], ones(1))
+    assert table.keys().tolist() == [2, 3]
+
+
+def test_an_update_that_overflows_keeps_its_row_and_names_its_key():
+    table = heter_ps.Table(2, heter_ps.SGD(lr=1e30), init=0.0)
+    with pytest.raises(ValueError, match="key 8"):
+        table.push([7, 8], np.array([[0, 1], [1, 1e10]], np.float32))
+    assert table.lookup([7])[0, 1] == np.float32(-1e30) and not table.lookup([8]).any()
+    assert table.counters().overflows == 1
 
 
 @pytest.mark.parametrize(("eviction", "victim"), [("lru", 1), ("lfu", 2)])

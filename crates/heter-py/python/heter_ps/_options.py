@@ -53,7 +53,7 @@ class TableOptions(TypedDict, total=False):
     #: zeros. Gradients that were taken at those zeros are dropped, that push's too.
     admit_after: int | None
     #: The most keys that are counted for admission. Beyond it, those seen longest ago start over.
-    #: The default is the table's limit, and without one its rows or 4,194,304, whichever is more.
+    #: The default is the table's limit, and without one its rows or ten million, whichever is more.
     max_waiting: int | None
     #: `shrink` removes the rows that so many of the table's pushes have passed by.
     expire_after_steps: int | None

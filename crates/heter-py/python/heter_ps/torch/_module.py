@@ -25,6 +25,7 @@ def _fetch(reads: Sequence[Read], *, create: bool) -> tuple[torch.Tensor, ...]:
     reads[0].table._store.native.pull(requests, create)
     return tuple(map(torch.from_numpy, results))
 
+
 #: The arrays of a table that a state_dict of format version 1 lacks.
 _OPTIONAL = ("eviction", "admission.step", "admission.day")
 
