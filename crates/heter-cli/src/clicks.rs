@@ -2,11 +2,12 @@
 
 use std::io::{self, Write};
 
-use crate::metrics::probability;
-use crate::random::{Random, Zipf};
+use rand::rngs::Xoshiro256PlusPlus as Random;
+use rand::{RngExt, SeedableRng};
+use rand_distr::Zipf;
 
-const USERS: u64 = 2000;
-const ITEMS: u64 = 1000;
+const USERS: u32 = 2000;
+const ITEMS: u32 = 1000;
 const TASTES: usize = 4;
 const GENRES: [&str; 2 * TASTES] =
     ["action", "drama", "comedy", "horror", "family", "crime", "fantasy", "history"];
@@ -21,8 +22,8 @@ struct Party {
 
 impl Party {
     fn new(random: &mut Random) -> Self {
-        let (id, bias) = (random.below(1 << 48), random.within(0.6));
-        Self { id, bias, taste: std::array::from_fn(|_| random.within(1.7)) }
+        let (id, bias) = (random.random_range(0..1 << 48), random.random_range(-0.6..0.6));
+        Self { id, bias, taste: std::array::from_fn(|_| random.random_range(-1.7..1.7)) }
     }
 
     /// Named after the strongest taste and its sign.
@@ -38,18 +39,20 @@ impl Party {
 /// A click's log odds are a few biases, which a linear model can learn, plus the dot product of
 /// the user's and the item's tastes, which only vectors can.
 pub(crate) fn write(out: &mut impl Write, examples: u64) -> io::Result<()> {
-    let mut random = Random::new(&[2014]);
+    let mut random = Random::seed_from_u64(2014);
     let users: Vec<_> = (0..USERS).map(|_| Party::new(&mut random)).collect();
     let items: Vec<_> = (0..ITEMS).map(|_| Party::new(&mut random)).collect();
-    let (activity, popularity) = (Zipf::new(USERS, 0.5), Zipf::new(ITEMS, 0.7));
+    let zipf =
+        |count: u32, exponent| Zipf::new(f64::from(count), exponent).map_err(io::Error::other);
+    let (activity, popularity) = (zipf(USERS, 0.5)?, zipf(ITEMS, 0.7)?);
     writeln!(out, "click,user,item,genre,device")?;
     for _ in 0..examples {
-        let user = &users[activity.draw(&mut random) as usize];
-        let item = &items[popularity.draw(&mut random) as usize];
-        let (device, device_bias) = DEVICES[random.below(DEVICES.len() as u64) as usize];
+        let user = &users[random.sample(activity) as usize - 1];
+        let item = &items[random.sample(popularity) as usize - 1];
+        let (device, device_bias) = DEVICES[random.random_range(0..DEVICES.len())];
         let liking: f32 = user.taste.iter().zip(item.taste).map(|(a, b)| a * b).sum();
-        let chance = probability(-1.2 + user.bias + item.bias + device_bias + liking);
-        let click = u8::from(random.unit() < f64::from(chance));
+        let odds = (-1.2 + user.bias + item.bias + device_bias + liking).exp();
+        let click = u8::from(random.random_bool((odds / (1.0 + odds)).into()));
         writeln!(out, "{click},u{:012x},i{:012x},{},{device}", user.id, item.id, item.genre())?;
     }
     out.flush()

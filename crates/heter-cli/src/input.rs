@@ -1,22 +1,21 @@
 //! The flags that say how click logs are read, and the opening of logs by them.
 
 use std::io::{self, IsTerminal};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Once;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use heter_data::{
-    Dataset, DateOrder, DecimalMark, Delimiter, Encoding, Error, Format, Options, Reader, Schema,
+    Dataset, DateOrder, DecimalMark, Delimiter, Encoding, Error, Format, Options, Schema,
 };
-use serde::{Deserialize, Serialize};
 
-use crate::commands::usage;
 use crate::output::note;
+use crate::usage::usage;
 
 /// How a file is written. Every command that reads click logs takes these.
-#[derive(clap::Args, Default)]
+#[derive(clap::Args)]
 pub(crate) struct FileFlags {
     /// The format of the files, where their content leaves a doubt
     #[arg(long, value_parser = formats(), ignore_case = true, default_value_t, help_heading = "Data")]
@@ -39,7 +38,7 @@ pub(crate) struct FileFlags {
 }
 
 /// What the columns mean. A model keeps the outcome as its [`Schema`].
-#[derive(clap::Args, Default)]
+#[derive(clap::Args)]
 pub(crate) struct DataFlags {
     /// The label's column, by name or by number from 1 [default: the one named label, click,
     /// clicked or target, or else the first]
@@ -65,7 +64,7 @@ pub(crate) struct DataFlags {
     #[arg(long, value_name = "COL", help_heading = "Data")]
     weight: Option<String>,
     #[command(flatten)]
-    file: FileFlags,
+    pub(crate) file: FileFlags,
 }
 
 fn formats() -> impl TypedValueParser<Value = Format> {
@@ -89,57 +88,42 @@ impl FileFlags {
         let options = self.encoding.into_iter().fold(options, Options::encoding);
         self.decimal.into_iter().fold(options, Options::decimal)
     }
-
-    /// Opens examples to be read once, with the keys of a saved model and without their labels.
-    pub(crate) fn open_unlabelled(&self, files: &[PathBuf], schema: &Schema) -> Result<Dataset> {
-        open_with(files, schema, self.options().labels(false))
-    }
 }
 
 impl DataFlags {
-    /// Opens the training data, and tells the user what was decided about it. Unless `read_once`,
-    /// a pipe is copied to disk as it is read. A `saved` schema takes the place of detection,
-    /// which on another day's first lines may find other kinds of column, and so other keys.
-    pub(crate) fn open(
-        &self,
-        files: &[PathBuf],
-        saved: Option<&Schema>,
-        read_once: bool,
-    ) -> Result<Dataset> {
-        let options = (self.file.options().single_pass(read_once))
+    pub(crate) fn options(&self) -> Options {
+        let options = (self.file.options())
             .ignore(&self.ignore)
             .numeric(&self.numeric)
             .categorical(&self.categorical)
             .list(&self.list);
         let options = self.weight.iter().fold(options, Options::weight);
         let options = self.label.iter().fold(options, Options::label);
-        let options = self.positive_at.into_iter().fold(options, Options::positive_at);
-        claim_standard_input(files)?;
-        let data = match saved {
-            Some(schema) => Dataset::open_with(files, schema, &options)?,
-            None => Dataset::open(files, &options)?,
-        };
-        data.schema().to_string().lines().for_each(note);
-        warn(&data);
-        Ok(data)
-    }
-
-    /// Opens one part of the training data, whose `schema` is known.
-    pub(crate) fn open_part(&self, part: &Path, schema: &Schema) -> Result<Dataset> {
-        Ok(Dataset::open_with([part], schema, &self.file.options())?)
-    }
-
-    /// Opens test data to be read once, with the keys of the training data.
-    pub(crate) fn open_test(&self, file: &Path, schema: &Schema) -> Result<Dataset> {
-        open_with(&[file.into()], schema, self.file.options())
+        self.positive_at.into_iter().fold(options, Options::positive_at)
     }
 }
 
-fn open_with(files: &[PathBuf], schema: &Schema, options: Options) -> Result<Dataset> {
+/// Opens the training data, and tells the user what was decided about it. A `saved` schema takes
+/// the place of detection.
+pub(crate) fn open(
+    files: &[PathBuf],
+    saved: Option<&Schema>,
+    options: &Options,
+) -> Result<Dataset> {
     claim_standard_input(files)?;
-    let data = Dataset::open_with(files, schema, &options.single_pass(true))?;
+    let data = match saved {
+        Some(schema) => Dataset::open_with(files, schema, options)?,
+        None => Dataset::open(files, options)?,
+    };
+    data.schema().to_string().lines().for_each(note);
     warn(&data);
     Ok(data)
+}
+
+/// Opens other data with the keys of the training data.
+pub(crate) fn open_with(files: &[PathBuf], schema: &Schema, options: &Options) -> Result<Dataset> {
+    claim_standard_input(files)?;
+    Ok(Dataset::open_with(files, schema, options).inspect(warn)?)
 }
 
 /// A decoder may panic on a damaged file. The reader reports that as an error of its own.
@@ -173,36 +157,13 @@ fn warn(data: &Dataset) {
     data.warnings().iter().for_each(|warning| note(format_args!("warning: {warning}")));
 }
 
-/// The bad lines that `--skip-bad-lines` has passed over.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Skipped {
-    pub(crate) lines: u64,
-    first: String,
-}
-
-impl Skipped {
-    pub(crate) fn by(reader: &Reader) -> Self {
-        let first = reader.first_skipped().map(ToString::to_string).unwrap_or_default();
-        Self { lines: reader.skipped_lines(), first }
-    }
-
-    pub(crate) fn add(&mut self, bad_line: &Error) {
-        if self.lines == 0 {
-            self.first = bad_line.to_string();
-        }
-        self.lines += 1;
-    }
-
-    pub(crate) fn report(&self) {
-        if let Self { lines: lines @ 1.., first } = self {
-            note(format_args!("bad lines skipped: {lines}; the first is {first}"));
-        }
-    }
-}
-
 /// What to add to `error`, if a flag would get past it.
 pub(crate) fn hint(error: &anyhow::Error) -> &'static str {
-    match error.downcast_ref() {
+    let own = match error.downcast_ref().map(heter_train::Error::root) {
+        Some(heter_train::Error::Data(own)) => Some(own),
+        _ => error.downcast_ref(),
+    };
+    match own {
         Some(Error::BadLine { .. }) => "; --skip-bad-lines passes over such lines",
         _ => "",
     }

@@ -1,21 +1,16 @@
 #![doc = include_str!("../README.md")]
 #![deny(unsafe_code)]
 
-mod card;
 mod clicks;
 mod cluster;
 mod commands;
-mod feed;
+mod hardware;
 mod input;
-mod metrics;
-mod model;
-mod network;
 mod output;
-mod placement;
-mod predictor;
-mod random;
+mod progress;
+mod results;
 mod settings;
-mod train;
+mod usage;
 mod workload;
 
 /// What the binary and the benchmarks are built from. It may change in any release.

@@ -1,6 +1,8 @@
 //! The standard workload, shared by `heter-ps bench` and the criterion benchmarks.
 
-use crate::random::{Random, Zipf};
+use rand::rngs::Xoshiro256PlusPlus as Random;
+use rand::{RngExt, SeedableRng};
+use rand_distr::Zipf;
 
 /// Rows in the standard table.
 pub const ROWS: u64 = 4_000_000;
@@ -43,18 +45,19 @@ fn batch(rows: u64, dist: Dist, number: u64) -> Vec<u64> {
 pub fn draw(rows: u64, dist: Dist, number: u64, len: usize) -> Vec<u64> {
     // A prime above any row count, so that multiplying by it permutes the rows.
     const SCATTER: u128 = (1 << 61) - 1;
-    let (zipf, mut random) = (Zipf::new(rows, 1.05), Random::new(&[number]));
+    let zipf = Zipf::new(rows as f64, 1.05).expect("at least one row");
+    let mut random = Random::seed_from_u64(number);
     let mut row = || match dist {
-        Dist::Zipf => (u128::from(zipf.draw(&mut random)) * SCATTER % u128::from(rows)) as u64,
-        Dist::Uniform => random.below(rows),
+        Dist::Zipf => ((random.sample(zipf) as u128 - 1) * SCATTER % u128::from(rows)) as u64,
+        Dist::Uniform => random.random_range(0..rows),
     };
     (0..len).map(|_| key(row())).collect()
 }
 
 /// `len` small gradients.
 pub fn gradients(len: usize) -> Vec<f32> {
-    let mut random = Random::new(&[u64::MAX]);
-    (0..len).map(|_| random.within(0.01)).collect()
+    let mut random = Random::seed_from_u64(u64::MAX);
+    (0..len).map(|_| random.random_range(-0.01..0.01)).collect()
 }
 
 #[cfg(test)]

@@ -7,9 +7,6 @@ use std::io::{self, ErrorKind};
 use heter_ps::checkpoint;
 use serde::{Deserialize, Serialize};
 
-use super::Stopped;
-use crate::network::Diverged;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Cause {
@@ -93,13 +90,23 @@ type AnyError = dyn std::error::Error + 'static;
 /// The errors in `error`, from the outermost in, with those that are not shown as sources.
 pub(super) fn layers(error: &anyhow::Error) -> impl Iterator<Item = &AnyError> {
     fn inner(error: &AnyError) -> Option<&AnyError> {
-        match (error.downcast_ref(), error.downcast_ref(), error.downcast_ref()) {
+        use heter_train::Error as Train;
+        match error.downcast_ref() {
+            Some(Train::At { cause, .. }) => return Some(&**cause),
+            Some(Train::Data(inner)) => return Some(inner),
+            Some(Train::Tables(inner)) => return Some(inner),
+            Some(Train::Checkpoint(inner)) => return Some(inner),
+            Some(Train::Comm(inner)) => return Some(inner),
+            Some(Train::Io(inner)) => return Some(inner),
+            _ => {}
+        }
+        match (error.downcast_ref(), error.downcast_ref()) {
             (Some(heter_ps::Error::Checkpoint(inner)), ..) => Some(inner),
             (Some(heter_ps::Error::Table { cause, .. }), ..) => Some(cause),
-            (Some(heter_ps::Error::Comm(inner)), ..)
-            | (_, Some(heter_dense::Error::Comm(inner)), _)
-            | (.., Some(checkpoint::Error::Comm(inner))) => Some(inner),
-            (.., Some(checkpoint::Error::Io { cause, .. })) => Some(cause),
+            (Some(heter_ps::Error::Comm(inner)), _) | (_, Some(checkpoint::Error::Comm(inner))) => {
+                Some(inner)
+            }
+            (_, Some(checkpoint::Error::Io { cause, .. })) => Some(cause),
             _ => match error.downcast_ref() {
                 Some(heter_data::Error::Io { cause, .. }) => Some(cause),
                 _ => error.source(),
@@ -119,12 +126,9 @@ impl Cause {
         use heter_comm::Error::{Disagreement, OutOfOrder};
         let table = error.downcast_ref::<heter_ps::TableError>();
         let io = error.downcast_ref::<io::Error>().map(io::Error::kind);
-        if error.is::<Stopped>() {
+        if matches!(error.downcast_ref(), Some(heter_train::Error::Stopped(_))) {
             Some(Self::Signal)
-        } else if error.is::<Diverged>()
-            || table.is_some_and(|error| error.is_bad_gradient())
-            || matches!(error.downcast_ref(), Some(heter_dense::Error::BadGradient { .. }))
-        {
+        } else if matches!(error.downcast_ref(), Some(heter_train::Error::Diverged(_))) {
             Some(Self::NonFinite)
         } else if table.is_some_and(|e| e.is_out_of_memory()) || io == Some(ErrorKind::OutOfMemory)
         {

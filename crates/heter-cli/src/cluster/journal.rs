@@ -9,8 +9,9 @@ use heter_comm::{Group, Rank};
 use parking_lot::Mutex;
 
 use super::folder::Claim;
+use super::log;
+use super::session::Session;
 use super::status::{self, End, Memory, Status};
-use super::{Session, log};
 use crate::output::alert;
 
 pub(super) const START_UP: &str = "start-up";

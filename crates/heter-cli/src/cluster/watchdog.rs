@@ -7,13 +7,15 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::LINGER;
 use super::cause::Cause;
 use super::diagnosis::{laggard, latest_attempt};
 use super::journal::{Journal, START_UP};
 use super::status::{End, Status};
 use crate::output::alert;
 
+/// How long a failing rank stays, since its exit makes the launcher kill those that have yet to
+/// record what they saw.
+pub(super) const LINGER: Duration = Duration::from_millis(700);
 /// How long after its deadline a round has to fail by itself, which gives the better error.
 const GRACE: Duration = Duration::from_secs(3);
 const LOOK: Duration = Duration::from_millis(100);

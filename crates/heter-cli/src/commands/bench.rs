@@ -4,13 +4,14 @@ use std::time::Instant;
 
 use anyhow::Result;
 use heter_ps::{Optimizer, TableConfig};
+use heter_train::Ranks;
 use serde::Serialize;
 
-use super::up_to;
-use crate::cluster::{ClusterFlags, Ranks};
+use crate::cluster::ClusterFlags;
+use crate::hardware::HardwareFlags;
 use crate::output::{Lines, Output, count, note};
-use crate::placement::Placement;
 use crate::settings::optimizer_names;
+use crate::usage::up_to;
 use crate::workload::{self, BATCH_KEYS, Dist};
 
 const TABLE: &str = "bench";
@@ -36,7 +37,7 @@ pub(super) struct Args {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    placement: Placement,
+    hardware: HardwareFlags,
     #[command(flatten)]
     cluster: ClusterFlags,
 }
@@ -60,9 +61,9 @@ struct Rates {
 }
 
 pub(super) fn run(args: &Args) -> Result<()> {
-    args.cluster.run(None, |ranks| {
+    args.cluster.run(None, |ranks, _| {
         let rates = measure(args, ranks)?;
-        if ranks.leads() { args.output.print(&rates) } else { Ok(()) }
+        if ranks.rank() == 0 { args.output.print(&rates) } else { Ok(()) }
     })
 }
 
@@ -70,8 +71,8 @@ pub(super) fn run(args: &Args) -> Result<()> {
 fn measure(args: &Args, ranks: &Ranks) -> Result<Rates> {
     let Args { rows, dim, dist, .. } = *args;
     let table = TableConfig::new(TABLE, dim).optimizer(Optimizer::by_name(&args.optimizer)?);
-    let placement = args.placement.share_of(&ranks.group.inner());
-    let builder = placement.builder()?.group(ranks.group.clone()).placement(ranks.placement);
+    let hardware = args.hardware.hardware()?.share_of(&ranks.group().inner());
+    let builder = hardware.builder().group(ranks.group().clone()).placement(ranks.placement());
     let ps = builder.table(table).build()?;
     let slice = |keys: Vec<u64>| -> Vec<u64> {
         keys.into_iter().skip(ranks.rank()).step_by(ranks.size()).collect()
@@ -87,13 +88,13 @@ fn measure(args: &Args, ranks: &Ranks) -> Result<Rates> {
     }
     let lookup_keys_per_s = rate(&batches, |keys| Ok(ps.lookup(TABLE, keys, &mut out)?))?;
     let pull_keys_per_s = rate(&batches, |keys| Ok(ps.pull_sparse(TABLE, keys, &mut out)?))?;
-    let before = ranks.group.traffic();
+    let before = ranks.group().traffic();
     let step_keys_per_s = rate(&batches, |keys| {
         ps.pull_sparse(TABLE, keys, &mut out)?;
         ps.push_sparse(TABLE, keys, &grads)?;
         Ok(())
     })?;
-    let (after, memory) = (ranks.group.traffic(), ps.memory(TABLE)?);
+    let (after, memory) = (ranks.group().traffic(), ps.memory(TABLE)?);
     let mut bytes = [
         (after.inner_bytes - before.inner_bytes) as f64,
         (after.inter_bytes - before.inter_bytes) as f64,
@@ -106,7 +107,7 @@ fn measure(args: &Args, ranks: &Ranks) -> Result<Rates> {
         dim,
         dist,
         optimizer: args.optimizer.clone(),
-        threads: placement.threads(),
+        threads: hardware.thread_count(),
         insert_keys_per_s: rows as f64 / fill_s,
         lookup_keys_per_s,
         pull_keys_per_s,

@@ -6,17 +6,14 @@ use std::io::BufWriter;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use heter_data::{Dataset, Options};
+use heter_data::Dataset;
 use heter_ps::checkpoint::internal::Scratch;
+use heter_train::{Held, Kind, Options, Report, Split, Trainer};
 use serde::Serialize;
 
 use crate::clicks;
-use crate::cluster::Ranks;
-use crate::model::Kind;
 use crate::output::{Lines, Output, count, note};
-use crate::placement::Placement;
-use crate::settings::SettingFlags;
-use crate::train::{Job, Report, SaveFlags, Split};
+use crate::progress::Progress;
 
 const EXAMPLES: u64 = 300_000;
 
@@ -38,14 +35,15 @@ pub(super) fn run(args: &Args) -> Result<()> {
     // The next demo removes it, if this one is interrupted.
     let file = Scratch::new(&std::env::temp_dir()).context("cannot create a temporary file")?;
     write(file.path())?;
-    let split = Split::holdout(Dataset::open([file.path()], &Options::new())?, 0.2)?;
+    let split =
+        Split::new(Dataset::open([file.path()], &Default::default())?).test(Held::Share(0.2));
     let train = |model: Kind| {
         note(format_args!("training {} on generated clicks", model.name()));
-        let (model, lr, epochs) = (Some(model), Some(0.05), Some(2));
-        let settings = SettingFlags { model, lr, epochs, ..Default::default() }.resolve(None)?;
-        let (placement, saving) = (Placement::default(), SaveFlags::default());
-        let (split, sharding, ranks) = (split.clone(), Default::default(), Ranks::alone());
-        Job { settings, split, placement, pass_size: None, saving, sharding, ranks }.run(None)
+        let mut options = Options::default();
+        options.settings.model = Some(model);
+        let trainer = Trainer::new(options)?;
+        let mut progress = Progress::new(trainer.loss(), false);
+        trainer.run(&split, |event| progress.show(event))
     };
     args.output.print(&Comparison { lr: train(Kind::Lr)?, fm: train(Kind::Fm)? })
 }
@@ -79,13 +77,15 @@ impl Lines for Comparison {
         let Report { train_examples, test_examples, keys, .. } = self.fm;
         let [train, test, keys] = [train_examples, test_examples, keys].map(count);
         let [lr, fm] = [&self.lr, &self.fm].map(|report| {
-            let [auc, loss] = [report.auc, report.logloss].map(|x| x.unwrap_or(f64::NAN));
+            let [auc, loss] =
+                [report.quality.auc, report.quality.logloss].map(|x| x.unwrap_or(f64::NAN));
             let rate = count(report.examples_per_s as u64);
-            format!("{:5}  {auc:.4}  {loss:.4}    {rate}", report.model.name())
+            format!("{:8}  {auc:.4}  {loss:.4}    {rate}", report.model.name())
         });
+        let constant = self.fm.quality.baseline_logloss.unwrap_or(f64::NAN);
         let text = format!(
             "{train} examples trained, {test} tested, {keys} keys\n\n\
-             model  AUC     log loss  examples/s\n{lr}\n{fm}\n\n\
+             model     AUC     log loss  examples/s\nconstant  0.5000  {constant:.4}\n{lr}\n{fm}\n\n\
              These clicks depend on how a user's tastes match an item's. LR has one\n\
              weight per id and cannot see that; FM has a vector per id and can.\n\
              On your own log: heter-ps train FILE --holdout 0.2"

@@ -8,7 +8,6 @@ use serde::Serialize;
 
 use crate::cluster::{Diagnosis, Saved, has_records, logs_of, output_of};
 use crate::output::{Lines, Output};
-use crate::train::Bookmark;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -36,10 +35,9 @@ pub(super) fn run(args: &Args) -> Result<()> {
 
 fn newest(out: &Path) -> Result<Saved> {
     let Some(checkpoint) = Checkpoint::find(out)? else { return Ok(Saved::default()) };
-    let bookmark: Bookmark = checkpoint.metadata(Bookmark::NAME)?.unwrap_or_default();
     Ok(Saved {
         checkpoint: Some(checkpoint.path().display().to_string()),
-        checkpoint_step: Some(bookmark.steps),
+        checkpoint_step: Some(heter_train::internal::saved_steps(&checkpoint)?),
         checkpoint_error: None,
     })
 }

@@ -11,8 +11,8 @@ use heter_ps::{HeterPs, Load, Selection, TextExport};
 use indicatif::HumanBytes;
 use serde::Serialize;
 
-use super::{up_to, usage};
 use crate::output::Output;
+use crate::usage::{up_to, usage};
 
 #[derive(clap::Args)]
 pub(super) struct Args {

@@ -10,8 +10,8 @@ use heter_ps::{Builder, Ctr, HeterPs, Optimizer, Save, TableConfig};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{up_to, usage};
 use crate::output::{Output, count};
+use crate::usage::{up_to, usage};
 
 #[derive(clap::Args)]
 pub(super) struct Args {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use heter_ps::checkpoint::{Checkpoint, Export, SavedTable, Section, TensorInfo};
@@ -10,7 +10,6 @@ use indicatif::HumanBytes;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::nothing_saved;
 use crate::output::{Lines, Output, count};
 
 /// The text shows so many characters of a value, and `--json` all.
@@ -31,6 +30,10 @@ pub(super) fn run(args: &Args) -> Result<()> {
         None => of_export(&Export::find(&args.path)?.ok_or_else(|| nothing_saved(&args.path))?)?,
     };
     args.output.print(&report)
+}
+
+pub(super) fn nothing_saved(path: &Path) -> anyhow::Error {
+    anyhow::anyhow!("{}: no checkpoint or export here", path.display())
 }
 
 #[derive(Serialize)]

@@ -3,6 +3,7 @@
 mod bench;
 mod demo;
 mod doctor;
+mod eval;
 mod export;
 mod import;
 mod inspect;
@@ -11,7 +12,6 @@ mod split;
 mod train;
 mod verify;
 
-use std::fmt::Display;
 use std::io;
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -19,7 +19,6 @@ use std::sync::atomic::AtomicBool;
 
 use anyhow::Result;
 use clap::Parser;
-use clap::error::ErrorKind;
 
 use crate::output::{alert, escape};
 
@@ -31,8 +30,10 @@ enum Command {
     Demo(demo::Args),
     /// Train a model on click logs
     Train(Box<train::Args>),
-    /// Print a saved model's click probability for each example, and NaN for a skipped line
+    /// Print a saved model's prediction for each example, and NaN for a skipped line
     Predict(predict::Args),
+    /// Measure a saved model on examples with labels
+    Eval(eval::Args),
     /// Describe a checkpoint or an export
     Inspect(inspect::Args),
     /// Check every byte of the checkpoints in a folder, or of an export
@@ -55,6 +56,7 @@ impl Command {
             Self::Demo(args) => demo::run(&args),
             Self::Train(args) => train::run(&args),
             Self::Predict(args) => predict::run(&args),
+            Self::Eval(args) => eval::run(&args),
             Self::Inspect(args) => inspect::run(&args),
             Self::Verify(args) => verify::run(&args),
             Self::Export(args) => export::run(&args),
@@ -76,6 +78,10 @@ pub fn main() -> ExitCode {
         alert(usage);
         return ExitCode::from(2);
     }
+    if let Some(heter_train::Error::Setting(problem)) = error.downcast_ref() {
+        alert(format_args!("error: {problem}"));
+        return ExitCode::from(2);
+    }
     // A reader such as `head` has all that it wants.
     if error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
@@ -90,18 +96,4 @@ fn parse() -> Command {
         let escaped = std::env::args_os().map(|word| escape(&word.to_string_lossy()).into_owned());
         Command::try_parse_from(escaped).err().unwrap_or(error).exit()
     })
-}
-
-/// Wrong usage that the parser cannot see by itself.
-pub(crate) fn usage(problem: impl Display) -> anyhow::Error {
-    clap::Error::raw(ErrorKind::ValueValidation, problem).into()
-}
-
-fn nothing_saved(path: &std::path::Path) -> anyhow::Error {
-    anyhow::anyhow!("{}: no checkpoint or export here", path.display())
-}
-
-/// Parses a count from 1 to `max`.
-pub(crate) fn up_to(max: usize) -> clap::builder::RangedU64ValueParser<usize> {
-    (1..=max as u64).into()
 }

@@ -8,12 +8,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use heter_data::internal::{TextLine, TextLines};
 use heter_ps::checkpoint::internal::Scratch;
+use heter_train::internal::{Skipped, count_parts};
 use serde::Serialize;
 
-use super::up_to;
-use crate::input::{FileFlags, Skipped};
-use crate::output::{Output, count};
-use crate::train::count_parts;
+use crate::input::FileFlags;
+use crate::output::{Output, count, note};
+use crate::usage::up_to;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -70,7 +70,7 @@ pub(super) fn run(args: &Args) -> Result<()> {
         }
         .with_context(unwritable)?;
     }
-    skipped.report();
+    skipped.note().into_iter().for_each(note);
     ensure!(examples > 0, "there is no example to split");
     for file in files {
         let file = file.into_inner().map_err(IntoInnerError::into_error);
@@ -87,7 +87,7 @@ pub(super) fn run(args: &Args) -> Result<()> {
         path: folder,
         parts: args.parts,
         examples,
-        skipped_lines: skipped.lines,
+        skipped_lines: skipped.lines(),
     })
 }
 

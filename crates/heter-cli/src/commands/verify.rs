@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use heter_ps::checkpoint::{Checkpoint, Export};
 use serde::Serialize;
 
-use super::nothing_saved;
+use super::inspect::nothing_saved;
 use crate::output::{Lines, Output, note};
 
 #[derive(clap::Args)]

@@ -8,7 +8,7 @@ use heter_table::owner_hash;
 
 use crate::scratch::{Scratch, clicks};
 
-const TRAIN: &str = "--holdout 0.2 --model lr --lr 0.2 --batch 32";
+const TRAIN: &str = "--holdout 0.2 --model lr --lr 0.2 --batch 32 --epochs 3";
 
 fn auc(scratch: &Scratch, line: &str) -> f64 {
     scratch.json(line)["auc"].as_f64().unwrap()

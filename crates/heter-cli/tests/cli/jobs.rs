@@ -98,6 +98,16 @@ fn a_job_resumes_each_part_where_it_stopped() {
 }
 
 #[test]
+fn a_part_without_one_good_line_is_an_error_even_when_bad_lines_are_skipped() {
+    let scratch = Scratch::with_clicks(30);
+    scratch.stdout("split clicks.csv --parts 2 --to job/data");
+    for part in ["1,2,3,sun,4;".repeat(400_000), clicks(0..0) + "1,2\n3\n"] {
+        scratch.write("job/data/1", part);
+        scratch.fails("train --job-dir job --skip-bad-lines", 1, &["data/1"]);
+    }
+}
+
+#[test]
 fn a_job_folder_that_is_not_whole_is_refused() {
     let scratch = Scratch::with_clicks(30);
     scratch.fails("doctor job", 1, &["no rank has left a record"]);

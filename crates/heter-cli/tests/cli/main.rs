@@ -1,6 +1,7 @@
 //! The `heter-ps` binary, run as a user runs it.
 
 mod checkpoints;
+mod choosing;
 #[cfg(feature = "cuda")]
 mod cuda;
 #[cfg(unix)]

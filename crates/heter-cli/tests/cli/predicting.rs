@@ -1,11 +1,12 @@
 //! `predict`, on checkpoints and on exports.
 
+use std::io::Write;
 use std::process::Stdio;
 
 use heter_ps::checkpoint::{Checkpoint, ExportOptions, Format};
 use heter_ps::{HeterPs, TableConfig};
 
-use crate::scratch::{Scratch, clicks};
+use crate::scratch::{Scratch, clicks, wait_for};
 
 #[test]
 fn predictions_have_the_log_loss_that_training_reports() {
@@ -99,4 +100,72 @@ fn a_reader_that_leaves_early_is_no_failure() {
     drop(child.stdout.take());
     let output = child.wait_with_output().unwrap();
     assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
+}
+
+#[test]
+fn a_line_can_start_with_its_id_and_give_its_keys() {
+    let scratch = Scratch::with_clicks(0);
+    scratch.write("log.csv", "label,id\n1,31\n0,32\n");
+    scratch.write("asked.csv", "order,id\nfirst,31\n\"a\tb\",32\n");
+    scratch.stdout("train log.csv --out model");
+    let plain = scratch.stdout("predict model asked.csv");
+    let expected =
+        ["first", r"a\tb"].into_iter().zip(plain.lines()).map(|(id, p)| format!("{id}\t{p}"));
+    assert!(scratch.stdout("predict model asked.csv --id order").lines().eq(expected));
+    // The key that docs/data.md works out.
+    let keys = scratch.stdout("predict model asked.csv --id order --keys");
+    assert!(keys.starts_with("first\t17799518619582956214\n"), "{keys}");
+    scratch.fails("predict model asked.csv --id ticket", 1, &["ticket"]);
+}
+
+#[test]
+fn a_pipe_gets_each_answer_before_it_sends_the_next_line() {
+    let scratch = Scratch::with_clicks(300);
+    scratch.stdout("train clicks.csv --model deepfm --batch 50 --out model");
+    let (log, expected) = (clicks(0..20), scratch.stdout("predict model clicks.csv"));
+    let mut command = scratch.command("predict model - --skip-bad-lines");
+    let answers = std::fs::File::create(scratch.path("answers")).unwrap();
+    let mut child = command.stdin(Stdio::piped()).stdout(answers).spawn().unwrap();
+    let (mut pipe, mut due) = (child.stdin.take().unwrap(), String::new());
+    writeln!(pipe, "{}", log.lines().next().unwrap()).unwrap();
+    for (line, answer) in
+        log.lines().skip(1).zip(expected.lines()).flat_map(|good| [good, ("1,2", "NaN")])
+    {
+        writeln!(pipe, "{line}").unwrap();
+        due += &format!("{answer}\n");
+        let read = || std::fs::read_to_string(scratch.path("answers")).unwrap();
+        let is_due = |text: &String| text.matches('\n').count() >= due.lines().count();
+        assert_eq!(wait_for("an answer", || Some(read()).filter(is_due)), due);
+    }
+    drop(pipe);
+    assert!(child.wait().unwrap().success());
+}
+
+#[test]
+fn a_column_of_strange_values_is_reported() {
+    let scratch = Scratch::with_clicks(600);
+    scratch.stdout("train clicks.csv --out model");
+    scratch.write("loud.csv", clicks(600..700).replace("sun", "SUN").replace("rain", "RAIN"));
+    for command in ["predict", "eval"] {
+        let notes = scratch.notes(&format!("{command} model loud.csv"));
+        assert!(notes.contains("values of weather (it knows 0 of 100), so"), "{notes}");
+        assert_eq!(scratch.notes(&format!("{command} model clicks.csv")), "");
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn wide_rows_are_scored_a_few_at_a_time() {
+    let scratch = Scratch::with_clicks(0);
+    let row = |label: u8| format!("{label}{}\n", ",7".repeat(3000));
+    scratch.write("wide.csv", [row(0), row(1)].concat());
+    scratch.write("long.csv", row(0).repeat(600));
+    scratch.stdout("train wide.csv --dim 64 --out model");
+    // The vectors of all rows at once would take 460 MB.
+    let script = "ulimit -d 200000; exec \"$0\" predict model long.csv --threads 1";
+    let mut shell = std::process::Command::new("sh");
+    shell.args(["-c", script, env!("CARGO_BIN_EXE_heter-ps")]).current_dir(scratch.path("."));
+    let output = shell.output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    assert_eq!(output.stdout.iter().filter(|&&byte| byte == b'\n').count(), 600);
 }

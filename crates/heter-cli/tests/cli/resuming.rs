@@ -136,7 +136,7 @@ fn a_finished_run_resumes_to_its_result_or_into_more_epochs() {
 #[test]
 fn resuming_with_other_settings_or_data_says_which_differ() {
     let scratch = Scratch::with_clicks(600);
-    scratch.stdout("train clicks.csv --epochs 2 --out model");
+    scratch.stdout("train clicks.csv --epochs 2 --lr 0.01 --batch 256 --out model");
     let before = scratch.predictions("model");
     scratch.write("longer.csv", clicks(0..601));
     scratch.write("shorter.csv", clicks(0..599));
@@ -146,6 +146,7 @@ fn resuming_with_other_settings_or_data_says_which_differ() {
         ("clicks.csv --dim 8 --seed 3", &["--dim was 16, and is now 8", "--seed was 0"][..]),
         ("clicks.csv --model lr --optimizer sgd", &["--model was fm", "--optimizer was adagrad"]),
         ("clicks.csv --lr 0.5 --batch 7", &["--lr was 0.01, and is now 0.5", "--batch was 256"]),
+        ("clicks.csv --l2 1 --max-rows 9", &["--l2 was 0, and is now 1", "--max-rows was not set"]),
         ("clicks.csv --epochs 1", &["epoch 2 has begun"]),
         ("clicks.csv --holdout 0.5", &["--holdout", "the first 300"]),
         ("clicks.csv --ignore page", &["column page"]),
@@ -213,7 +214,7 @@ fn a_run_that_fails_leaves_its_last_checkpoint() {
     scratch.fails(&format!("train torn.csv {train} --out model"), 1, &["torn.csv:69002"]);
     assert_eq!(scratch.saved_steps("model"), 3);
     scratch.write("other.csv", clicks(1..70_000));
-    scratch.fails("train other.csv --out model --resume", 1, &["first 65,536 examples"]);
+    scratch.fails("train other.csv --out model --resume", 1, &["first 65536 examples"]);
     // Mended past what the run has seen, the data goes on.
     let mended = scratch.json("train clicks.csv --test clicks.csv --out model --resume");
     assert_eq!(
@@ -227,8 +228,9 @@ fn a_run_that_fails_leaves_its_last_checkpoint() {
 #[test]
 fn a_save_that_cannot_be_written_ends_the_run_and_spares_the_last() {
     let scratch = Scratch::with_clicks(600);
-    scratch.stdout("train clicks.csv --out model");
-    let (before, longer) = (scratch.predictions("model"), "train clicks.csv --epochs 2");
+    scratch.stdout("train clicks.csv --batch 256 --out model");
+    let (before, longer) =
+        (scratch.predictions("model"), "train clicks.csv --batch 256 --epochs 2");
     // A limit on the size of files stands in for a full disk.
     let script = format!("trap '' XFSZ; ulimit -f 8; exec \"$0\" {longer} --out model --resume");
     let mut shell = std::process::Command::new("sh");

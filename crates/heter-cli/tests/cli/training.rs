@@ -55,10 +55,10 @@ fn each_setting_takes_effect() {
     let loss =
         |flags| scratch.json(&format!("train clicks.csv --holdout 0.2 {flags}"))["logloss"].clone();
     let plain = loss("");
-    assert_eq!(
-        loss("--model fm --dim 16 --optimizer adagrad --lr 0.01 --epochs 1 --batch 256 --seed 0"),
-        plain
-    );
+    // Four fields have the rate 0.55 / √4, and 480 examples are too few for larger batches.
+    let defaults =
+        "--model fm --dim 16 --optimizer adagrad --lr 0.28 --epochs 1 --batch 1 --seed 0";
+    assert_eq!(loss(defaults), plain);
     for flags in [
         "--model deepfm",
         "--dim 3",
@@ -67,6 +67,9 @@ fn each_setting_takes_effect() {
         "--epochs 2",
         "--batch 99",
         "--seed 1",
+        "--l2 0.1",
+        "--admit-after 2",
+        "--max-rows 50",
     ] {
         assert_ne!(loss(flags), plain, "{flags}");
     }
@@ -121,7 +124,7 @@ fn the_demo_shows_fm_beating_lr_and_writes_its_clicks() {
         "{result}"
     );
     scratch.stdout("demo --write demo.csv");
-    let again = scratch.json("train demo.csv --holdout 0.2 --model lr --lr 0.05 --epochs 2");
+    let again = scratch.json("train demo.csv --holdout 0.2 --model lr");
     assert_eq!(again["auc"], result["lr"]["auc"]);
 }
 

@@ -18,6 +18,12 @@ fn wrong_usage_names_the_flag() {
         ("--pass-size 0", "--pass-size"),
         ("--lr -1", "--lr"),
         ("--lr nan", "--lr"),
+        ("--l2 -1", "--l2"),
+        ("--loss hinge", "squared"),
+        ("--valid 1.5", "between 0 and 1"),
+        ("--tune", "--valid"),
+        ("--max-rows 0", "--max-rows"),
+        ("--admit-after 0", "--admit-after"),
         ("--holdout 20", "between 0 and 1"),
         ("--holdout nan", "between 0 and 1"),
         ("--holdout 0.2 --test clicks.csv", "--test"),
@@ -44,6 +50,7 @@ fn a_failure_names_its_cause() {
         ("train clicks.csv --holdout 0.0001", &["none to test on"]),
         ("train clicks.csv --holdout 0.9999", &["none to train on"]),
         ("train clicks.csv --optimizer sgd --lr 1e30 --epochs 3", &["step", "lower --lr"]),
+        ("train clicks.csv --max-rows 20 --batch 99", &["--max-rows is too low for --batch"]),
         ("demo --write no/such/folder.csv", &["no/such/folder.csv"]),
     ] {
         scratch.fails(line, 1, phrases);

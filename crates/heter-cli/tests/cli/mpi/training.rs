@@ -118,6 +118,25 @@ fn a_job_that_changes_its_ranks_between_epochs_ends_like_one_process() {
 }
 
 #[test]
+fn a_job_tunes_weighs_and_bounds_as_one_process_does() {
+    let scratch = Scratch::with_clicks(900);
+    scratch.write("valid.csv", clicks(900..1100));
+    scratch.stdout("split clicks.csv --parts 3 --to job/data");
+    for flags in [
+        "--valid 0.2 --tune --epochs 2",
+        "--valid valid.csv --weight page --max-rows 200 --admit-after 2 --epochs 4",
+    ] {
+        let train = format!("train --job-dir job --holdout 0.2 --dim 4 --batch 90 {flags}");
+        let alone = scratch.json(&train);
+        std::fs::remove_dir_all(scratch.path("job/output")).unwrap();
+        let job = scratch.json_of(2, &train);
+        assert_agree(&job, &alone);
+        assert_eq!(job["flags"], alone["flags"]);
+        std::fs::remove_dir_all(scratch.path("job/output")).unwrap();
+    }
+}
+
+#[test]
 fn ranks_with_ten_seven_and_no_batches_count_each_example_once() {
     let scratch = Scratch::with_clicks(1);
     std::fs::create_dir_all(scratch.path("job/data")).unwrap();
@@ -143,7 +162,7 @@ fn what_all_ranks_refuse_is_said_once() {
     for (prelude, line, code, phrase) in [
         ("", "train nowhere.csv", 1, "nowhere.csv"),
         ("", "train -", 2, "standard input reaches only one rank"),
-        (r#"set -- "$@" --lr 0.5"#, "train clicks.csv", 1, "rank 1 has `    lr: 0.5,`"),
+        (r#"set -- "$@" --lr 0.5"#, "train clicks.csv", 1, "rank 1 has `lr: Some(0.5)`"),
         ("set -- train nowhere.csv", "train clicks.csv", 1, "nowhere.csv"),
     ] {
         let ended = scratch.launch(3, prelude, line).fails(phrase);
@@ -159,8 +178,10 @@ fn bench_counts_the_bytes_that_a_step_sends() {
     let result = Scratch::with_clicks(1).json_of(2, bench);
     // Each rank meets every key. For half of them it sends the key twice, a row and a gradient.
     let sent = result["inter_bytes_per_step"].as_u64().unwrap();
+    // Each of the six rounds adds a header.
+    let headers = sent - 500 * 32;
     assert!(
-        (500 * 32..500 * 33).contains(&sent) && result["inner_bytes_per_step"] == 0,
+        (6 * 100..6 * 110).contains(&headers) && result["inner_bytes_per_step"] == 0,
         "{result}"
     );
 }

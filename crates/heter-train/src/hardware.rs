@@ -1,0 +1,53 @@
+//! Where tables live and how many threads work.
+
+use std::num::NonZero;
+
+use heter_comm::Group;
+use heter_ps::{Builder, HeterPs, Resource};
+use heter_table::internal::Workers;
+
+use crate::error::Result;
+
+/// The threads and devices of a run or a predictor. They change no result.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Hardware {
+    /// Threads that compute; two more read the data. The default is one for each core.
+    pub threads: Option<usize>,
+    /// Where the tables live. The default is one shard in host memory.
+    pub resource: Option<Resource>,
+}
+
+impl Hardware {
+    /// The threads that compute.
+    pub fn thread_count(&self) -> usize {
+        let cores = || std::thread::available_parallelism().map_or(1, NonZero::get).min(1024);
+        self.threads.unwrap_or_else(cores)
+    }
+
+    /// This rank's part of a node that it shares with the other members of `node`: of the cores
+    /// unless the threads are given, and of the GPUs if they can be dealt out evenly.
+    #[must_use]
+    pub fn share_of(&self, node: &Group) -> Self {
+        let threads = self.threads.or(Some((self.thread_count() / node.size()).max(1)));
+        let own = self.gpus().filter(|gpus| gpus.shards() % node.size() == 0).map(|gpus| {
+            let each = gpus.shards() / node.size();
+            Resource::cuda(gpus.ids().into_iter().skip(node.position() * each).take(each))
+        });
+        Self { threads, resource: own.or_else(|| self.resource.clone()) }
+    }
+
+    /// A parameter server in this place, still without tables.
+    pub fn builder(&self) -> Builder {
+        let resource = self.resource.clone().unwrap_or_else(|| Resource::cpu(1));
+        HeterPs::builder().resource(resource).threads(self.thread_count())
+    }
+
+    pub(crate) fn workers(&self) -> Result<Workers> {
+        Ok(Workers::new(self.thread_count())?)
+    }
+
+    pub(crate) fn gpus(&self) -> Option<&Resource> {
+        self.resource.as_ref().filter(|resource| !resource.is_cpu())
+    }
+}
