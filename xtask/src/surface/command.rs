@@ -15,6 +15,7 @@ const JSON_RUNS: &[&str] = &[
     "demo --write clicks.csv",
     "split clicks.csv --parts 2 --to job/data",
     "train --job-dir job --holdout 0.2",
+    "eval job/output clicks.csv --group user",
     "doctor",
     "doctor job",
     "inspect job/output",
