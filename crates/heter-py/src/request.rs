@@ -18,11 +18,11 @@ pub(crate) struct Request<'py> {
 
 /// A request whose arrays no other call may write to. `Rows` holds the results or the gradients.
 pub(crate) struct Borrowed<'py, Rows> {
-    batch: Batch<'py>,
+    batch: BorrowedBatch<'py>,
     rows: Rows,
 }
 
-struct Batch<'py> {
+struct BorrowedBatch<'py> {
     table: String,
     keys: PyReadonlyArrayDyn<'py, u64>,
     offsets: Option<PyReadonlyArrayDyn<'py, usize>>,
@@ -39,8 +39,8 @@ impl<'py> Request<'py> {
         Ok(Borrowed { rows: read(&self.rows)?, batch: self.batch()? })
     }
 
-    fn batch(self) -> PyResult<Batch<'py>> {
-        Ok(Batch {
+    fn batch(self) -> PyResult<BorrowedBatch<'py>> {
+        Ok(BorrowedBatch {
             table: self.table,
             keys: read(&self.keys)?,
             offsets: self.offsets.as_ref().map(read).transpose()?,
@@ -50,7 +50,7 @@ impl<'py> Request<'py> {
     }
 }
 
-impl Batch<'_> {
+impl BorrowedBatch<'_> {
     fn bags(&self) -> PyResult<Option<Bags<'_>>> {
         let Some(offsets) = &self.offsets else { return Ok(None) };
         let bags = Bags::new(offsets.as_slice()?, self.pooling);

@@ -7,7 +7,7 @@ use heter_table::internal::{Floats, Workers};
 
 use crate::card::Card;
 use crate::error::{Error, Result};
-use crate::feed::Batch;
+use crate::feed::StepBatch;
 use crate::model::{Gradients, Inputs, Model, Targets};
 use crate::profile::Profile;
 use crate::scales::scaled;
@@ -45,12 +45,12 @@ struct Operands {
 
 impl Operands {
     /// Room in each table for the rows of `batch`.
-    fn open(&mut self, batch: &Batch, dim: usize) -> [&mut [f32]; 2] {
+    fn open(&mut self, batch: &StepBatch, dim: usize) -> [&mut [f32]; 2] {
         [self.linear.open(batch.keys.len()), self.vectors.open(batch.keys.len() * dim)]
     }
 
-    fn inputs<'a>(&'a mut self, card: &Card, batch: &'a Batch, dense: &'a [f32]) -> Inputs<'a> {
-        let (Batch { offsets, slots, rows, .. }, mut values) = (batch, &batch.values);
+    fn inputs<'a>(&'a mut self, card: &Card, batch: &'a StepBatch, dense: &'a [f32]) -> Inputs<'a> {
+        let (StepBatch { offsets, slots, rows, .. }, mut values) = (batch, &batch.values);
         if let Some(profile) = card.profile.as_ref().filter(|own| !own.scales.keeps(values)) {
             self.row_scales.clear();
             self.row_scales.extend(batch.keys.iter().map(|&key| profile.scales.scale_of(key)));
@@ -133,7 +133,7 @@ impl Network {
     /// Replaces `scores` with those of `batch`. `lookup` reads rows out of the named table.
     pub(crate) fn score(
         &mut self,
-        batch: &Batch,
+        batch: &StepBatch,
         dense: &[f32],
         lookup: impl Fn(&str, &[u64], &mut [f32]) -> Result,
         scores: &mut Vec<f32>,
@@ -159,7 +159,12 @@ impl Network {
 
     /// Takes one step, of which `batch` is this rank's share. Returns the sum of the batch's losses.
     /// If it diverges, it does so on all ranks.
-    pub(crate) fn step(&mut self, ps: &HeterPs, dense: &mut Dense, batch: &Batch) -> Result<f64> {
+    pub(crate) fn step(
+        &mut self,
+        ps: &HeterPs,
+        dense: &mut Dense,
+        batch: &StepBatch,
+    ) -> Result<f64> {
         let (tables, keys, scale) = (self.tables(), &batch.keys, self.divisor().recip());
         let [linear, vectors] = self.operands.open(batch, self.model.dim());
         let mut pulls = [Pull::new(LINEAR, keys, linear), Pull::new(VECTORS, keys, vectors)];

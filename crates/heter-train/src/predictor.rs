@@ -13,7 +13,7 @@ use self::familiarity::Familiarity;
 use crate::card::Card;
 use crate::error::{Error, Result, require};
 use crate::event::Event;
-use crate::feed::{Batch, Outlet, Stage};
+use crate::feed::{Outlet, Stage, StepBatch};
 use crate::hardware::Hardware;
 use crate::metrics::{Groups, Metrics, Quality};
 use crate::network::{DENSE, Network};
@@ -28,7 +28,7 @@ pub struct Predictor {
     network: Network,
     tables: Tables,
     dense: Vec<f32>,
-    batch: Batch,
+    batch: StepBatch,
     scores: Vec<f32>,
 }
 
@@ -102,7 +102,7 @@ impl Predictor {
         let mut dense = network.dense()?.build()?;
         dense.restore_parameters(&tensors)?;
         let dense = dense.gather(DENSE)?.to_vec();
-        Ok(Self { network, tables, dense, batch: Batch::default(), scores: Vec::new() })
+        Ok(Self { network, tables, dense, batch: StepBatch::default(), scores: Vec::new() })
     }
 
     /// How the model reads data. Its examples must be opened with [`Dataset::open_with`].

@@ -103,7 +103,7 @@ impl Profile {
         let paces = [
             Pace { share: 1.0, ..pace(0.0, 0.2 * fields.sqrt() / information.powf(0.2)) },
             // A vector moves the score through every other feature, and not once as a weight does.
-            pace(0.22 / fields.powf(0.75), 0.15),
+            pace(0.22 / fields.powf(0.75), 0.05),
             pace(0.01, 0.01),
         ];
         let (bias, label_unit, weight) = (bias as f32, label_unit as f32, weight as f32);

@@ -41,7 +41,7 @@ struct Report {
     path: String,
     #[serde(flatten)]
     kind: Kind,
-    tables: Vec<Table>,
+    tables: Vec<TableListing>,
     tensors: Vec<Array>,
     metadata: BTreeMap<String, Option<Value>>,
 }
@@ -54,7 +54,7 @@ enum Kind {
 }
 
 #[derive(Serialize)]
-struct Table {
+struct TableListing {
     name: String,
     rows: u64,
     dim: usize,
@@ -102,14 +102,14 @@ fn of_checkpoint(checkpoint: &Checkpoint, checkpoints_in_folder: usize) -> Resul
     })
 }
 
-fn of_table(table: SavedTable<'_>) -> Result<Table> {
+fn of_table(table: SavedTable<'_>) -> Result<TableListing> {
     let weights = table.fields().iter().find(|field| field.name == heter_ps::field::WEIGHTS);
     let fields = table.fields().iter().map(|field| Array {
         name: field.name.clone(),
         dtype: format!("{:?}", field.dtype),
         shape: vec![field.width],
     });
-    Ok(Table {
+    Ok(TableListing {
         name: table.name().into(),
         rows: table.rows(),
         dim: weights.map_or(0, |field| field.width),
@@ -126,7 +126,12 @@ fn of_table(table: SavedTable<'_>) -> Result<Table> {
 fn of_export(export: &Export) -> Result<Report> {
     let table = |name: &str| {
         let table = export.table(name)?;
-        Ok(Table { name: name.into(), rows: table.rows() as u64, dim: table.dim(), training: None })
+        Ok(TableListing {
+            name: name.into(),
+            rows: table.rows() as u64,
+            dim: table.dim(),
+            training: None,
+        })
     };
     let entry = |name: &str| Ok((name.to_owned(), export.metadata(name)?));
     Ok(Report {
@@ -146,7 +151,7 @@ impl Lines for Report {
     fn to_lines(&self) -> Vec<String> {
         let mut lines = vec![format!("{}: {}", self.path, self.kind)];
         let is_delta = matches!(&self.kind, Kind::Checkpoint { bases, .. } if !bases.is_empty());
-        for Table { name, rows, dim, training } in &self.tables {
+        for TableListing { name, rows, dim, training } in &self.tables {
             lines.push(format!("table {name}: {} rows of dim {dim}", count(*rows)));
             lines.extend(training.iter().flat_map(|training| training.lines(is_delta)));
         }

@@ -20,7 +20,7 @@ fn text_keeps_its_keys() {
     assert_eq!(digest("schemas-1.json", "saved.csv"), 10816465081618152652);
     assert_eq!(digest("schemas-1.json", "saved.svm"), 8913795764447917167);
     assert_eq!(digest("schemas-2.json", "saved.csv"), 13516375059344024923);
-    assert_eq!(digest("schemas-2.json", "saved.svm"), 8913795764447917167);
+    assert_eq!(digest("schemas-2.json", "saved.svm"), 8913795764259690687);
 }
 
 #[cfg(feature = "parquet")]
@@ -29,5 +29,5 @@ fn typed_files_keep_their_keys() {
     assert_eq!(digest("schemas-1.json", "declared.parquet"), 16115283739476976027);
     assert_eq!(digest("schemas-1.json", "maps.parquet"), 18425603762876442384);
     assert_eq!(digest("schemas-2.json", "declared.parquet"), 10376583752970834783);
-    assert_eq!(digest("schemas-2.json", "maps.parquet"), 8);
+    assert_eq!(digest("schemas-2.json", "maps.parquet"), 4602487176352129328);
 }

@@ -12,7 +12,7 @@ pub(crate) type Dedup = Part<u64>;
 ///
 /// Most keys of a click log repeat within a batch. Finding that out once for all tables also keeps
 /// the rows and their gradients within a core's cache.
-pub(crate) struct Batch {
+pub(crate) struct StepBatch {
     pub(crate) labels: Vec<f32>,
     pub(crate) weights: Vec<f32>,
     pub(crate) offsets: Vec<usize>,
@@ -23,14 +23,14 @@ pub(crate) struct Batch {
     pub(crate) keys: Vec<u64>,
 }
 
-impl Default for Batch {
+impl Default for StepBatch {
     fn default() -> Self {
         let (labels, weights, slots, values, rows, keys) = Default::default();
         Self { labels, weights, offsets: vec![0], slots, values, rows, keys }
     }
 }
 
-impl Batch {
+impl StepBatch {
     /// The number of examples.
     pub(crate) fn len(&self) -> usize {
         self.offsets.len() - 1

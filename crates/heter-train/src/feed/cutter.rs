@@ -1,6 +1,6 @@
 //! Cutting windows into batches.
 
-use super::batch::{Batch, Dedup};
+use super::batch::{Dedup, StepBatch};
 use super::position::Position;
 use super::stage::{Outlet, Stage};
 use super::window::Window;
@@ -22,7 +22,7 @@ pub(crate) struct Share {
 /// A share of one batch, and how far the feed has come after it.
 #[derive(Default)]
 pub(super) struct Cut {
-    pub(super) batch: Batch,
+    pub(super) batch: StepBatch,
     /// The examples in all shares.
     pub(super) examples: usize,
     pub(super) position: Position,

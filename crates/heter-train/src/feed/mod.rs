@@ -20,7 +20,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-pub(crate) use self::batch::{Batch, Dedup};
+pub(crate) use self::batch::{Dedup, StepBatch};
 pub(crate) use self::cutter::Share;
 use self::cutter::{Cut, Cutter};
 pub(crate) use self::position::Position;
@@ -62,7 +62,7 @@ impl Feed {
     /// Returns the position after it, or `None` at the end or when stopped.
     ///
     /// A whole batch is empty only to mark the end of an epoch that the batch before did not.
-    pub(crate) fn next(&mut self, batch: &mut Batch) -> Result<Option<Position>> {
+    pub(crate) fn next(&mut self, batch: &mut StepBatch) -> Result<Option<Position>> {
         while self.last.position.epoch < self.epochs && !self.stop.load(Ordering::Relaxed) {
             let Some(mut cut) = self.batches.receive_within(Duration::from_millis(50))? else {
                 continue;

@@ -25,7 +25,7 @@ fn start(route: Route, batch: usize) -> Feed {
 
 fn batches(route: Route, size: usize) -> Vec<(Vec<u64>, Position)> {
     let mut feed = start(route, size);
-    let mut batch = Batch::default();
+    let mut batch = StepBatch::default();
     let next = || feed.next(&mut batch).unwrap().map(|at| (batch.keys.clone(), at));
     std::iter::from_fn(next).collect()
 }
@@ -97,7 +97,7 @@ fn ragged_examples_keep_their_features_when_rows_are_joined() {
     data.reader().read(&mut read, usize::MAX).unwrap();
 
     let mut feed = start(once(Span::of(data, 0..u64::MAX)), 4);
-    let (mut all, mut batch) = (Batch::default(), Batch::default());
+    let (mut all, mut batch) = (StepBatch::default(), StepBatch::default());
     while feed.next(&mut batch).unwrap().is_some() {
         all.append(&batch);
     }

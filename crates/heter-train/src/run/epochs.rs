@@ -5,11 +5,11 @@ use super::learner::Learner;
 use super::passes::Passes;
 use super::saver::Saver;
 use super::search::{DIVERGED, Goal, Search};
-use super::source::{Schedule, Source};
 use super::start::Start;
+use super::steps::{Schedule, Steps};
 use crate::error::{Error, Result};
 use crate::event::{Event, Losses};
-use crate::feed::{Batch, Reading};
+use crate::feed::{Reading, StepBatch};
 use crate::loss::Tally;
 use crate::settings::Recipe;
 use crate::skipped::Skipped;
@@ -86,11 +86,11 @@ impl Progress<'_> {
         let tapers = learner.network.card.profile.is_some();
         let schedule = Schedule { batch, shuffle, epochs, from, parts, joins_rows, tapers };
         let examples = if learner.bookmark.refits { &sets.refit } else { &sets.train };
-        let mut source = Source::start(ranks, examples, readings, &schedule, &options.stop)?;
+        let mut source = Steps::start(ranks, examples, readings, &schedule, &options.stop)?;
         tell(Event::Started);
         let (ps, tables) = (learner.ps.clone(), learner.network.tables());
         let mut passes = options.pass_size.map(|len| Passes::new(&ps, tables, batch, len));
-        let (mut batch, mut tally, mut stops) = (Batch::default(), Tally::default(), false);
+        let (mut batch, mut tally, mut stops) = (StepBatch::default(), Tally::default(), false);
         // A run of short trials would otherwise never save.
         let mut is_due = options.save_every.is_some() && self.effort.steps > 0;
         loop {

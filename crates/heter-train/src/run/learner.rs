@@ -9,10 +9,10 @@ use heter_ps::{HeterPs, Load, Save};
 use super::context::Context;
 use super::origin::{Bookmark, Origin};
 use super::search::Goal;
-use super::source::{Schedule, Source, Step};
+use super::steps::{Schedule, Step, Steps};
 use crate::card::Card;
 use crate::error::{Error, Result};
-use crate::feed::{Batch, Position};
+use crate::feed::{Position, StepBatch};
 use crate::loss::Tally;
 use crate::metrics::{Metrics, Quality};
 use crate::network::{DENSE, Network};
@@ -35,7 +35,7 @@ pub(super) struct Learner<'a> {
     /// Whether the newest checkpoint holds this very moment.
     pub(super) is_saved: bool,
     /// This rank's share of the last step that had examples.
-    last: Batch,
+    last: StepBatch,
 }
 
 /// How a model does on some examples.
@@ -71,7 +71,7 @@ impl<'a> Learner<'a> {
         }
         parts.resize(sets.train.parts, Position::default());
         let bookmark = saved.unwrap_or(Bookmark { cut: sets.cut(), ..Bookmark::default() });
-        let (is_saved, last) = (saved.is_some(), Batch::default());
+        let (is_saved, last) = (saved.is_some(), StepBatch::default());
         let dense_bytes = dense.memory().total();
         Ok(Self { context, network, ps, dense, dense_bytes, bookmark, parts, is_saved, last })
     }
@@ -91,7 +91,7 @@ impl<'a> Learner<'a> {
 
     /// Takes `step`, of which `batch` is this rank's share, and leaves a spare buffer in its place.
     /// Returns the step's sums over all ranks, and whether any has been asked to stop.
-    pub(super) fn step(&mut self, batch: &mut Batch, step: &Step) -> Result<(Tally, bool)> {
+    pub(super) fn step(&mut self, batch: &mut StepBatch, step: &Step) -> Result<(Tally, bool)> {
         let mut own = Tally::default();
         self.is_saved = false;
         if step.examples > 0 {
@@ -173,8 +173,9 @@ impl<'a> Learner<'a> {
             joins_rows: true,
             tapers: false,
         };
-        let mut source = Source::start(ranks, examples, Vec::new(), &schedule, stop)?;
-        let (dense, mut batch, mut scores) = (dense.gather(DENSE)?, Batch::default(), Vec::new());
+        let mut source = Steps::start(ranks, examples, Vec::new(), &schedule, stop)?;
+        let (dense, mut batch, mut scores) =
+            (dense.gather(DENSE)?, StepBatch::default(), Vec::new());
         let lookup = |table: &str, keys: &[u64], out: &mut [f32]| Ok(ps.lookup(table, keys, out)?);
         let (mut metrics, mut is_finite) = (Metrics::new(network.card.objective()), true);
         loop {

@@ -7,8 +7,8 @@ mod origin;
 mod passes;
 mod saver;
 mod search;
-mod source;
 mod start;
+mod steps;
 
 use std::time::Instant;
 

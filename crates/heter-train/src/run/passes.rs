@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 
 use heter_ps::{HeterPs, Pass};
 
-use super::source::{Source, Step};
+use super::steps::{Step, Steps};
 use crate::error::Result;
-use crate::feed::Batch;
+use crate::feed::StepBatch;
 
 /// Stands between a source and the steps. For each batch of this pass that it hands out, it reads
 /// one of the next, whose keys the parameter server collects in the background.
@@ -14,8 +14,8 @@ pub(super) struct Passes<'a> {
     ps: &'a HeterPs,
     tables: &'a [&'a str],
     pass_batches: usize,
-    current: VecDeque<(Batch, Step)>,
-    upcoming: VecDeque<(Batch, Step)>,
+    current: VecDeque<(StepBatch, Step)>,
+    upcoming: VecDeque<(StepBatch, Step)>,
     upcoming_keys: Pass,
     open: bool,
 }
@@ -39,11 +39,15 @@ impl<'a> Passes<'a> {
         }
     }
 
-    /// As [`Source::next`], with a pass open that holds the batch's keys.
-    pub(super) fn next(&mut self, source: &mut Source, batch: &mut Batch) -> Result<Option<Step>> {
+    /// As [`Steps::next`], with a pass open that holds the batch's keys.
+    pub(super) fn next(
+        &mut self,
+        source: &mut Steps,
+        batch: &mut StepBatch,
+    ) -> Result<Option<Step>> {
         if self.current.is_empty() {
             while self.upcoming.len() < self.pass_batches
-                && self.read_ahead(source, Batch::default())?
+                && self.read_ahead(source, StepBatch::default())?
             {}
             self.end()?;
             if self.upcoming.is_empty() {
@@ -67,7 +71,7 @@ impl<'a> Passes<'a> {
         Ok(())
     }
 
-    fn read_ahead(&mut self, source: &mut Source, mut batch: Batch) -> Result<bool> {
+    fn read_ahead(&mut self, source: &mut Steps, mut batch: StepBatch) -> Result<bool> {
         let Some(step) = source.next(&mut batch)? else { return Ok(false) };
         for table in self.tables {
             self.upcoming_keys.add(table, &batch.keys)?;

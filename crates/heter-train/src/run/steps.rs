@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use crate::error::Result;
-use crate::feed::{Batch, Dedup, Feed, Position, Reading, Route, Share, Span};
+use crate::feed::{Dedup, Feed, Position, Reading, Route, Share, Span, StepBatch};
 use crate::ranks::Ranks;
 use crate::skipped::Skipped;
 use crate::split::Examples;
@@ -37,7 +37,7 @@ pub(super) struct Schedule<'a> {
     pub(super) tapers: bool,
 }
 
-pub(super) struct Source {
+pub(super) struct Steps {
     ranks: Ranks,
     epochs: u64,
     position: Position,
@@ -46,7 +46,7 @@ pub(super) struct Source {
 
 enum Feeds {
     Shared(Box<Feed>),
-    Parts { own: Vec<Part>, spare: Box<Batch>, dedup: Option<Box<Dedup>> },
+    Parts { own: Vec<Part>, spare: Box<StepBatch>, dedup: Option<Box<Dedup>> },
 }
 
 struct Part {
@@ -55,7 +55,7 @@ struct Part {
     position: Position,
 }
 
-impl Source {
+impl Steps {
     /// `begun` has a reading for each of this rank's spans, if they have been sampled.
     ///
     /// With one rank, a wait for input ends once `stop` is set. Several stop only between steps.
@@ -101,7 +101,7 @@ impl Source {
     }
 
     /// Replaces `batch` with this rank's share of the next step, if there is one. A collective.
-    pub(super) fn next(&mut self, batch: &mut Batch) -> Result<Option<Step>> {
+    pub(super) fn next(&mut self, batch: &mut StepBatch) -> Result<Option<Step>> {
         let step = match &mut self.feeds {
             Feeds::Shared(feed) => {
                 let Some(position) = feed.next(batch)? else { return Ok(None) };
