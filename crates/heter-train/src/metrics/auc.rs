@@ -9,7 +9,7 @@ pub(super) struct Auc([Sketch; 2]);
 impl Auc {
     /// It is exact below `run` examples a class.
     pub(super) fn new(run: usize) -> Self {
-        Self([(); 2].map(|()| Sketch { run, levels: vec![Level::default()] }))
+        Self([(); 2].map(|()| Sketch { run, unweighted: Vec::new(), levels: Vec::new() }))
     }
 
     pub(super) fn add(&mut self, score: f32, label: f32, weight: f32) {
@@ -26,18 +26,31 @@ impl Auc {
         let (mut lower, mut not_higher) =
             (negatives.iter().peekable(), negatives.iter().peekable());
         let (mut below, mut not_above, mut wins) = (0.0, 0.0, 0.0);
-        for &(score, weight) in &positives {
+        for (score, weight) in positives.iter() {
             while let Some((_, passed)) = lower.next_if(|other| other.0 < score) {
-                below += f64::from(*passed);
+                below += passed;
             }
             while let Some((_, passed)) = not_higher.next_if(|other| other.0 <= score) {
-                not_above += f64::from(*passed);
+                not_above += passed;
             }
-            wins += f64::from(weight) * (below + not_above) / 2.0;
+            wins += weight * (below + not_above) / 2.0;
         }
-        let total = |points: &[Point]| points.iter().map(|point| f64::from(point.1)).sum::<f64>();
+        let total = |class: &Sorted| class.iter().map(|point| point.1).sum::<f64>();
         let pairs = total(&negatives) * total(&positives);
         (pairs > 0.0).then(|| wins / pairs)
+    }
+}
+
+/// The points of a class by rising score, in one of the two lists.
+struct Sorted {
+    unweighted: Vec<f32>,
+    weighted: Vec<Point>,
+}
+
+impl Sorted {
+    fn iter(&self) -> impl Iterator<Item = (f32, f64)> {
+        let weighted = self.weighted.iter().map(|&(score, weight)| (score, weight.into()));
+        self.unweighted.iter().map(|&score| (score, 1.0)).chain(weighted)
     }
 }
 
@@ -48,6 +61,8 @@ impl Auc {
 /// 1 / `run` of the total per level.
 struct Sketch {
     run: usize,
+    /// The scores, at half the memory, for as long as they are few and all weights are 1.
+    unweighted: Vec<f32>,
     levels: Vec<Level>,
 }
 
@@ -62,10 +77,16 @@ struct Level {
 
 impl Sketch {
     fn add(&mut self, point: Point) {
-        // Room costs nothing until it is used, while growing would touch most memory twice.
-        let lowest = &mut self.levels[0].points;
-        lowest.reserve_exact(self.run - lowest.len());
-        lowest.push(point);
+        if self.levels.is_empty() {
+            if point.1 == 1.0 && self.unweighted.len() + 1 < self.run {
+                // Room costs nothing until it is used, while growing would touch most memory twice.
+                self.unweighted.reserve_exact(self.run - self.unweighted.len());
+                return self.unweighted.push(point.0);
+            }
+            let points = std::mem::take(&mut self.unweighted).into_iter().map(|score| (score, 1.0));
+            self.levels.push(Level { points: points.collect(), odd: false });
+        }
+        self.levels[0].points.push(point);
         let mut at = 0;
         while self.levels[at].points.len() == self.run {
             self.levels.resize_with(self.levels.len().max(at + 2), Level::default);
@@ -82,7 +103,7 @@ impl Sketch {
     }
 
     /// All points, with weights in the unit of the top level.
-    fn sorted(self) -> Vec<Point> {
+    fn sorted(mut self) -> Sorted {
         let join = |mut lower: Vec<Point>, upper| {
             lower.iter_mut().for_each(|point| point.1 /= 2.0);
             lower.extend(upper);
@@ -91,7 +112,8 @@ impl Sketch {
         let levels = self.levels.into_iter().map(|level| level.points);
         let mut points = levels.reduce(join).unwrap_or_default();
         points.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
-        points
+        self.unweighted.sort_unstable_by(f32::total_cmp);
+        Sorted { unweighted: self.unweighted, weighted: points }
     }
 }
 
