@@ -1,7 +1,7 @@
 #!/bin/sh
 # Runs the GPU tests and benchmarks of heter-ps, and writes a JSON report. `--help` lists the options.
 #
-# It needs an NVIDIA driver and nothing else. NVRTC and NCCL are used if they are on the library
+# It needs an NVIDIA driver and gzip. NVRTC and NCCL are used if they are on the library
 # path, in a CUDA toolkit or in Python's NVIDIA wheels; HETER_NVRTC and HETER_NCCL override that.
 set -eu
 here=$(cd "$(dirname "$0")" && pwd)
@@ -29,4 +29,5 @@ if ! problem=$("$here/bin/gpu-check" --version 2>&1); then
     echo "$problem" >&2
     exit 1
 fi
+[ -e "$here/bin/heter-ps" ] || gunzip "$here/bin/heter-ps.gz"
 exec "$here/bin/gpu-check" --bundle "$here" "$@"

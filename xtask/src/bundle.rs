@@ -66,6 +66,11 @@ fn assemble(folder: &Path, dev: bool) -> Result<()> {
     for built in programs.iter().filter(|built| PROGRAMS.contains(&&*built.target)) {
         bytes += strip(&built.path, &folder.join("bin").join(&built.target))?;
     }
+    // Most of the command is readers of file formats. The script unpacks it.
+    let command = folder.join("bin/heter-ps");
+    bytes -= fs::metadata(&command)?.len();
+    shell::run(shell::command("gzip").arg(&command))?;
+    bytes += fs::metadata(command.with_extension("gz"))?.len();
     tests.sort_by_key(|built| (built.package.clone(), built.target.clone()));
     let mut listed = Vec::new();
     for built in &tests {
