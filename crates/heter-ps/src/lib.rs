@@ -23,11 +23,11 @@ pub use heter_device as device;
 pub use heter_optim::{Adagrad, Adam, AdamW, Ftrl, Optimizer, RowwiseAdagrad, Sgd, paddle};
 pub use heter_optim::{Comparison, Initial, Num, RowView, Rule, Spec};
 pub use heter_step::{DevicePull, DevicePush, Placement, Pull, Push, Staging};
+pub use heter_store::{Absent, Summary, TableConfig, field};
 pub use heter_store::{Counters, Ctr, Eviction, Expiry, Limit, Memory, Pushed, Selection};
-pub use heter_store::{Summary, TableConfig, field};
 pub use heter_table::{Bags, Dtype, Field, Init, Pooling, Records};
 pub use pass::Pass;
-pub use persist::{Load, Save, Snapshot, TextExport};
+pub use persist::{Load, Part, Save, Snapshot, TextExport};
 pub use resource::Resource;
 pub use server::HeterPs;
 

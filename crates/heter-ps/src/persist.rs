@@ -6,6 +6,7 @@ mod save;
 mod settings;
 mod snapshot;
 
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use heter_checkpoint::{ALL_HASHES, CheckpointId};
@@ -19,6 +20,45 @@ pub use self::save::Save;
 pub use self::snapshot::Snapshot;
 use crate::HeterPs;
 use crate::error::{Error, Result, TableError};
+
+/// One of the servers that share a checkpoint.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Part<'a> {
+    server: &'a HeterPs,
+    names: &'a [String],
+}
+
+impl<'a> Part<'a> {
+    /// The tables of `server`, under their own names.
+    pub fn new(server: &'a HeterPs) -> Self {
+        Self { server, names: server.table_names() }
+    }
+
+    /// The names that its tables have in the checkpoint, in the order of [`HeterPs::table_names`].
+    pub fn named(self, names: &'a [String]) -> Self {
+        Self { names, ..self }
+    }
+
+    /// The server that speaks for all of `parts`, if they fit in one checkpoint.
+    fn leader(parts: &[Self]) -> Result<&'a HeterPs> {
+        let refuse = |reason: &str| Err(Error::option("parts", reason));
+        let Some(first) = parts.first() else { return refuse("there is no server") };
+        let (mut names, mut servers) = (BTreeSet::new(), BTreeSet::new());
+        for Self { server, names: own } in parts {
+            if own.len() != server.table_names().len() || !own.iter().all(|one| names.insert(one)) {
+                return refuse("each table needs a name of its own");
+            }
+            if !servers.insert(std::ptr::from_ref(*server)) {
+                return refuse("a server is named twice");
+            }
+            if server.group().size() != first.server.group().size() {
+                return refuse("the servers span different ranks");
+            }
+        }
+        Ok(first.server)
+    }
+}
 
 /// The checkpoint that the tables last equalled, on which a delta can build.
 #[derive(Clone, Debug)]
@@ -55,21 +95,29 @@ impl HeterPs {
         self.read(name, |table| table.between_passes("load").and_then(|()| table.empty_twin(seed)))
     }
 
-    /// Puts each of `replacements` in the place of the table of its name: all, on all ranks, or none.
-    /// `base` is the checkpoint that they then equal.
-    fn replace(&self, replacements: Result<Vec<Table>>, base: Option<Base>) -> Result {
-        let mut tables = self.tables.write_all();
+    /// Puts each server's `replacements` in the place of its tables of their names: all, on all
+    /// ranks, or none. `base` is the checkpoint that they then equal.
+    fn replace(
+        servers: &[&Self],
+        replacements: Result<Vec<Vec<Table>>>,
+        base: Option<&CheckpointId>,
+    ) -> Result {
+        let mut held = Vec::from_iter(servers.iter().map(|server| server.tables.write_all()));
         let checked = replacements.and_then(|replacements| {
             let idle = |table: &Table| {
                 table.between_passes("load").map_err(|e| Error::table(table.name(), e))
             };
-            tables.iter().try_for_each(|table| idle(table)).map(|()| replacements)
+            held.iter().flatten().try_for_each(|table| idle(table)).map(|()| replacements)
         });
-        for replacement in self.tables.agree("load", checked)? {
-            let number = self.tables.names().number(replacement.name())?;
-            *tables[number] = replacement;
+        let agreed = servers[0].tables.agree("load", checked)?;
+        for ((server, tables), replacements) in servers.iter().zip(&mut held).zip(agreed) {
+            for replacement in replacements {
+                let number = server.tables.names().number(replacement.name())?;
+                *tables[number] = replacement;
+            }
+            let ticks = tables.iter().map(|table| table.clock().tick).collect();
+            *server.base.lock() = base.map(|id| Base { id: id.clone(), ticks });
         }
-        *self.base.lock() = base;
         Ok(())
     }
 }

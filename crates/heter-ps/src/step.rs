@@ -1,6 +1,6 @@
 //! Pulls, lookups and pushes, on one table or many.
 
-use heter_store::Pushed;
+use heter_store::{Absent, Pushed};
 
 use crate::error::Result;
 use crate::{HeterPs, Pull, Push};
@@ -47,6 +47,14 @@ impl HeterPs {
     /// As [`Self::lookup`].
     pub fn lookup_many(&self, pulls: &mut [Pull]) -> Result {
         Ok(self.tables.lookup(pulls)?)
+    }
+
+    /// As [`lookup_many`](Self::lookup_many), with a choice of what an unknown key reads as.
+    ///
+    /// # Errors
+    /// As that.
+    pub fn lookup_many_or(&self, absent: Absent, pulls: &mut [Pull]) -> Result {
+        Ok(self.tables.lookup_or(absent, pulls)?)
     }
 
     /// Several pushes as one step: all are applied, or none. If a table is named more than once,

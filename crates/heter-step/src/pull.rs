@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::iter::repeat;
 
+use heter_store::Absent;
 use heter_store::internal::{Batches, PullCall, Read, Transaction, run};
 
 use crate::error::{Error, Result};
@@ -33,6 +34,14 @@ impl Tables {
     /// # Errors
     /// If a table is unknown, or an output does not fit its keys.
     pub fn lookup(&self, pulls: &mut [Pull]) -> Result {
+        self.lookup_or(Absent::Zeros, pulls)
+    }
+
+    /// As [`Self::lookup`], with a choice of what an unknown key reads as. All ranks make the same.
+    ///
+    /// # Errors
+    /// As that.
+    pub fn lookup_or(&self, absent: Absent, pulls: &mut [Pull]) -> Result {
         let mut network = self.lock_network();
         let (hops, mut link) = self.connect("lookup", &mut network);
         // Nothing changes, so the replicas need not hear of it.
@@ -45,7 +54,8 @@ impl Tables {
         let tasks = tables.iter().map(|table| &**table).zip(fetch.requests(outcome));
         let tasks: Vec<_> = tasks.flat_map(|(table, own)| repeat(table).zip(own)).collect();
         outcome.note(workers.try_each(tasks.into_iter(), |(table, (batch, out))| {
-            table.lookup(batch.keys, batch.bags, out).map_err(|e| Error::table(table.name(), e))
+            let found = table.lookup_or(absent, batch.keys, batch.bags, out);
+            found.map_err(|e| Error::table(table.name(), e))
         }));
         fetch.reply(outcome);
         let holders = self.ranks.as_ref().map(|ranks| &ranks.holders);

@@ -28,7 +28,7 @@ pub use error::Error;
 use layout::RowLayout;
 pub use layout::field;
 pub use rows::Memory;
-pub use table::{Pushed, Summary, Table};
+pub use table::{Absent, Pushed, Summary, Table};
 
 /// The parts from which sibling crates build. They may change in any release.
 #[doc(hidden)]

@@ -27,7 +27,7 @@ use heter_table::internal::{Overflow, Workers};
 
 pub use self::assign::{AssignCall, Assigned};
 pub use self::pass::PassCall;
-pub use self::pull::{PullCall, lookup_on_gpus};
+pub use self::pull::{Absent, PullCall, lookup_on_gpus};
 pub use self::push::{PushCall, Pushed};
 use self::room::Bound;
 pub use self::room::TrimCall;

@@ -45,6 +45,16 @@ impl<R: DerefMut<Target = dyn Rows>> Tiered<R> {
         Ok(())
     }
 
+    /// The positions of the keys that have a row in neither tier.
+    pub(crate) fn missing(&self, keys: &[u64]) -> Result<Vec<u32>> {
+        let mut unknown = self.home.missing(keys)?;
+        if let Some(top) = &self.top {
+            let outside = top.missing(keys)?;
+            unknown.retain(|at| outside.binary_search(at).is_ok());
+        }
+        Ok(unknown)
+    }
+
     /// Copies the rows on top home. It may be repeated after an error.
     pub(crate) fn write_back(&mut self, layout: &RowLayout, now: Clock) -> Result {
         self.top.as_ref().map_or(Ok(()), |top| copy_all(layout, &**top, &mut *self.home, now))

@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use heter_checkpoint::{Checkpoint, CheckpointId, Lineage, SavedTable};
 use heter_comm::Group;
 use heter_comm::internal::agree;
-use heter_store::Table;
+use heter_store::{Table, field};
 use heter_table::{Field, Records};
 use parking_lot::Mutex;
 
-use super::Base;
+use super::Part;
 use super::settings::TableSettings;
 use crate::error::{Error, Result};
 use crate::server::on;
@@ -23,6 +23,7 @@ pub struct Load {
     offload_dir: Option<PathBuf>,
     keep_hyperparameters: bool,
     evict_to_limit: bool,
+    any_optimizer: bool,
 }
 
 impl Load {
@@ -45,6 +46,12 @@ impl Load {
     /// now allows is loaded all the same, and then evicts the excess in its usual order.
     pub fn evict_to_limit(self, evict: bool) -> Self {
         Self { evict_to_limit: evict, ..self }
+    }
+
+    /// Whether a table of plain rows that was saved under another rule is loaded all the same. It
+    /// gets the weights, and its optimizer's state starts afresh.
+    pub fn any_optimizer(self, any: bool) -> Self {
+        Self { any_optimizer: any, ..self }
     }
 }
 
@@ -100,40 +107,57 @@ impl HeterPs {
     /// If a file is damaged, a pass is open, the tables differ from those saved in name, dim or
     /// optimizer, or the rows exceed a limit. The tables are then untouched.
     pub fn load_with(&self, checkpoint: &Checkpoint, load: &Load) -> Result {
-        let _span = tracing::debug_span!("load").entered();
-        let CheckpointId { number, id, .. } = checkpoint.id();
-        self.group().check_same("the checkpoint to load", &format!("number {number}, id {id}"))?;
-        // Only the first rank's lineage counts, so the others need not look at every file.
-        let lineage = (self.group().position() == 0).then(|| Lineage::of(checkpoint));
-        let replacements = self.read_checkpoint(checkpoint, load);
-        let ticks = replacements.iter().flatten().map(|table| table.clock().tick).collect();
-        self.replace(replacements, Some(Base { id: checkpoint.id().clone(), ticks }))?;
-        lineage.into_iter().for_each(|lineage| self.lineage.extend(lineage));
-        if load.evict_to_limit {
-            self.tables.trim()?;
-        }
-        Ok(())
+        Self::load_together(&[Part::new(self)], checkpoint, load)
     }
 
-    fn read_checkpoint(&self, checkpoint: &Checkpoint, load: &Load) -> Result<Vec<Table>> {
-        if let Some(extra) =
-            checkpoint.tables().find(|t| self.tables.names().number(t.name()).is_err())
-        {
+    /// As [`load_with`](Self::load_with), for several servers: all load, or none does.
+    ///
+    /// # Errors
+    /// Also if two tables would have one name, or the servers span different ranks.
+    pub fn load_together(parts: &[Part], checkpoint: &Checkpoint, load: &Load) -> Result {
+        let (_span, job) = (tracing::debug_span!("load").entered(), Part::leader(parts)?.group());
+        let CheckpointId { number, id, .. } = checkpoint.id();
+        job.check_same("the checkpoint to load", &format!("number {number}, id {id}"))?;
+        // Only the first rank's lineage counts, so the others need not look at every file.
+        let lineage = (job.position() == 0).then(|| Lineage::of(checkpoint));
+        let servers = Vec::from_iter(parts.iter().map(|part| part.server));
+        let replacements = Self::read_checkpoint(parts, checkpoint, load);
+        Self::replace(&servers, replacements, Some(checkpoint.id()))?;
+        lineage.into_iter().for_each(|lineage| servers[0].lineage.extend(lineage));
+        let mut trimmed = servers.iter().filter(|_| load.evict_to_limit);
+        Ok(trimmed.try_for_each(|server| server.tables.trim())?)
+    }
+
+    fn read_checkpoint(
+        parts: &[Part],
+        checkpoint: &Checkpoint,
+        load: &Load,
+    ) -> Result<Vec<Vec<Table>>> {
+        let is_wanted = |name| parts.iter().flat_map(|part| part.names).any(|own| own == name);
+        if let Some(extra) = checkpoint.tables().find(|table| !is_wanted(table.name())) {
             let reason = "it was saved, but this server has no such table";
             return Err(Error::mismatch(extra.name(), reason));
         }
         // Every table is checked before any rows are read.
-        let empty =
-            self.table_names().iter().map(|name| self.prepare(checkpoint.table(name)?, load));
-        let empty = empty.collect::<Result<Vec<_>>>()?;
-        empty.into_iter().map(|(table, saved)| self.fill(table, saved)).collect()
+        let prepare = |Part { server, names }: &Part| {
+            let names = server.table_names().iter().zip(*names);
+            names.map(|(own, saved)| server.prepare(own, checkpoint.table(saved)?, load)).collect()
+        };
+        let empty = parts.iter().map(prepare).collect::<Result<Vec<Vec<_>>>>()?;
+        let fill = |(part, tables): (&Part, Vec<_>)| {
+            tables.into_iter().map(|empty| part.server.fill(empty)).collect()
+        };
+        parts.iter().zip(empty).map(fill).collect()
     }
 
-    fn prepare<'a>(&self, saved: SavedTable<'a>, load: &Load) -> Result<(Table, SavedTable<'a>)> {
-        let settings = TableSettings::read(saved)?;
-        let mut table = self.replacement(saved.name(), settings.seed)?;
+    fn prepare<'a>(&self, name: &str, saved: SavedTable<'a>, load: &Load) -> Result<Empty<'a>> {
+        let mut settings = TableSettings::read(saved)?;
+        let mut table = self.replacement(name, settings.seed)?;
+        let fresh_state = load.any_optimizer && settings.take_other_rule_of(&table);
         settings.check(&table)?;
-        check_fields(&table, saved.fields())?;
+        if !fresh_state {
+            check_fields(&table, saved.fields())?;
+        }
         if !(load.evict_to_limit && table.evicts()) {
             check_limit(&table, saved.rows())?;
         }
@@ -144,25 +168,33 @@ impl HeterPs {
         if load.offloaded {
             on(&mut table, |table| table.offload(load.offload_dir.as_deref()))?;
         }
-        Ok((table, saved))
+        Ok(Empty { table, saved, fresh_state })
     }
 
-    fn fill(&self, mut table: Table, saved: SavedTable<'_>) -> Result<Table> {
+    fn fill(&self, Empty { mut table, saved, fresh_state }: Empty) -> Result<Table> {
         let held = self.share().held;
         let part = (held.end() - held.start()) as f64 / u64::MAX as f64;
         on(&mut table, |table| table.expect((saved.rows() as f64 * part) as usize))?;
         let table = Mutex::new(table);
-        saved.read_rows(held.clone(), |rows| add_rows(&mut table.lock(), rows))?;
+        saved.read_rows(held.clone(), |rows| add_rows(&mut table.lock(), rows, fresh_state))?;
         saved.read_admission(held, |counts| {
             on(&mut table.lock(), |table| table.restore_admission_counts(counts))
         })?;
         let mut table = table.into_inner();
         // A delta must have the fields of its base.
-        if *table.layout().fields == *saved.fields() {
+        if !fresh_state && *table.layout().fields == *saved.fields() {
             table.mark_saved();
         }
         Ok(table)
     }
+}
+
+/// A table that is about to be filled.
+struct Empty<'a> {
+    table: Table,
+    saved: SavedTable<'a>,
+    /// Whether the saved state is that of another rule.
+    fresh_state: bool,
 }
 
 /// Checks that `saved` are the fields of `table`. Only usage may come or go with a life-cycle option.
@@ -189,9 +221,14 @@ pub(super) fn check_limit(table: &Table, rows: u64) -> Result {
 }
 
 /// Adds `rows`, whose keys must be new to `table`, without the fields that it does not keep.
-pub(super) fn add_rows(table: &mut Table, rows: &Records) -> Result {
+/// With `fresh_state` it keeps only their weights and usage.
+pub(super) fn add_rows(table: &mut Table, rows: &Records, fresh_state: bool) -> Result {
     let (fields, before) = (&table.layout().fields, table.len());
-    let kept = || rows.columns().filter(|(field, _)| fields.iter().any(|f| f.name == field.name));
+    let is_kept = |name: &str| {
+        let is_state = name != field::WEIGHTS && !name.starts_with("usage.");
+        !(fresh_state && is_state) && fields.iter().any(|own| own.name == name)
+    };
+    let kept = || rows.columns().filter(|(field, _)| is_kept(&field.name));
     let narrowed = (kept().count() < rows.fields().len()).then(|| {
         let mut all = Records::zeroed(Vec::from_iter(kept().map(|(f, _)| f.clone())), rows.keys());
         all.columns_mut().zip(kept()).for_each(|((_, to), (_, from))| to.copy_from_slice(from));

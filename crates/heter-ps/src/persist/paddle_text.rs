@@ -53,7 +53,11 @@ impl HeterPs {
     /// With the file and line, if a row is malformed, repeated or of a width that no table has. The
     /// tables are then untouched.
     pub fn import_paddle(&self, tables: &[&str], path: impl AsRef<Path>, layout: Layout) -> Result {
-        self.replace(self.read_text(tables, path.as_ref(), layout), None)
+        Self::replace(
+            &[self],
+            self.read_text(tables, path.as_ref(), layout).map(|all| vec![all]),
+            None,
+        )
     }
 
     /// Writes the rows that this process holds of `tables` as one text table in the new folder

@@ -12,7 +12,7 @@ use parking_lot::{RwLock, RwLockUpgradableReadGuard};
 use serde::Serialize;
 
 use super::settings::{self, TableSettings};
-use super::{Base, RankShare, file_error};
+use super::{Base, Part, RankShare, file_error};
 use crate::HeterPs;
 use crate::error::{Error, Result};
 
@@ -84,29 +84,47 @@ impl HeterPs {
     /// checkpoint that this server neither saved nor continues, or one with tables, tensors or
     /// metadata that this save lacks. The folder's last checkpoint is then still whole.
     pub fn save_with(&self, writer: &mut Writer, save: &Save) -> Result<Saved> {
-        let _span = tracing::debug_span!("save").entered();
-        let tables: Vec<_> = self.tables.locks().iter().map(RwLock::upgradable_read).collect();
-        let untracked = tables.iter().find(|t| save.delta && !t.config().options.track_changes);
+        Self::save_together(&[Part::new(self)], writer, save)
+    }
+
+    /// As [`save_with`](Self::save_with), with the tables of several servers in one checkpoint. The
+    /// folder counts as the first one's. All threads and ranks name the servers in one order.
+    ///
+    /// # Errors
+    /// Also if two tables would have one name, or the servers span different ranks.
+    pub fn save_together(parts: &[Part], writer: &mut Writer, save: &Save) -> Result<Saved> {
+        let (_span, leader) = (tracing::debug_span!("save").entered(), Part::leader(parts)?);
+        let locks = parts.iter().map(|part| part.server.tables.locks().iter());
+        let held =
+            Vec::from_iter(locks.map(|all| Vec::from_iter(all.map(RwLock::upgradable_read))));
+        let tables = || held.iter().flatten();
+        let untracked = tables().find(|t| save.delta && !t.config().options.track_changes);
         let reason =
             untracked.map(|t| format!("table '{}' was built without track_changes", t.name()));
-        self.tables
-            .agree("save", reason.map_or(Ok(()), |reason| Err(Error::option("delta", reason))))?;
-        let is_tracked =
-            save.delta && tables.iter().all(|table| table.removed_since_save().is_some());
-        let (base, share) = (self.base.lock().clone().filter(|_| is_tracked), self.share());
-        let saved =
-            writer.write_as(&self.lineage, base.as_ref().map(|base| &base.id), |draft| {
-                let base = base.as_ref().filter(|_| draft.is_delta());
-                for (number, table) in tables.iter().enumerate() {
-                    let since = base.map(|base| base.ticks[number]);
-                    write_table(draft, table, self.tables.workers(), &share, since)?;
+        let checked = reason.map_or(Ok(()), |reason| Err(Error::option("delta", reason)));
+        leader.tables.agree("save", checked)?;
+        let is_tracked = save.delta && tables().all(|table| table.removed_since_save().is_some());
+        let bases: Option<Vec<_>> =
+            parts.iter().map(|part| part.server.base.lock().clone()).collect();
+        let bases = bases.filter(|all| is_tracked && all.iter().all(|base| base.id == all[0].id));
+        let base = bases.as_ref().map(|bases| &bases[0].id);
+        let saved = writer.write_as(&leader.lineage, base, |draft| {
+            let bases = bases.as_ref().filter(|_| draft.is_delta());
+            for (at, (Part { server, names }, tables)) in parts.iter().zip(&held).enumerate() {
+                let (workers, share) = (server.tables.workers(), server.share());
+                for (number, (table, name)) in tables.iter().zip(*names).enumerate() {
+                    let since = bases.map(|bases| bases[at].ticks[number]);
+                    write_table(draft, (name, table), workers, &share, since)?;
                 }
-                save.metadata.iter().try_for_each(|(name, value)| draft.metadata(name, value))?;
-                draft.tensors(&save.tensors)
-            })?;
-        let ticks = tables.iter().map(|table| table.clock().tick).collect();
-        *self.base.lock() = Some(Base { id: saved.id.clone(), ticks });
-        tables.into_iter().for_each(|table| RwLockUpgradableReadGuard::upgrade(table).mark_saved());
+            }
+            save.metadata.iter().try_for_each(|(name, value)| draft.metadata(name, value))?;
+            draft.tensors(&save.tensors)
+        })?;
+        for (part, tables) in parts.iter().zip(held) {
+            let ticks = tables.iter().map(|table| table.clock().tick).collect();
+            *part.server.base.lock() = Some(Base { id: saved.id.clone(), ticks });
+            tables.into_iter().for_each(|own| RwLockUpgradableReadGuard::upgrade(own).mark_saved());
+        }
         Ok(saved)
     }
 }
@@ -114,13 +132,12 @@ impl HeterPs {
 /// Writes all rows, or for a delta those used after the tick `since`.
 fn write_table(
     draft: &mut Draft,
-    table: &Table,
+    (name, table): (&str, &Table),
     workers: &Workers,
     share: &RankShare,
     since: Option<u64>,
 ) -> Result<(), checkpoint::Error> {
-    let mut out =
-        draft.table(table.name(), share.saves.then(|| share.held.clone()), table.len() as u64);
+    let mut out = draft.table(name, share.saves.then(|| share.held.clone()), table.len() as u64);
     out.metadata(settings::NAME, &TableSettings::of(table))?;
     let keys_of = &|part| {
         let keys =

@@ -106,6 +106,16 @@ impl TableSettings {
         Err(Error::mismatch(table.name(), format!("it was saved with {saved}, but has {own}")))
     }
 
+    /// Takes over the rule of `table`, if these are plain rows of another. Says whether it has.
+    pub(super) fn take_other_rule_of(&mut self, table: &Table) -> bool {
+        let own = Self::of(table).optimizer;
+        let is_other = self.options.ctr.is_none() && own.name != self.optimizer.name;
+        if is_other {
+            self.optimizer = own;
+        }
+        is_other
+    }
+
     /// Gives `table` the hyperparameters that were in force at the save.
     pub(super) fn restore_hyperparameters(&self, table: &mut Table) -> Result {
         let own_scalar = table.config().scalar_optimizer.is_some();

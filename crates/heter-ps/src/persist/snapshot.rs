@@ -29,13 +29,25 @@ pub struct Snapshot {
     pub eviction: [u64; 18],
     /// The seed of new rows' first values.
     pub seed: u64,
+    /// Whether the rows may be those of another rule. They give their weights, and the optimizer's
+    /// state starts afresh.
+    pub fresh_state: bool,
 }
 
 impl Snapshot {
     /// A snapshot of `rows` with nothing else; the other fields can then be set.
     pub fn new(rows: Records) -> Self {
         let admission = Records::new(admission_fields());
-        Self { rows, admission, tick: 0, step: 0, day: 0, eviction: [0; 18], seed: 0 }
+        Self {
+            rows,
+            admission,
+            tick: 0,
+            step: 0,
+            day: 0,
+            eviction: [0; 18],
+            seed: 0,
+            fresh_state: false,
+        }
     }
 }
 
@@ -50,7 +62,7 @@ impl HeterPs {
             eviction[1] = aging.inserts;
             eviction[2..].copy_from_slice(&aging.halvings);
             let (admission, seed) = (table.admission_counts()?, table.seed());
-            Ok(Snapshot { rows, admission, tick, step, day, eviction, seed })
+            Ok(Snapshot { rows, admission, tick, step, day, eviction, seed, fresh_state: false })
         })
     }
 
@@ -61,13 +73,15 @@ impl HeterPs {
     /// If its rows have another dim or another optimizer's state, a key repeats or is another
     /// rank's, or a pass is open. The table is then untouched.
     pub fn restore(&self, table: &str, snapshot: &Snapshot) -> Result {
-        self.replace(self.restored(table, snapshot).map(|table| vec![table]), None)
+        Self::replace(&[self], self.restored(table, snapshot).map(|table| vec![vec![table]]), None)
     }
 
     fn restored(&self, name: &str, snapshot: &Snapshot) -> Result<Table> {
-        let Snapshot { ref rows, ref admission, tick, step, day, eviction, seed } = *snapshot;
+        let Snapshot { ref rows, ref admission, tick, step, day, eviction, seed, .. } = *snapshot;
         let mut table = self.replacement(name, seed)?;
-        check_fields(&table, rows.fields())?;
+        if !snapshot.fresh_state {
+            check_fields(&table, rows.fields())?;
+        }
         check_limit(&table, rows.len() as u64)?;
         let (held, mut keys) = (self.share().held, rows.keys().iter().chain(admission.keys()));
         if let Some(key) = keys.find(|&&key| !held.contains(&owner_hash(key))) {
@@ -78,7 +92,7 @@ impl HeterPs {
         }
         let [pushed, inserts, halvings @ ..] = eviction;
         table.set_clock(Clock { tick, step, day, pushed, aging: Aging { inserts, halvings } });
-        add_rows(&mut table, rows)?;
+        add_rows(&mut table, rows, snapshot.fresh_state)?;
         on(&mut table, |table| table.restore_admission_counts(admission))?;
         Ok(table)
     }

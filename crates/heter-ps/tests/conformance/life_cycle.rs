@@ -242,3 +242,21 @@ fn shrink_removes_what_has_gone_too_many_steps_or_days_without_a_push() {
         assert_eq!(ps.shrink(T).unwrap(), 0);
     }
 }
+
+#[test]
+fn a_lookup_can_give_what_a_pull_would_or_mark_unknown_keys() {
+    use heter_ps::{Absent, Bags, Pooling, Pull, TableConfig};
+
+    let (keys, bags) = ([1, 2, 3], Bags::new(&[0, 1, 3], Pooling::Mean));
+    for table in [TableConfig::new(T, 2), TableConfig::new(T, 2).admit_after(2)] {
+        let ps = server(2, table);
+        ps.assign(T, &[1], &[5.0, 6.0]).unwrap();
+        let [mut first, mut marked, mut pulled] = [[0.0; 4]; 3];
+        for (absent, out) in [(Absent::AsPulled, &mut first), (Absent::Nan, &mut marked)] {
+            ps.lookup_many_or(absent, &mut [Pull::new(T, &keys, out).bags(bags)]).unwrap();
+        }
+        assert_eq!(ps.len(T).unwrap(), 1);
+        ps.pull_many(&mut [Pull::new(T, &keys, &mut pulled).bags(bags)]).unwrap();
+        assert!(first == pulled && marked[..2] == [5.0, 6.0] && marked[2].is_nan());
+    }
+}

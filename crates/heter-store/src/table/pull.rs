@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 use std::time::{Duration, Instant};
 
-use heter_table::Bags;
-use heter_table::internal::{KeyBatch, filled};
+use heter_table::internal::{KeyBatch, Packed, Workers, filled, gather};
+use heter_table::{Bags, Row};
 
 use super::Table;
 use super::room::{Entry, Room};
@@ -13,6 +13,19 @@ use crate::cuda::{GpuCall, GpuCalls, Kind};
 use crate::error::Result;
 use crate::link::{Link, Stop};
 use crate::transaction::{Call, Failure, run_alone};
+
+/// What a lookup gives for a key that has no row.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Absent {
+    /// Zeros.
+    #[default]
+    Zeros,
+    /// What a pull would give: the row's first value, or zeros where a pull creates no rows.
+    AsPulled,
+    /// NaN, which no row holds.
+    Nan,
+}
 
 impl Table {
     /// Writes one row for each key, or for each of `bags`, creating the rows of unknown keys.
@@ -33,6 +46,41 @@ impl Table {
         let batch = KeyBatch { keys, bags };
         batch.check("out", out.len(), self.width())?;
         self.rows.lookup(batch, self.width(), out)
+    }
+
+    /// As [`Self::lookup`], with a choice of what an unknown key reads as.
+    ///
+    /// # Errors
+    /// If `out` or the bags do not fit the keys.
+    pub fn lookup_or(
+        &self,
+        absent: Absent,
+        keys: &[u64],
+        bags: Option<Bags>,
+        out: &mut [f32],
+    ) -> Result {
+        self.lookup(keys, bags, out)?;
+        if absent == Absent::Zeros || absent == Absent::AsPulled && !self.pull_creates() {
+            return Ok(());
+        }
+        let (width, unknown) = (self.width(), self.rows.missing(keys)?);
+        if unknown.is_empty() {
+            return Ok(());
+        }
+        let mut values = filled(0.0, keys.len() * width)?;
+        self.rows.lookup(KeyBatch::plain(keys), width, &mut values)?;
+        for at in unknown.into_iter().map(|at| at as usize) {
+            let row = &mut values[at * width..][..width];
+            match absent {
+                Absent::Nan => row.fill(f32::NAN),
+                // A CTR row starts without its vector.
+                _ if self.layout.ctr.is_some() => {}
+                _ => self.layout.initializer.fill(keys[at], row),
+            }
+        }
+        let rows = Vec::from_iter((0..keys.len() as u32).map(Row));
+        gather(&Workers::default(), &Packed { values: &values, width }, &rows, bags, out);
+        Ok(())
     }
 
     /// Whether a pull creates the rows of unknown keys.

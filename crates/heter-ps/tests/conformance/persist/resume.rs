@@ -241,3 +241,32 @@ fn a_snapshot_restores_without_files() {
     [&saved, &other].into_iter().for_each(|ps| train(ps, 6..9));
     assert_eq!(state(&other), state(&saved));
 }
+
+#[test]
+fn servers_share_a_checkpoint_and_load_together_or_not_at_all() {
+    use heter_ps::checkpoint::Checkpoint;
+    use heter_ps::{Load, Part, Sgd};
+
+    let dir = scratch();
+    let of = |config: TableConfig| server(&Resource::cpu(1), &[config]);
+    let adam = |dim| of(TableConfig::new("t", dim).optimizer(Adam::new(0.1)));
+    let (a, b, names) = (adam(1), adam(2), ["other".to_owned()]);
+    a.push_sparse("t", &[1], &[1.0]).unwrap();
+    b.push_sparse("t", &[2], &[1.0, 2.0]).unwrap();
+    let save = |parts: &[Part]| {
+        HeterPs::save_together(parts, &mut Writer::lock(&dir).unwrap(), &Save::new())
+    };
+    assert_fails(save(&[Part::new(&a), Part::new(&b)]), "a name of its own");
+    save(&[Part::new(&a), Part::new(&b).named(&names)]).unwrap();
+
+    let (saved, first) = (Checkpoint::open(&dir).unwrap(), adam(1));
+    let sgd = of(TableConfig::new("t", 2).optimizer(Sgd::new(0.1)));
+    let parts = [Part::new(&first), Part::new(&sgd).named(&names)];
+    assert_fails(HeterPs::load_together(&parts, &saved, &Load::new()), "the optimizer adam");
+    assert_eq!(first.len("t").unwrap(), 0);
+    HeterPs::load_together(&parts, &saved, &Load::new().any_optimizer(true)).unwrap();
+    assert_eq!(state(&first), state(&a));
+    let weights =
+        |ps: &HeterPs| ps.read_rows("t", &[2]).unwrap().floats("weights").unwrap().to_vec();
+    assert_eq!(weights(&sgd), weights(&b));
+}
