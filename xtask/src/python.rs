@@ -36,6 +36,15 @@ pub(crate) const TORCH: Environment = Environment {
     ],
 };
 
+/// What the tests put around a model. Those without their dependencies would replace torch.
+const SURROUNDINGS: &[Install] = &[
+    &["transformers==5.27.1", "fbgemm-gpu-cpu==1.9.0", "tqdm", "pyyaml", "psutil", "orjson"],
+    &["lightning-utilities", "iopath", "pyre-extensions", "cloudpickle", "pyvers"],
+    &["importlib_metadata"],
+    &["--no-deps", "torchrec==1.9.2", "tensordict==0.15.7", "torchmetrics==1.9.0"],
+    &["--no-deps", "lightning==2.6.6", "pytorch-lightning==2.6.6", "accelerate==1.16.0"],
+];
+
 /// For TensorFlow Recommenders Addons, which does not import on `tensorflow-cpu`.
 pub(crate) const TFRA: Environment = Environment {
     name: "tfra",
@@ -111,7 +120,7 @@ pub(crate) fn build_package(python: &Path, profile: &str) -> Result<PathBuf> {
 
 /// The tests of the Python package, on its built wheel.
 pub(crate) fn test() -> Result<()> {
-    let python = TORCH.ready(&[])?;
+    let python = TORCH.ready(SURROUNDINGS)?;
     let site = build_package(&python, "dev")?;
     shell::run(shell::command(&python).args(["-m", "pytest"]).env("PYTHONPATH", site))
 }

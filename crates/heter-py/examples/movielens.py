@@ -1,12 +1,11 @@
-"""Trains on MovieLens ratings, and recommends films: `python movielens.py PATH`.
+"""Two-tower retrieval on MovieLens: `python movielens.py PATH`.
 
 PATH is a `ratings.csv` of GroupLens (https://grouplens.org/datasets/movielens/), or its folder.
-The ids of users and films are the keys as they are: nothing counts or renumbers them.
+The ids of users and films are text, and nothing counts or renumbers them.
 """
 
 import argparse
 import csv
-import math
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,32 +13,35 @@ import torch
 from torch import Tensor, nn
 
 import heter_ps
-from heter_ps.torch import Embedding, SparseOptimizer
+import heter_ps.torch as H
 
-DIM, BATCH, PENALTY = 32, 512, 0.1
-#: A film needs so many ratings to be recommended.
-LEAST_RATINGS = 30
+DIM, BATCH, TEMPERATURE = 32, 512, 0.2
+#: A film gets its row once training has met it so often.
+ADMIT_AFTER = 3
 
 
-class Factorization(nn.Module):
-    """A rating is the mean, plus two biases and the product of two vectors."""
+class Towers(nn.Module):
+    """A user's score for a film is the cosine of their vectors."""
 
-    def __init__(self, mean: float) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.mean = mean
-        # The first element of a row is its bias.
-        self.users = Embedding(1 + DIM, optimizer=heter_ps.Adagrad(lr=0.05))
-        self.films = Embedding(1 + DIM, optimizer=heter_ps.Adagrad(lr=0.05))
+        rule = heter_ps.Adagrad(lr=0.05)
+        self.users = H.Embedding(DIM, rule, name="users", init=heter_ps.Normal(0.1))
+        self.films = H.Embedding(
+            DIM, rule, name="films", init=heter_ps.Normal(0.1), admit_after=ADMIT_AFTER
+        )
+        self.taste = nn.Linear(DIM, DIM, bias=False)
+        nn.init.eye_(self.taste.weight)
 
-    def forward(self, users: Tensor, films: Tensor) -> tuple[Tensor, Tensor]:
-        """The predicted ratings, and the squared size of the rows that gave them."""
-        user, film = self.users(users), self.films(films)
-        ratings = self.mean + user[:, 0] + film[:, 0] + (user[:, 1:] * film[:, 1:]).sum(1)
-        return ratings, (user.square() + film.square()).sum(1)
+    def forward(self, users: Tensor, films: Tensor) -> Tensor:
+        """The score of each user for each film."""
+        towers = self.taste(self.users(users)), self.films(films)
+        user, film = (nn.functional.normalize(vectors, eps=1e-3) for vectors in towers)
+        return user @ film.T / TEMPERATURE
 
 
-def columns(path: Path, *names: str) -> Iterator[tuple[int, list[str]]]:
-    """The number of each line of a CSV file, and its cells in the columns called `names`."""
+def columns(path: Path, *names: str) -> Iterator[list[str]]:
+    """The cells of each line of a CSV file, in the columns called `names`."""
     with path.open(newline="", encoding="utf-8-sig") as file:
         header = file.readline().lower()
         delimiter = max(",;\t", key=header.count)
@@ -48,71 +50,82 @@ def columns(path: Path, *names: str) -> Iterator[tuple[int, list[str]]]:
             raise ValueError(f"{path} must have the columns {', '.join(names)}")
         lines = csv.DictReader(file, found, restval="", delimiter=delimiter)
         for line in lines:
-            if any(cells := [line[name.lower()].strip() for name in names]):
-                yield 1 + lines.line_num, cells
+            if all(cells := [line[name.lower()].strip() for name in names]):
+                yield cells
+            elif any(cells):
+                raise ValueError(f"{path}:{1 + lines.line_num}: it lacks one of {', '.join(names)}")
 
 
-def read_ratings(path: Path) -> tuple[Tensor, ...]:
-    rows = []
-    for number, (user, film, rating) in columns(path, "userId", "movieId", "rating"):
-        try:
-            rows.append((int(user), int(film), float(rating)))
-        except ValueError as error:
-            raise ValueError(f"{path}:{number}: {error}") from None
-        if not math.isfinite(float(rating)):
-            raise ValueError(f"{path}:{number}: {rating} is not a rating")
-    if len(rows) < 10:
-        raise ValueError(f"{path} has fewer than 10 ratings")
-    return tuple(map(torch.tensor, zip(*rows, strict=True)))
-
-
-def train(users: Tensor, films: Tensor, ratings: Tensor, epochs: int) -> Factorization:
-    """Trains on nine tenths of the ratings, and prints the error on the rest."""
-    test, training = torch.randperm(len(ratings)).tensor_split([len(ratings) // 10])
-    model = Factorization(float(ratings[training].mean()))
-    optimizer = SparseOptimizer(model)
-    print(f"the mean rating: test RMSE {(ratings[test] - model.mean).square().mean().sqrt():.3f}")
-    for epoch in range(1, epochs + 1):
-        for batch in training[torch.randperm(len(training))].split(BATCH):
-            predicted, size = model(users[batch], films[batch])
+def train(model: Towers, pairs: Tensor, epochs: int, folder: Path | None) -> None:
+    """Goes on from the checkpoint in `folder`, and saves one there after each epoch."""
+    optimizer = H.SparseOptimizer(model, dense=torch.optim.Adam(model.parameters(), lr=1e-3))
+    done = H.load(folder, model, optimizer)["epochs"] if folder and folder.exists() else 0
+    films, places, counts = pairs[:, 1].unique(return_inverse=True, return_counts=True)
+    # The other films of a batch are the negatives, which holds a popular film's fame against it.
+    fame = (counts / counts.sum()).log()[places]
+    for epoch in range(done + 1, epochs + 1):
+        order = torch.randperm(len(pairs), generator=torch.Generator().manual_seed(epoch))
+        for batch in order.split(BATCH):
+            scores = model(*pairs[batch].T) - fame[batch]
+            loss = nn.functional.cross_entropy(scores, torch.arange(len(batch)))
             optimizer.zero_grad()
-            ((predicted - ratings[batch]).square() + PENALTY * size).mean().backward()
+            loss.backward()
             optimizer.step()
-        with torch.no_grad():  # An id that training never saw reads as zeros.
-            errors = model(users[test], films[test])[0] - ratings[test]
-        print(f"epoch {epoch}: test RMSE {errors.square().mean().sqrt():.3f}")
-    return model.eval()
+        print(f"epoch {epoch}: {len(model.films.table)} of {len(films)} films have rows")
+        if folder:
+            H.save(folder, model, optimizer, metadata={"epochs": epoch})
+
+
+def best_ten(scores: Tensor, films: Tensor, seen: Tensor) -> Tensor:
+    return films[
+        scores.masked_fill(torch.isin(films, seen), -torch.inf).argsort(descending=True)[:10]
+    ]
+
+
+@torch.no_grad()
+def report(model: Towers, training: Tensor, test: Tensor) -> None:
+    """Prints the share of each user's held-out films that is among the ten best, on average."""
+    films, counts = training[:, 1].unique(return_counts=True)
+    recalls = []
+    for user in test[:, 0].unique():
+        seen, wanted = (pairs[pairs[:, 0] == user, 1] for pairs in (training, test))
+        both = model(user[None], films)[0], counts.float()
+        recalls.append([torch.isin(wanted, best_ten(s, films, seen)).float().mean() for s in both])
+    ours, popular = torch.tensor(recalls).mean(0)
+    print(f"recall at 10: {ours:.3f} (of the most popular films: {popular:.3f})")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("path", type=Path, help="ratings.csv, or its folder")
-    parser.add_argument("--user", type=int, help="whom to recommend to (default: the first)")
+    parser.add_argument("--user", help="whom to recommend to (default: the first)")
     parser.add_argument("--epochs", type=int, default=10)
+    parser.add_argument("--checkpoint", type=Path, help="a folder to save to and resume from")
     args = parser.parse_args()
     path = args.path / "ratings.csv" if args.path.is_dir() else args.path
     catalogue = path.with_name("movies.csv")
     try:
-        users, films, ratings = read_ratings(path)
-        named = columns(catalogue, "movieId", "title") if catalogue.exists() else ()
-        titles = dict(cells for _, cells in named)
+        ids = list(columns(path, "userId", "movieId"))
+        titles = dict(columns(catalogue, "movieId", "title")) if catalogue.exists() else {}
     except (OSError, ValueError, csv.Error) as error:
         raise SystemExit(f"error: {error}") from None
-    user = int(users[0]) if args.user is None else args.user
-    if user not in users:
+    if len(ids) < 10:
+        raise SystemExit(f"error: {path} has fewer than 10 ratings")
+    pairs, user = torch.from_numpy(heter_ps.hash_ids(ids)), args.user or ids[0][0]
+    key = torch.from_numpy(heter_ps.hash_ids([user]))
+    if key not in pairs[:, 0]:
         raise SystemExit(f"error: {path} has no user {user}")
 
     torch.manual_seed(0)
-    model = train(users, films, ratings, args.epochs)
-    print(f"{len(model.users.table)} users and {len(model.films.table)} films have rows")
+    test, training = pairs[torch.randperm(len(pairs))].tensor_split([len(pairs) // 10])
+    train(model := Towers(), training, args.epochs, args.checkpoint)
+    report(model.eval(), training, test)
 
-    known, counts = films.unique(return_counts=True)
-    unseen = known[(counts >= LEAST_RATINGS) & ~torch.isin(known, films[users == user])]
-    scores, _ = model(torch.full_like(unseen, user), unseen)
+    names = dict(zip(pairs[:, 1].tolist(), (film for _, film in ids), strict=True))
+    films = torch.from_numpy(model.films.table.keys("int64"))
     print(f"for user {user}:")
-    for at in scores.argsort(descending=True)[:10]:
-        film = int(unseen[at])
-        print(f"  {scores[at]:.2f}  {titles.get(str(film), f'film {film}')}")
+    for film in best_ten(model(key, films)[0], films, pairs[pairs[:, 0] == key, 1]).tolist():
+        print(f"  {titles.get(names[film], f'film {names[film]}')}")
 
 
 if __name__ == "__main__":

@@ -55,7 +55,7 @@ pub(crate) fn work<T: Send>(
         let _at_work = AtWork::start();
         call()
     });
-    result.map_err(exception)
+    result.map_err(|error| crate::ranks::INTERRUPT.take().unwrap_or_else(|| exception(error)))
 }
 
 #[pyfunction]

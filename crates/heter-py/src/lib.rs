@@ -8,6 +8,8 @@
 mod description;
 mod error;
 mod fork;
+mod hash;
+mod persist;
 mod ranks;
 mod request;
 mod snapshot;
@@ -22,9 +24,13 @@ mod native {
     #[pymodule_export]
     use crate::fork::{after_fork_in_child, after_fork_in_parent, before_fork};
     #[pymodule_export]
+    use crate::hash::hash_ids;
+    #[pymodule_export]
+    use crate::persist::{Saved, export, save};
+    #[pymodule_export]
     use crate::ranks::Group;
     #[pymodule_export]
-    use crate::store::{Store, export, push_together};
+    use crate::store::{Store, push_together};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

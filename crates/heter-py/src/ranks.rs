@@ -1,13 +1,19 @@
 //! A job's ranks over a transport that is written in Python: `torch.distributed`.
 
+use std::cell::Cell;
 use std::time::Duration;
 
-use heter_comm::{Call, Collective, Error, Message, Rank, Reduce};
+use heter_comm::{Call, Collective, Error, Message, Rank};
 use numpy::{PyArray1, PyReadonlyArray1};
+use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 
 use crate::error::exception;
-use crate::fork::work;
+
+thread_local! {
+    /// What has interrupted this thread's last exchange, such as a `KeyboardInterrupt`.
+    pub(crate) static INTERRUPT: Cell<Option<PyErr>> = const { Cell::new(None) };
+}
 
 #[pyclass(frozen, module = "heter_ps._native")]
 pub(crate) struct Group(pub(crate) heter_comm::Group);
@@ -19,12 +25,6 @@ impl Group {
     fn new(rank: usize, size: usize, exchange: Py<PyAny>, timeout: Duration) -> PyResult<Self> {
         let transport = Transport { rank: Rank(rank), size, exchange, process: std::process::id() };
         Ok(Self(heter_comm::Group::new(transport).map_err(exception)?.with_timeout(timeout)))
-    }
-
-    /// For each of `values`, the greatest that any rank gives in its place.
-    fn max(&self, py: Python<'_>, operation: &str, mut values: Vec<u64>) -> PyResult<Vec<u64>> {
-        work(py, || Ok(self.0.all_reduce(operation, &mut values, Reduce::Max)?))?;
-        Ok(values)
     }
 }
 
@@ -60,9 +60,13 @@ impl Collective for Transport {
             let bytes = |at: usize| PyArray1::from_slice(py, outgoing[at].as_bytes());
             let sent: Vec<_> = call.peers().map(|(at, rank)| (rank.0, bytes(at))).collect();
             let received = self.exchange.bind(py).call1((sent, call.timeout()));
-            received
-                .and_then(|received| deliver(call, &received, incoming))
-                .map_err(|error| call.failed(error.value(py)))
+            received.and_then(|received| deliver(call, &received, incoming)).map_err(|error| {
+                let failure = call.failed(error.value(py));
+                if !error.is_instance_of::<PyException>(py) {
+                    INTERRUPT.set(Some(error));
+                }
+                failure
+            })
         })
     }
 }

@@ -1,6 +1,6 @@
 //! A table's whole state as named arrays: what `state_dict` and `pickle` keep.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use heter_ps::{Dtype, Field, Records, Snapshot, field};
 use heter_table::internal::check_values;
@@ -24,17 +24,6 @@ const ADMISSION: &str = "admission.";
 
 /// Whose rows a process holds: its rank, and the number of ranks.
 pub(crate) type Share = [u64; 2];
-
-/// The names of the arrays of a table whose rows are like `rows`.
-pub(crate) fn names(rows: Records) -> Vec<String> {
-    let Snapshot { rows, admission, .. } = Snapshot::new(rows);
-    let mut names = vec![CLOCK.to_owned(), EVICTION.to_owned(), SHARE.to_owned()];
-    for (prefix, records) in [("", rows), (ADMISSION, admission)] {
-        let fields = records.fields().iter().map(|field| field.name.as_str());
-        names.extend(std::iter::once(KEYS).chain(fields).map(|name| format!("{prefix}{name}")));
-    }
-    names
-}
 
 /// Integers come as signed ones of the same bits, which every version of torch can hold.
 pub(crate) fn to_arrays<'py>(
@@ -64,9 +53,29 @@ pub(crate) struct Arrays<'py>(pub(crate) BTreeMap<String, Bound<'py, PyUntypedAr
 
 impl<'py> Arrays<'py> {
     /// The inverse of [`to_arrays`], for a table whose rows are like `rows`. Of a whole table,
-    /// a rank takes its own share.
+    /// a rank takes its own share. The state of another rule is left out.
     pub(crate) fn snapshot(&self, rows: &Records, share: Share) -> PyResult<Snapshot> {
-        let mut snapshot = Snapshot::new(self.records("", rows)?);
+        let is_state = |name: &str| name != field::WEIGHTS && !name.starts_with("usage.");
+        let is_row_array = |name: &&str| {
+            ![KEYS, CLOCK, EVICTION, SHARE].contains(name) && !name.starts_with(ADMISSION)
+        };
+        let given = self.0.keys().map(String::as_str).filter(is_row_array);
+        let given = BTreeSet::from_iter(given.filter(|name| is_state(name)));
+        let own = rows.fields().iter().filter(|field| is_state(&field.name));
+        // Adagrad's rules share a name for states of different widths.
+        let fits = |field: &Field| {
+            self.0.get(&field.name).is_some_and(|array| array.shape().last() == Some(&field.width))
+        };
+        let fitting = own.clone().filter(|field| fits(field)).count();
+        // A part of this rule's own state is damage, which the missing array reports.
+        let fresh_state = fitting < given.len() || given.is_empty() && own.count() > 0;
+        let is_read = |field: &&Field| match is_state(&field.name) {
+            true => !fresh_state,
+            false => field.name == field::WEIGHTS || self.0.contains_key(&field.name),
+        };
+        let read = Records::new(Vec::from_iter(rows.fields().iter().filter(is_read).cloned()));
+        let mut snapshot = Snapshot::new(self.records("", &read)?);
+        snapshot.fresh_state = fresh_state;
         // Format version 1 has only the first two fields of the admission counts.
         let mut fields = snapshot.admission.fields().to_vec();
         if !fields[2..]

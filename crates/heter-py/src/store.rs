@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use heter_ps::checkpoint::{Checkpoint, ExportOptions, Format, Writer};
-use heter_ps::{Builder, HeterPs, Pushed, Records, Resource, Save};
+use heter_ps::{Absent, Builder, HeterPs, Pushed, Records, Resource};
 use numpy::{PyArray1, PyArrayDyn, PyUntypedArray};
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict};
@@ -20,7 +19,7 @@ type Keys<'py> = Bound<'py, PyArrayDyn<u64>>;
 
 #[pyclass(frozen, module = "heter_ps._native")]
 pub(crate) struct Store {
-    ps: HeterPs,
+    pub(crate) ps: HeterPs,
     /// A call on several stores locks them in this order, which is the same on all ranks.
     serial: u64,
 }
@@ -39,9 +38,9 @@ struct Ranks {
 }
 
 impl Placement {
-    fn builder(self) -> Builder {
+    fn builder(&self) -> Builder {
         let builder = HeterPs::builder().resource(Resource::cpu(self.shards));
-        let group = self.ranks.map(|ranks| ranks.group.get().0.clone());
+        let group = self.ranks.as_ref().map(|ranks| ranks.group.get().0.clone());
         let builder = group.into_iter().fold(builder, Builder::group);
         self.threads.into_iter().fold(builder, Builder::threads)
     }
@@ -77,6 +76,13 @@ impl Store {
         work(py, || builder.load(dir)).map(Self::from)
     }
 
+    /// The tables of the export at `path`, if that is what it holds.
+    #[staticmethod]
+    fn load_export(py: Python<'_>, path: PathBuf, placement: Placement) -> PyResult<Option<Self>> {
+        let builder = placement.builder();
+        Ok(work(py, || crate::persist::load_export(builder, &path))?.map(Self::from))
+    }
+
     fn names(&self) -> &[String] {
         self.ps.table_names()
     }
@@ -93,11 +99,20 @@ impl Store {
         work(py, || self.ps.len(table))
     }
 
-    fn pull(&self, py: Python<'_>, requests: Vec<Request<'_>>, create: bool) -> PyResult<()> {
+    /// `absent` says what becomes of an unknown key: `Absent` in `_store.py` lists the words.
+    fn pull(&self, py: Python<'_>, requests: Vec<Request<'_>>, absent: &str) -> PyResult<()> {
         let mut borrowed = collect(requests, Request::for_pull)?;
         let mut pulls = collect(&mut borrowed, Borrowed::pull)?;
-        let call = if create { HeterPs::pull_many } else { HeterPs::lookup_many };
-        work(py, || call(&self.ps, &mut pulls))
+        work(py, || match absent {
+            "create" => self.ps.pull_many(&mut pulls),
+            "first" => self.ps.lookup_many_or(Absent::AsPulled, &mut pulls),
+            "nan" => self.ps.lookup_many_or(Absent::Nan, &mut pulls),
+            _ => self.ps.lookup_many(&mut pulls),
+        })
+    }
+
+    fn contains(&self, py: Python<'_>, table: &str, key: u64) -> PyResult<bool> {
+        Ok(!work(py, || self.ps.read_rows(table, &[key]))?.is_empty())
     }
 
     fn assign(&self, table: &str, keys: Keys, values: Bound<'_, PyArrayDyn<f32>>) -> PyResult<()> {
@@ -182,29 +197,8 @@ impl Store {
         Ok(all)
     }
 
-    /// Gives the checkpoint's own folder, and the warnings.
-    fn save(
-        &self,
-        py: Python<'_>,
-        dir: PathBuf,
-        delta: bool,
-        keep: usize,
-        overwrite: bool,
-    ) -> PyResult<(PathBuf, Vec<String>)> {
-        let save = Save::new().delta(delta);
-        work(py, || {
-            let writer = Writer::lock_among(dir, &self.ps.group())?;
-            let saved = self.ps.save_with(&mut writer.keep(keep).overwrite(overwrite), &save)?;
-            Ok((saved.path, saved.warnings))
-        })
-    }
-
     fn restore(&self, py: Python<'_>, dir: PathBuf) -> PyResult<()> {
         work(py, || self.ps.load(dir))
-    }
-
-    fn state_names(&self, py: Python<'_>, table: &str) -> PyResult<Vec<String>> {
-        self.no_rows(py, table).map(snapshot::names)
     }
 
     fn state<'py>(&self, py: Python<'py>, table: &str) -> PyResult<Bound<'py, PyDict>> {
@@ -251,21 +245,6 @@ pub(crate) fn push_together(
     })?;
     let steps: Vec<_> = steps.iter().map(|(ps, pushes)| (*ps, &pushes[..])).collect();
     work(py, || HeterPs::push_together(&steps)).map(|pushed| pushed == Pushed::Applied)
-}
-
-/// Exports the newest checkpoint in `dir`, and gives the files.
-#[pyfunction]
-pub(crate) fn export(
-    py: Python<'_>,
-    dir: PathBuf,
-    prefix: PathBuf,
-    paddle: bool,
-    ranks: usize,
-    overwrite: bool,
-) -> PyResult<Vec<PathBuf>> {
-    let format = if paddle { Format::Paddle } else { Format::Safetensors };
-    let options = ExportOptions::new().format(format).ranks(ranks).overwrite(overwrite);
-    work(py, || Ok(Checkpoint::open(dir)?.export(prefix, &options)?.files))
 }
 
 fn collect<A, B>(

@@ -4,12 +4,13 @@ import copy
 import os
 import pickle
 import sys
-import warnings
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
 import torch
 import torch.distributed as dist
+from safetensors.torch import save_file
 from torch import nn, tensor
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader
@@ -83,16 +84,19 @@ def scaled(overflows):
 
 def carried(model, folder):
     """Everything in fresh models that got their rows in each way."""
-    with warnings.catch_warnings(record=True) as warned:
-        state = model.state_dict()
-    torch.save(state, folder / f"state{dist.get_rank()}.pt")
+    state, file = model.state_dict(), folder / f"state{dist.get_rank()}.pt"
+    on_host = {name: value.detach().cpu() for name, value in state.items()}
+    writes = [(torch.save, state), (torch.save, model), (torch.save, on_host), (save_file, state)]
+    refusals = [error_of(partial(write, value, file)) for write, value in writes]
+    # As release 0.1 saved it.
+    torch.save({name: tensor(value.numpy()) for name, value in state.items()}, file)
     model.user.table.save(folder / "user")
     own, whole, restored = Model(), Model(), Model()
-    own.load_state_dict(state)
+    own.load_state_dict(torch.load(file))
     whole.load_state_dict(torch.load(folder / "whole.pt"))
     restored.user.table.restore(folder / "user")
     return {
-        "warning": str(warned[0].message),
+        "refusals": refusals,
         "own": own.everything(),
         "deepcopy": copy.deepcopy(model).everything(),
         "whole": whole.everything(),

@@ -45,10 +45,12 @@ def test_zero_grad_drops_the_gradients(who):
 
 
 def test_evaluation_and_freezing_create_no_rows():
-    module, keys = Embedding(2), tensor([1])
+    module, keys = EmbeddingBag(2, seed=5), tensor([[1, 2]])
     for context in (torch.no_grad, torch.inference_mode):
         with context():
-            assert not module(keys).any()
+            assert module(keys).tolist() == [
+                heter_ps.Table(2, seed=5).pull([1, 2]).mean(0).tolist()
+            ]
     assert not module.eval()(keys).any()
     assert not module.train().requires_grad_(False)(keys).requires_grad
     assert len(module.table) == 0
@@ -113,11 +115,34 @@ def test_the_seed_comes_from_torch():
 
 
 def test_the_optimizer_sets_the_tables_hyperparameters():
-    module = Embedding(1, heter_ps.Adam())
+    module = Embedding(1, heter_ps.Adam(), init=0.0)
+    table = heter_ps.Table(1, heter_ps.Adam(lr=0.5, betas=(0.5, 0.75)), init=0.0)
     optimizer = SparseOptimizer(module, lr=0.5)
     optimizer.param_groups[0]["betas"] = (0.5, 0.75)
-    optimizer.step(lambda: module(tensor(1)).sum().backward())
-    assert module.table.optimizer == heter_ps.Adam(lr=0.5, betas=(0.5, 0.75))
+    for grad in (1.0, -3.0):
+        module(tensor(1)).backward(tensor([grad]))
+        optimizer.step()
+        table.push(1, [grad])
+    assert contents(module.table) == contents(table)
+
+
+def test_ftrl_warms_up_from_a_rate_of_zero():
+    module = Embedding(1, heter_ps.Ftrl(), init=0.0)
+    optimizer = SparseOptimizer(module)
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: step)
+    for has_moved in (False, True):
+        optimizer.step(lambda: module(tensor(1)).backward())
+        schedule.step()
+        assert module.table.lookup(1).any() == has_moved
+
+
+def test_a_loader_may_turn_bags_into_lists_and_a_collection_ages_together():
+    module = EmbeddingBagCollection([TableConfig(n, 1) for n in "ab"], expire_after_days=1, init=1)
+    batch = {"a": (tensor([50, 80, 90]), tensor([0, 2, 2])), "b": [4, 5, 6]}
+    (loaded,) = torch.utils.data.DataLoader([batch], batch_size=None)
+    assert module(loaded).values().tolist() == [[2, 1], [0, 1], [1, 1]]
+    module.table.advance_days(2)
+    assert module.table.shrink() == 6
 
 
 def test_an_overflow_does_not_reach_the_next_step():
@@ -232,7 +257,7 @@ def test_a_copy_goes_on_as_the_model_does(carry):
     ("change", "cause"),
     [
         (lambda state: state.pop("plain.table.keys"), "Missing key.*plain.table.keys"),
-        (lambda state: state.update(Model(heter_ps.Adagrad()).state_dict()), "Unexpected key"),
+        (lambda state: state.pop("plain.table.state.v"), "'state.v' is missing"),
         (lambda state: state.update({"plain.table.weights": torch.ones(1, 5)}), "'weights' is"),
         (lambda state: state.update({"plain.table.clock": torch.ones(4)}), "'clock' is float32"),
         (lambda state: state["plain.table.keys"].zero_(), "a key twice"),
@@ -323,7 +348,7 @@ def test_bad_bags_name_their_cause_and_create_nothing(arguments, error, cause):
 @pytest.mark.parametrize(
     ("call", "error", "cause"),
     [
-        (lambda: Embedding(1000, 16), TypeError, "optimizer must be like"),
+        (lambda: Embedding(1000, 16), TypeError, "no num_embeddings"),
         (lambda: Embedding(16, sparse=True), TypeError, "no option 'sparse'"),
         (lambda: Embedding(16, padding_idx=0.0), TypeError, "must be integers"),
         (lambda: EmbeddingBag(16, mode="max"), ValueError, "not 'max'"),

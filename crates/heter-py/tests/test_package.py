@@ -58,28 +58,30 @@ def recommend(monkeypatch, *arguments):
 
 
 def test_the_example_recommends_by_taste(tmp_path, monkeypatch, capsys):
-    # Users like the films whose id is as odd or even as their own, so no bias helps.
+    # Users like the films whose id is as odd or even as their own, so no film is more popular.
     random = np.random.default_rng(0)
     lines = [
-        f"{user},{film},{5 if (user + film) % 2 == 0 else 1},,"
-        for user in range(10**12, 10**12 + 100)
-        for film in random.choice(100, 50, replace=False)
+        f"u{user},{2 * film + user % 2},5,,"
+        for user in range(100)
+        for film in random.choice(50, 30, replace=False)
     ]
     (tmp_path / "ratings.csv").write_text("\n".join(["userId,movieId,rating,,", *lines]))
     titles = [f'{film},"{"Odd" if film % 2 else "Even"}, The"' for film in range(100)]
     (tmp_path / "movies.csv").write_text("\n".join(["movieId,title", *titles]))
-    recommend(monkeypatch, tmp_path, "--user", 10**12 + 1)
-    printed = capsys.readouterr().out
-    assert float(re.findall(r"RMSE (.*)", printed)[-1]) < 0.5
+    for epochs in (5, 15):
+        options = "--user", "u1", "--epochs", epochs, "--checkpoint", tmp_path / "run"
+        recommend(monkeypatch, tmp_path, *options)
+        printed = capsys.readouterr().out
+    ours, popular = map(float, re.findall(r"recall at 10: (.*) \(.* (.*)\)", printed)[0])
+    assert printed.startswith("epoch 6") and ours > 2 * popular
     assert printed.count("Odd, The") == 10
 
 
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("user,item\n1,2", "must have the columns userId, movieId, rating"),
-        ("userId,movieId,rating\n1,2,3\n1,x,3", "ratings.csv:3: invalid literal"),
-        ("userId,movieId,rating\n1,2,nan", "ratings.csv:2: nan is not a rating"),
+        ("user,item\n1,2", "must have the columns userId, movieId"),
+        ("userId,movieId,rating\n1,2,3\n1,,3", "ratings.csv:3: it lacks one of"),
         ("userId,movieId,rating\n", "fewer than 10 ratings"),
     ],
 )

@@ -1,17 +1,12 @@
 """Two ranks under `torchrun`, on loopback. `job.py` is what they run."""
 
-import os
-import pickle
-import socket
-import subprocess
-import sys
-
 import pytest
 import torch
 from torch.testing import assert_close
 
 import heter_ps
 import job
+from launch import launch
 from tables import contents
 
 
@@ -29,15 +24,7 @@ def folder(tmp_path_factory):
 def ranks(alone, folder):
     """What each rank found."""
     torch.save(alone.state_dict(), folder / "whole.pt")
-    # The ranks meet through files, since torch's TCP store would listen on every interface.
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-    torchrun += ["--rdzv-backend=c10d", "--rdzv-conf=store_type=file", "--local-addr=127.0.0.1"]
-    loopback = socket.if_indextoname(1)
-    environment = dict(
-        os.environ, GLOO_SOCKET_IFNAME=loopback, TORCH_DISABLE_SHARE_RDZV_TCP_STORE="1"
-    )
-    subprocess.run([*torchrun, job.__file__, folder], check=True, env=environment, timeout=900)
-    return [pickle.loads((folder / f"found{rank}").read_bytes()) for rank in range(2)]
+    return launch(job, folder)
 
 
 def joined(first, second):
@@ -79,7 +66,7 @@ def test_a_module_from_before_the_process_group_refuses_to_train(ranks):
 
 def test_a_state_dict_is_the_share_of_its_rank(ranks, folder):
     for rank in ranks:
-        assert "only this rank's rows" in rank["warning"]
+        assert all("heter_ps.torch.save" in refusal for refusal in rank["refusals"])
         assert rank["own"] == rank["deepcopy"] == rank["trained"]
         assert "only the rows of rank 0 of 2, and this is rank 1 of 2" in rank["foreign"]
     with pytest.raises(RuntimeError, match="rank 0 of 2, and this is rank 0 of 1"):

@@ -312,3 +312,34 @@ def test_an_export_is_plain_safetensors(tmp_path):
     with pytest.raises(FileExistsError, match=r"tensor 'ads\.keys'"):
         heter_ps.export(tmp_path / "other", tmp_path / "model")
     heter_ps.export(tmp_path / "other", tmp_path / "model", overwrite=True)
+
+
+def test_keys_come_signed_on_request_and_are_found_one_by_one():
+    table = tally()
+    table.pull([5, -2, 0])
+    assert table.keys(np.int64).tolist() == [-2, 0, 5] and table.keys().tolist() == [
+        0,
+        5,
+        2**64 - 2,
+    ]
+    assert [key in table for key in (5, -2, 2**64 - 2, 6)] == [True, True, True, False]
+
+
+def test_the_hash_of_an_id_never_changes():
+    # XXH3's own value for no bytes, then ours as first released.
+    hashes = heter_ps.hash_ids([["", "alice"], ["é", "é".encode()]])
+    assert hashes.dtype == np.int64 and hashes[0, 0] == 0x2D06800538D394C2
+    assert hashes[0, 1] == 5593767425381308080 and hashes[1, 0] == hashes[1, 1]
+    with pytest.raises(TypeError, match="7, but must be text"):
+        heter_ps.hash_ids(["a", 7])
+
+
+def test_an_export_loads_as_a_table_that_can_only_be_read(tmp_path):
+    table = train(Table(4), 3)
+    table.save(tmp_path / "run")
+    heter_ps.export(tmp_path / "run", tmp_path / "out")
+    loaded = Table.load(tmp_path / "out")
+    assert contents(loaded) == contents(table) and not loaded.pull([10**9]).any()
+    for change in (loaded.push, loaded.assign):
+        with pytest.raises(RuntimeError, match="can only be read"):
+            change([1], ones(1, 4))

@@ -11,7 +11,7 @@ from heter_ps import _native
 from heter_ps._native import TableFullError
 from heter_ps._optimizers import SGD, Adagrad, Adam, AdamW, Ftrl, Optimizer, RowwiseAdagrad
 from heter_ps._options import Normal, TableOptions, Uniform
-from heter_ps._table import Counters, Table, export
+from heter_ps._table import Counters, Table, export, hash_ids
 
 __version__ = _native.VERSION
 
@@ -30,6 +30,7 @@ __all__ = [
     "TableOptions",
     "Uniform",
     "export",
+    "hash_ids",
 ]
 
 

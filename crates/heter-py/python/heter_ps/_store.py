@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 from heter_ps import _native
 from heter_ps._arrays import Floats, Keys
 from heter_ps._optimizers import Optimizer
-from heter_ps._options import Description, as_count
+from heter_ps._options import Description, as_count, as_flag
 
 os.register_at_fork(
     before=_native.before_fork,
@@ -21,6 +22,25 @@ os.register_at_fork(
 )
 
 State = dict[str, NDArray[Any]]
+
+#: What becomes of an unknown key: it gets a row, or reads as its first value, zeros or NaN.
+Absent = Literal["create", "first", "zeros", "nan"]
+
+ONLY_A_SHARE = (
+    "a sharded table has only this rank's rows here, and the file would lack the others: call "
+    "heter_ps.torch.save(dir, model, optimizer) on every rank"
+)
+
+
+class SaveOptions(NamedTuple):
+    delta: bool
+    keep: int
+    overwrite: bool
+
+    @classmethod
+    def checked(cls, delta: bool, keep: int, overwrite: bool) -> SaveOptions:
+        count = as_count("keep", keep, least=1)
+        return cls(as_flag("delta", delta), count, as_flag("overwrite", overwrite))
 
 
 class Request(NamedTuple):
@@ -42,6 +62,9 @@ class Ranks(Protocol):
     rank: int
     size: int
     group: _native.Group
+
+    def attach(self, store: Store) -> None:
+        """Is told the one store that it serves."""
 
 
 class Placement(NamedTuple):
@@ -65,6 +88,12 @@ class Store:
         self.placement = placement
         #: The rules that were last read or set, by table, so that a step need not ask for them.
         self.optimizers: dict[str, Optimizer] = {}
+        #: Those of them that the user has assigned.
+        self.assigned: dict[str, Optimizer] = {}
+        #: Whether its rows are those of an export, which has no optimizer state.
+        self.is_read_only = False
+        if placement.ranks:
+            placement.ranks.attach(self)
 
     @classmethod
     def build(
@@ -77,9 +106,6 @@ class Store:
     def ranks(self) -> Ranks | None:
         return self.placement.ranks
 
-    def state_names(self, table: str) -> list[str]:
-        return self.native.state_names(table)
-
     def state(self, table: str) -> State:
         """A copy of everything that the table's future depends on, but for its settings."""
         return self.native.state(table)
@@ -89,14 +115,28 @@ class Store:
         arrays = {name: np.require(array, None, ["C", "A"]) for name, array in state.items()}
         self.native.load_state(table, arrays)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def _contents(self, placement: Placement) -> tuple[Any, ...]:
         names = self.native.names()
         tables = [self.native.describe(name) for name in names]
-        return _rebuild, (tables, self.placement, [self.state(name) for name in names])
+        return tables, placement, [self.state(name) for name in names], self.is_read_only
+
+    def __deepcopy__(self, memo: Any) -> Store:
+        return _rebuild(*self._contents(copy.deepcopy(self.placement)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.ranks:
+            raise RuntimeError(ONLY_A_SHARE)
+        return _rebuild, self._contents(self.placement)
 
 
-def _rebuild(tables: Sequence[Description], placement: Placement, states: Sequence[State]) -> Store:
+def _rebuild(
+    tables: Sequence[Description],
+    placement: Placement,
+    states: Sequence[State],
+    is_read_only: bool = False,
+) -> Store:
     store = Store.build(tables, placement)
+    store.is_read_only = is_read_only
     for table, state in zip(tables, states, strict=True):
         store.load_state(table["name"], state)
     return store

@@ -7,16 +7,16 @@ import os
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Self, Unpack
+from typing import Any, Literal, Self, Unpack
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from heter_ps import _native
 from heter_ps._arrays import Floats, Keys, as_floats, as_keys, check_out, empty_rows, is_plain
 from heter_ps._optimizers import Optimizer, from_rule
 from heter_ps._options import DEFAULT_NAME, TableOptions, as_count, as_flag, as_rule, describe_table
-from heter_ps._store import Placement, Request, Store
+from heter_ps._store import Absent, Placement, Request, SaveOptions, Store
 
 StrPath = str | os.PathLike[str]
 
@@ -100,6 +100,8 @@ class Table:
     ) -> Self:
         """The table of the newest checkpoint in `dir`, with its optimizer and options.
 
+        `dir` may also be an export, whose table can only be read.
+
         It loads on any number of shards, however many shards or ranks saved it. If the checkpoint
         has several tables, all are loaded and `name` says which to give.
 
@@ -107,8 +109,7 @@ class Table:
             FileNotFoundError: If there is no checkpoint.
             ValueError: If it is damaged.
         """
-        placement = Placement.checked(shards, threads)
-        store = Store(_native.Store.load(dir, placement), placement)
+        store = open_store(dir, Placement.checked(shards, threads))
         names = store.native.names()
         if name is None and len(names) != 1:
             raise ValueError(f"{dir} holds the tables {names}: choose one with name=")
@@ -134,13 +135,22 @@ class Table:
 
     @optimizer.setter
     def optimizer(self, optimizer: Optimizer) -> None:
-        (kind, values), own = as_rule(optimizer), self.optimizer._name
+        (kind, _), own = as_rule(optimizer), self.optimizer._name
         if kind != own:
             raise ValueError(
                 f"table {self._name!r} holds the state of {own}, and cannot use {kind}"
             )
-        self._store.native.set_hyperparameters(self._name, values)
-        self._store.optimizers[self._name] = optimizer
+        self._use(optimizer)
+        self._store.optimizers[self._name] = self._store.assigned[self._name] = optimizer
+
+    def _use(self, optimizer: Optimizer) -> None:
+        self._store.native.set_hyperparameters(self._name, optimizer._rule()[1])
+
+    @property
+    def _writable(self) -> _native.Store:
+        if self._store.is_read_only:
+            raise RuntimeError(f"table {self._name!r} comes from an export, and can only be read")
+        return self._store.native
 
     @property
     def frozen(self) -> bool:
@@ -149,7 +159,7 @@ class Table:
 
     @frozen.setter
     def frozen(self, frozen: bool) -> None:
-        self._store.native.set_frozen(self._name, as_flag("frozen", frozen))
+        self._writable.set_frozen(self._name, as_flag("frozen", frozen))
 
     def pull(self, keys: ArrayLike, out: Floats | None = None) -> Floats:
         """The row of each key, in a new last dimension. Unknown keys get their rows.
@@ -161,19 +171,19 @@ class Table:
         Raises:
             TableFullError: If the new rows do not fit under the table's limit.
         """
-        return self._read(keys, out, create=True)
+        return self._read(keys, out, "create")
 
     def lookup(self, keys: ArrayLike, out: Floats | None = None) -> Floats:
         """As `pull`, but changes nothing: an unknown key gives zeros."""
-        return self._read(keys, out, create=False)
+        return self._read(keys, out, "zeros")
 
-    def _read(self, given: ArrayLike, out: Floats | None, *, create: bool) -> Floats:
+    def _read(self, given: ArrayLike, out: Floats | None, absent: Absent) -> Floats:
         keys = as_keys(given)
         shape = (*keys.shape, self._dim)
         if out is not None:
             check_out(out, shape, given if isinstance(given, np.ndarray) else keys)
         rows = out if out is not None and is_plain(out) else empty_rows(shape)
-        self._store.native.pull([Request(self._name, keys, rows)], create)
+        self._store.native.pull([Request(self._name, keys, rows)], absent)
         if out is None or out is rows:
             return rows
         out[...] = rows
@@ -194,11 +204,11 @@ class Table:
             TableFullError: If the new rows do not fit under the table's limit.
         """
         request = Request(self._name, *self._with_rows(keys, "grads", grads))
-        return _native.push_together([(self._store.native, [request])])
+        return _native.push_together([(self._writable, [request])])
 
     def assign(self, keys: ArrayLike, values: ArrayLike) -> None:
         """Sets the row of each key, and keeps its optimizer state. Of duplicates the last stays."""
-        self._store.native.assign(self._name, *self._with_rows(keys, "values", values))
+        self._writable.assign(self._name, *self._with_rows(keys, "values", values))
 
     def _with_rows(self, given: ArrayLike, name: str, rows: ArrayLike) -> tuple[Keys, Floats]:
         keys = as_keys(given)
@@ -206,11 +216,21 @@ class Table:
 
     def erase(self, keys: ArrayLike) -> int:
         """Removes the rows of `keys`, and says how many there were."""
-        return self._store.native.erase(self._name, as_keys(keys))
+        return self._writable.erase(self._name, as_keys(keys))
 
-    def keys(self) -> Keys:
-        """Every key that has a row, as rising uint64."""
-        return self._store.native.keys(self._name)
+    def keys(self, dtype: DTypeLike = np.uint64) -> NDArray[Any]:
+        """Every key that has a row, in rising order: as uint64, or as int64 of the same bits."""
+        if np.dtype(dtype) not in (np.uint64, np.int64):
+            raise TypeError(f"keys come as uint64 or int64, not {np.dtype(dtype)}")
+        keys = self._store.native.keys(self._name)
+        # The negative ones are the last.
+        return keys if keys.dtype == dtype else np.roll(keys.view(dtype), np.sum(keys >= 2**63))
+
+    def __contains__(self, key: Any) -> bool:
+        """Whether `key` has a row. Of a table that is sharded over ranks, on this rank."""
+        if (keys := as_keys(key)).ndim:
+            raise TypeError(f"'in' takes one key, not {keys.size}: use lookup or keys() for many")
+        return self._store.native.contains(self._name, int(keys))
 
     def __len__(self) -> int:
         """The number of rows. Of a table that is sharded over ranks, those of this rank."""
@@ -225,8 +245,8 @@ class Table:
         self._store.native.advance_days(as_count("days", days, bits=32))
 
     def shrink(self) -> int:
-        """Removes the rows that have expired, and says how many."""
-        return self._store.native.shrink(self._name)
+        """Removes the rows that have expired, in all tables of a collection, and says how many."""
+        return sum(map(self._store.native.shrink, self._store.native.names()))
 
     def take_evicted(self) -> Keys:
         """The keys that were evicted or shrunk away since the last call, under `report_evicted`."""
@@ -266,8 +286,8 @@ class Table:
             FileExistsError: If `dir` holds another table's checkpoint, or one with tables, dense
                 tensors or metadata that this save would drop.
         """
-        options = as_flag("delta", delta), as_count("keep", keep, least=1)
-        path, notes = self._store.native.save(dir, *options, as_flag("overwrite", overwrite))
+        options, native = SaveOptions.checked(delta, keep, overwrite), self._writable
+        path, notes = _native.save([(native, native.names())], dir, options, {}, None)
         for note in notes:
             warnings.warn(note, RuntimeWarning, stacklevel=2)
         return path
@@ -279,7 +299,7 @@ class Table:
             FileNotFoundError: If there is no checkpoint.
             ValueError: If it is damaged, or has other names, dims or kinds of optimizer.
         """
-        self._store.native.restore(dir)
+        self._writable.restore(dir)
         self._store.optimizers.clear()
 
     def __copy__(self) -> Self:
@@ -288,6 +308,24 @@ class Table:
 
     def __repr__(self) -> str:
         return f"Table(name={self._name!r}, dim={self._dim})"
+
+
+def open_store(path: StrPath, placement: Placement) -> Store:
+    """The tables of a checkpoint or an export."""
+    exported = _native.Store.load_export(path, placement)
+    store = Store(exported or _native.Store.load(path, placement), placement)
+    store.is_read_only = exported is not None
+    return store
+
+
+def hash_ids(ids: Any) -> NDArray[np.int64]:
+    """A key for each of `ids`, which are `str` or `bytes` in a list or an array of any shape.
+
+    A key is the 64-bit XXH3, with seed 0, of the id's UTF-8. That never changes. Two ids share a
+    key only by chance: among a billion, the odds that any two do are 1 in 37.
+    """
+    array = np.asarray(ids, dtype=object)
+    return _native.hash_ids(array.flat).reshape(array.shape)
 
 
 def export(
@@ -303,7 +341,7 @@ def export(
     Each table becomes the tensors `<name>.keys` (int64) and `<name>.weights`.
 
     Args:
-        dir: The folder that `Table.save` wrote to.
+        dir: The folder that `Table.save` or `heter_ps.torch.save` wrote to.
         to: How the names of the files start: `<to>_dist0.safetensors` and so on.
         format: The format of the files.
         ranks: The number of files over which the rows are split.

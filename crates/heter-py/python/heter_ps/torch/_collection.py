@@ -1,25 +1,26 @@
-"""`EmbeddingBagCollection`: many features over many tables, in one call."""
+"""`EmbeddingBagCollection` and `EmbeddingCollection`: many features over many tables at once."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Unpack
 
-import numpy as np
 import torch
+from torch import Tensor
 
 from heter_ps._optimizers import Optimizer
 from heter_ps._options import TableOptions, describe_table
 from heter_ps._table import Table
-from heter_ps.torch import _inputs
-from heter_ps.torch._inputs import Mode, Read
+from heter_ps.torch import _inputs, _torchrec
+from heter_ps.torch._inputs import Feature, Mode
 from heter_ps.torch._module import TableModule
 from heter_ps.torch._options import ModuleOptions, make_tables, split_options
+from heter_ps.torch._torchrec import KeyedTensor
 
 
 class TableConfig:
-    """One table of an `EmbeddingBagCollection`.
+    """One table of a collection.
 
     Args:
         name: The table's name.
@@ -51,36 +52,6 @@ class TableConfig:
         self.options = options
 
 
-class KeyedTensor:
-    """The pooled rows of each feature, with the methods of TorchRec's class of this name."""
-
-    def __init__(self, rows: dict[str, torch.Tensor]) -> None:
-        self._rows = rows
-
-    def __getitem__(self, feature: str) -> torch.Tensor:
-        """The rows of one feature: (batch, dim)."""
-        return self._rows[feature]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._rows)
-
-    def keys(self) -> list[str]:
-        """The features, in the order of the tables."""
-        return list(self._rows)
-
-    def values(self) -> torch.Tensor:
-        """All features side by side: (batch, sum of their dims)."""
-        return torch.cat(list(self._rows.values()), dim=1)
-
-    def length_per_key(self) -> list[int]:
-        """The dim of each feature."""
-        return [rows.shape[1] for rows in self._rows.values()]
-
-    def to_dict(self) -> dict[str, torch.Tensor]:
-        """The rows of each feature, by name."""
-        return dict(self._rows)
-
-
 class _Output(NamedTuple):
     feature: str
     table: str
@@ -88,32 +59,33 @@ class _Output(NamedTuple):
     padding_idx: int | None
 
 
-class EmbeddingBagCollection(TableModule):
-    """Pools the bags of many features in one call, as TorchRec's module of this name does.
-
-    Its tables share threads, one exchange between ranks and one checkpoint.
-
-    Args:
-        tables: A `TableConfig` for each table, or TorchRec's `EmbeddingBagConfig`, whose
-            `num_embeddings` is not needed.
-        optimizer: The rule of every table that names none. The default is `Adagrad(lr=0.05)`.
-        **options: See `ModuleOptions`. Those of a table apply to each.
-    """
+class _Collection(TableModule):
+    #: As TorchRec has them.
+    _configs: Sequence[Any] = ()
 
     def __init__(
         self,
         tables: Iterable[TableConfig | Any],
-        optimizer: Optimizer | None = None,
-        **options: Unpack[ModuleOptions],
+        optimizer: Optimizer | None,
+        device: torch.device | str | None,
+        options: Mapping[str, Any],
     ) -> None:
         super().__init__(distributed=options.get("distributed", True))
-        configs = [_as_config(table) for table in tables]
+        self._configs = list(tables)
         for_store, shared = split_options(options)
+        configs = [_as_config(table, has_init="init" in shared) for table in self._configs]
+        prefix = "" if (name := for_store.pop("name", None)) is None else f"{name}."
         descriptions = [
-            describe_table(c.name, c.dim, c.optimizer or optimizer, {**shared, **c.options})
+            describe_table(
+                prefix + c.name if prefix else c.name,
+                c.dim,
+                c.optimizer or optimizer,
+                {**shared, **c.options},
+            )
             for c in configs
         ]
-        self._tables = {table.name: table for table in make_tables(descriptions, **for_store)}
+        made = make_tables(descriptions, **for_store)
+        self._tables = {config.name: table for config, table in zip(configs, made, strict=True)}
         outputs = [_Output(f, c.name, c.mode, c.padding_idx) for c in configs for f in c.features]
         uses = Counter(output.feature for output in outputs)
         self._outputs = {
@@ -121,6 +93,9 @@ class EmbeddingBagCollection(TableModule):
         }
         if len(self._outputs) != len(outputs):
             raise ValueError("a table lists one feature twice")
+        # TorchRec builds on the meta device to spare memory, which empty tables need not.
+        if device is not None and torch.device(device).type != "meta":
+            self.to(device)
 
     @property
     def tables(self) -> Mapping[str, Table]:
@@ -129,78 +104,179 @@ class EmbeddingBagCollection(TableModule):
 
     @property
     def table(self) -> Table:
-        """The first table, through which all of them are saved, restored and exported."""
+        """The first table, through which all of them are saved, restored, aged and exported."""
         return next(iter(self._tables.values()))
 
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def extra_repr(self) -> str:
+        return ", ".join(f"{name}: {table.dim}" for name, table in self._tables.items())
+
+    def _check_has_features(self, given: Iterable[str]) -> None:
+        names = list(given)
+        for output in self._outputs.values():
+            if output.feature not in names:
+                raise ValueError(f"the input has no feature {output.feature!r}, only {names}")
+
+
+class EmbeddingBagCollection(_Collection):
+    """Pools the bags of many features in one call, as TorchRec's module of this name does.
+
+    Its tables share threads, one exchange between ranks and one checkpoint.
+
+    Args:
+        tables: A `TableConfig` for each table, or TorchRec's `EmbeddingBagConfig`, whose
+            `num_embeddings` decides only the range of first values.
+        optimizer: The rule of every table that names none. The default is `Adagrad(lr=0.05)`.
+        is_weighted: Whether the weights of a `KeyedJaggedTensor` count. By default they do not
+            under TorchRec's configs, as there, and do under `TableConfig`s.
+        device: Where the anchor lies. Rows stay in host memory.
+        **options: See `ModuleOptions`. Those of a table apply to each.
+    """
+
+    _is_weighted = True
+
+    def __init__(
+        self,
+        tables: Iterable[TableConfig | Any],
+        optimizer: Optimizer | None = None,
+        *,
+        is_weighted: bool | None = None,
+        device: torch.device | str | None = None,
+        **options: Unpack[ModuleOptions],
+    ) -> None:
+        super().__init__(tables, optimizer, device, options)
+        is_theirs = all(hasattr(config, "get_weight_init_min") for config in self._configs)
+        self._is_weighted = not is_theirs if is_weighted is None else is_weighted
+
+    def embedding_bag_configs(self) -> list[Any]:
+        """The configs that it was built from."""
+        return list(self._configs)
+
+    def is_weighted(self) -> bool:
+        """Whether the weights of a `KeyedJaggedTensor` count."""
+        return self._is_weighted
+
     def forward(self, features: Mapping[str, Any] | Any) -> KeyedTensor:
         """One row for each bag of each feature. A feature of two tables is named `feature@table`.
 
         Args:
             features: TorchRec's `KeyedJaggedTensor`, or anything with its `keys()`, `values()` and
-                `offsets()` or `lengths()`; its weights count if it has any. Or a mapping from each
-                feature to the arguments of `EmbeddingBag`: a tuple of them, a 2-D tensor of bags,
-                or a 1-D tensor with one key for each example.
+                `offsets()` or `lengths()`. Or a mapping from each feature to the arguments of
+                `EmbeddingBag`: a tuple of them, a 2-D tensor of bags, or a 1-D tensor with one key
+                for each example.
         """
-        if not isinstance(features, Mapping):
-            features, device = _split_jagged(features), _inputs.device_of(features.values())
+        if isinstance(features, Mapping):
+            rows = self._read(self._of_mapping(features))
+            return KeyedTensor(dict(zip(self._outputs, rows, strict=True)))
+        bounds = _torchrec.bounds_of(features)
+        has_weights = self._is_weighted and hasattr(features, "weights_or_none")
+        weights = features.weights_or_none() if has_weights else None
+        if torch.compiler.is_compiling() and not _torchrec.is_deduplicated(features):
+            wanted = self._of_jagged(list(features.keys()), features.values(), bounds, weights)
         else:
-            first = next(iter(features.values()), None)
-            device = _inputs.device_of(first[0] if isinstance(first, tuple) else first)
-        reads = [self._bags(output, features) for output in self._outputs.values()]
-        return KeyedTensor(dict(zip(self._outputs, self._read(reads, device), strict=True)))
+            wanted = self._of_mapping(_torchrec.split(features, weights))
+        rows = self._read(wanted, _inputs.device_of(features.values()))
+        inverse = _torchrec.inverse_indices(features)
+        pooled = {
+            name: own[inverse[output.feature]] if inverse else own
+            for (name, output), own in zip(self._outputs.items(), rows, strict=True)
+        }
+        return _torchrec.keyed(pooled, features)
 
-    def extra_repr(self) -> str:
-        return ", ".join(f"{name}: {table.dim}" for name, table in self._tables.items())
+    def _of_jagged(self, names: list[str], keys: Any, bounds: Any, weights: Any) -> list[Feature]:
+        self._check_has_features(names)
+        return [
+            Feature(self._tables[table], keys, bounds, weights, mode, padding, True, part, feature)
+            for feature, table, mode, padding in self._outputs.values()
+            for part in [(names.index(feature), len(names))]
+        ]
 
-    def _bags(self, output: _Output, features: Mapping[str, Any]) -> Read:
-        if output.feature not in features:
-            raise ValueError(f"the input has no feature {output.feature!r}, only {list(features)}")
-        given = features[output.feature]
-        try:
-            if not isinstance(given, tuple):
-                keys = _inputs.keys_of(given)
+    def _of_mapping(self, features: Mapping[str, Any]) -> list[Feature]:
+        self._check_has_features(features)
+        found = []
+        for feature, table, mode, padding in self._outputs.values():
+            given = features[feature]
+            # A DataLoader turns tuples into lists.
+            is_list = isinstance(given, list) and len(given) > 1 and torch.is_tensor(given[0])
+            if not (isinstance(given, tuple) or (is_list and given[0].ndim)):
+                keys: Any = (
+                    given if isinstance(given, Tensor) else _inputs.named_keys(feature, given)
+                )
                 given = (keys[:, None] if keys.ndim == 1 else keys,)
             if not 1 <= len(given) <= 3:
-                raise ValueError("expected (keys, offsets) or (keys, offsets, weights)")
-            arguments = (*given, None, None)[:3]
-            read = _inputs.bags_of(self._tables[output.table], output.mode, *arguments)
-        except (TypeError, ValueError) as error:
-            error.args = (f"feature {output.feature!r}: {error}",)
-            raise
-        return read.without(output.padding_idx)
+                problem = "expected (keys, offsets) or (keys, offsets, weights)"
+                raise ValueError(f"feature {feature!r}: {problem}")
+            keys, offsets, weights = (*given, None, None)[:3]
+            own = self._tables[table]
+            found.append(Feature(own, keys, offsets, weights, mode, padding, name=feature))
+        return found
 
 
-def _as_config(table: Any) -> TableConfig:
+class EmbeddingCollection(_Collection):
+    """A row for each key of many features, in one call, as in TorchRec's module of this name.
+
+    Args:
+        tables: A `TableConfig` for each table, whose `mode` plays no part, or TorchRec's
+            `EmbeddingConfig`.
+        optimizer: The rule of every table that names none. The default is `Adagrad(lr=0.05)`.
+        need_indices: Whether each `JaggedTensor` of the result has its keys as its weights.
+        device: Where the anchor lies. Rows stay in host memory.
+        **options: See `ModuleOptions`. Those of a table apply to each.
+    """
+
+    def __init__(
+        self,
+        tables: Iterable[TableConfig | Any],
+        optimizer: Optimizer | None = None,
+        *,
+        need_indices: bool = False,
+        device: torch.device | str | None = None,
+        **options: Unpack[ModuleOptions],
+    ) -> None:
+        super().__init__(tables, optimizer, device, options)
+        self._need_indices = need_indices
+
+    def embedding_configs(self) -> list[Any]:
+        """The configs that it was built from."""
+        return list(self._configs)
+
+    def embedding_dim(self) -> int:
+        """The width of the first table's rows."""
+        return self.table.dim
+
+    def forward(self, features: Mapping[str, Any] | Any) -> dict[str, Any]:
+        """The rows of each feature. A feature of two tables is named `feature@table`.
+
+        Args:
+            features: TorchRec's `KeyedJaggedTensor`, which gives a `JaggedTensor` for each feature.
+                Or a mapping to keys of any shape, which gives their rows in a new last dimension.
+        """
+        jagged = _torchrec.class_beside(features, "JaggedTensor")
+        if jagged is None and not isinstance(features, Mapping):
+            kind = type(features).__name__
+            raise TypeError(f"expected a KeyedJaggedTensor or a mapping, not {kind}")
+        given = features if jagged is None else features.to_dict()  # type: ignore[union-attr]
+        self._check_has_features(given)
+        wanted = [
+            Feature(self._tables[table], keys, padding=padding, name=feature)
+            for feature, table, _, padding in self._outputs.values()
+            for keys in [given[feature] if jagged is None else given[feature].values()]
+        ]
+        found = dict(zip(self._outputs, self._read(wanted), strict=True))
+        for name, output in self._outputs.items() if jagged is not None else ():
+            own = given[output.feature]
+            keys = own.values() if self._need_indices else None
+            found[name] = jagged(found[name], weights=keys, lengths=own.lengths())
+        return found
+
+
+def _as_config(table: Any, *, has_init: bool) -> TableConfig:
     if isinstance(table, TableConfig):
         return table
     if not hasattr(table, "embedding_dim"):
         raise TypeError(f"expected a TableConfig for each table, not {type(table).__name__}")
     pooling = getattr(table, "pooling", "sum")
     mode = _inputs.check_mode(str(getattr(pooling, "name", pooling)).lower())
-    return TableConfig(table.name, table.embedding_dim, table.feature_names, mode=mode)
-
-
-def _split_jagged(jagged: Any) -> dict[str, tuple[Any, ...]]:
-    """The keys, offsets and weights of each feature of a `KeyedJaggedTensor`."""
-    if not (hasattr(jagged, "offsets") or hasattr(jagged, "lengths")):
-        raise TypeError(f"expected a KeyedJaggedTensor or a mapping, not {type(jagged).__name__}")
-    if getattr(jagged, "variable_stride_per_key", lambda: False)():
-        raise ValueError("every feature of a KeyedJaggedTensor must have the same batch size")
-    names, keys = jagged.keys(), _inputs.keys_of(jagged.values())
-    if hasattr(jagged, "offsets"):
-        bounds = jagged.offsets()
-    else:
-        bounds = torch.nn.functional.pad(torch.as_tensor(jagged.lengths()).cumsum(0), (1, 0))
-    offsets = _inputs.offsets_of(bounds, len(keys), has_last=True)
-    examples, extra = divmod(len(offsets) - 1, max(len(names), 1))
-    if extra:
-        raise ValueError(f"{len(offsets) - 1} bags do not divide among {len(names)} features")
-    weights = getattr(jagged, "weights_or_none", lambda: None)()
-    weights = _inputs.weights_of(weights, keys.shape, "sum")
-    features = {}
-    for number, name in enumerate(names):
-        own = offsets[number * examples : (number + 1) * examples + 1]
-        span = np.s_[own[0] : own[-1]]
-        features[name] = (keys[span], own[:-1] - own[0], None if weights is None else weights[span])
-    return features
+    config = TableConfig(table.name, table.embedding_dim, table.feature_names, mode=mode)
+    if not has_init:
+        config.options["init"] = _torchrec.first_values(table)
+    return config

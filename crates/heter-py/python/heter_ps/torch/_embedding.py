@@ -8,12 +8,11 @@ from typing import Any, Self, Unpack
 import numpy as np
 import torch
 
-from heter_ps._arrays import as_keys
 from heter_ps._optimizers import Optimizer
 from heter_ps._options import DEFAULT_NAME, describe_table
 from heter_ps._table import Table
 from heter_ps.torch import _inputs
-from heter_ps.torch._inputs import Mode, Read
+from heter_ps.torch._inputs import Feature, Mode
 from heter_ps.torch._module import TableModule
 from heter_ps.torch._options import ModuleOptions, make_tables, split_options
 
@@ -30,10 +29,15 @@ class _OneTable(TableModule):
         padding_idx: int | None = None,
         **options: Unpack[ModuleOptions],
     ) -> None:
+        if isinstance(optimizer, int):
+            raise TypeError(f"there is no num_embeddings: write {type(self).__name__}({optimizer})")
         super().__init__(distributed=options.get("distributed", True))
         self.padding_idx = _inputs.check_padding(padding_idx)
         for_store, for_table = split_options(options)
-        description = describe_table(DEFAULT_NAME, dim, optimizer, for_table)
+        name = for_store.pop("name", None)
+        description = describe_table(
+            DEFAULT_NAME if name is None else name, dim, optimizer, for_table
+        )
         (self.table,) = make_tables([description], **for_store)
 
     @classmethod
@@ -78,8 +82,8 @@ class _OneTable(TableModule):
 class Embedding(_OneTable):
     """`nn.Embedding` without a vocabulary: every 64-bit integer has a row of its own.
 
-    In training, a key gets its row when it is first seen. Under `eval()` or `no_grad()` the table
-    is only read: an unknown key gives zeros, and no gradient is collected.
+    In training, a key gets its row when it is first seen. Under `no_grad()` it reads its first
+    value, and gets no row. Under `eval()` an unknown key gives zeros, and only known rows train.
 
     Args:
         dim: The width of a row.
@@ -88,18 +92,19 @@ class Embedding(_OneTable):
         **options: See `ModuleOptions`.
     """
 
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def __init__(
+        self,
+        dim: int,
+        optimizer: Optimizer | None = None,
+        *,
+        padding_idx: int | None = None,
+        **options: Unpack[ModuleOptions],
+    ) -> None:
+        super().__init__(dim, optimizer, padding_idx=padding_idx, **options)
+
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         """The rows of `input`, integers of any shape, in a new last dimension."""
-        keys = _inputs.keys_of(input)
-        if self.padding_idx is None:
-            read = Read(self.table, keys)
-        else:
-            # Each key is a bag, which padding leaves empty.
-            kept = keys.reshape(-1) != as_keys(self.padding_idx)
-            read = Read(self.table, keys.reshape(-1)[kept], np.concatenate([[0], kept.cumsum()]))
-        (rows,) = self._read([read], _inputs.device_of(input))
-        return rows if read.offsets is None else rows.view(*keys.shape, self.table.dim)
+        return self._read([Feature(self.table, input, padding=self.padding_idx)])[0]
 
 
 class EmbeddingBag(_OneTable):
@@ -130,7 +135,6 @@ class EmbeddingBag(_OneTable):
         self.mode = _inputs.check_mode(mode)
         self.include_last_offset = include_last_offset
 
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def forward(
         self,
         input: torch.Tensor,
@@ -144,12 +148,8 @@ class EmbeddingBag(_OneTable):
             offsets: For keys in one dimension, where each bag starts.
             per_sample_weights: With mode "sum", a factor for each key. They may be learned.
         """
-        has_last = self.include_last_offset
-        read = _inputs.bags_of(
-            self.table, self.mode, input, offsets, per_sample_weights, has_last=has_last
-        )
-        (rows,) = self._read([read.without(self.padding_idx)], _inputs.device_of(input))
-        return rows
+        settings = self.mode, self.padding_idx, self.include_last_offset
+        return self._read([Feature(self.table, input, offsets, per_sample_weights, *settings)])[0]
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, mode={self.mode!r}"

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import math
 import threading
 import warnings
 from collections.abc import Callable
-from typing import Any
-from weakref import WeakKeyDictionary, ref
+from dataclasses import dataclass, field
+from weakref import WeakKeyDictionary
 
+import numpy as np
 import torch
 
 from heter_ps._arrays import Floats, empty_rows
 from heter_ps._store import Request
 from heter_ps._table import Table
 from heter_ps.torch._inputs import Read
+from heter_ps.torch._ranks import ranks_of
 
 #: A table that no optimizer has claimed warns after this many backward passes.
 _UNCLAIMED_PASSES = 64
@@ -23,107 +26,135 @@ _KEPT_FLOATS = 1 << 20
 
 _COLLECTED: WeakKeyDictionary[Table, Gradients] = WeakKeyDictionary()
 
+UNCLAIMED = (
+    "table {!r} collects gradients that nothing applies: step a heter_ps.torch.SparseOptimizer, "
+    "or freeze its module with requires_grad_(False)"
+)
+
+
+@dataclass(eq=False, slots=True)
+class Pass:
+    """The gradients of one read."""
+
+    request: Request
+    #: Where they lie in the buffer.
+    span: slice
+    #: The module's anchor, and the backward pass that brought them.
+    anchor: object
+    task: int
+    #: Whether another optimizer has stepped since, whose `zero_grad` must then leave them.
+    is_sealed: bool = field(default=False)
+
 
 class Gradients:
-    """Gradients end to end in one buffer, which torch sees as the `.grad` of `parameter`.
+    """Gradients end to end in one buffer.
 
     They are copies: autograd hands one tensor to several consumers, who may change it in place.
     """
 
     def __init__(self, table: Table) -> None:
+        self.name, self.dim, self.ranks = table.name, table.dim, ranks_of(table._store)
         self.claimed = False
-        #: Stands for the table in an optimizer's `param_groups`. Only its `.grad` has a meaning.
-        self.parameter = torch.empty(0, dtype=torch.float32, device="cpu")
-        self.ranks = table._store.ranks
+        self.passes: list[Pass] = []
         self._lock = threading.Lock()
         self._buffer = empty_rows((0,))
-        self._requests: list[Request] = []
-        self._show(0)
+        #: The floats in use, and those of them that a `GradScaler` has unscaled.
+        self._used = self._unscaled = 0
 
     @staticmethod
     def of(table: Table) -> Gradients:
         return _COLLECTED.get(table) or _COLLECTED.setdefault(table, Gradients(table))
 
-    @property
-    def values(self) -> Floats:
-        return self._buffer[: self._used]
-
-    def add(self, read: Read, grad: torch.Tensor) -> None:
+    def add(self, read: Read, grad: torch.Tensor, anchor: object, task: int) -> None:
         with self._lock:
-            end = self._used + grad.numel()
-            if end > len(self._buffer):
-                larger = empty_rows((max(end, 2 * self._used),))
-                larger[: self._used] = self.values
+            span = slice(self._used, self._used + grad.numel())
+            if span.stop > len(self._buffer):
+                larger = empty_rows((max(span.stop, 2 * self._used),))
+                larger[: self._used] = self._buffer[: self._used]
                 self._buffer = larger
-            copy = torch.from_numpy(self._buffer[self._used : end]).view(grad.shape)
+            copy = torch.from_numpy(self._buffer[span]).view(grad.shape)
             if self.ranks is None:
                 copy.copy_(grad)
             else:
                 # The table sums over ranks, and DistributedDataParallel takes the mean.
                 torch.div(grad, self.ranks.size, out=copy)
-            self._requests.append(read.request(self._buffer[self._used : end]))
-            self._show(end)
-        if len(self._requests) == _UNCLAIMED_PASSES and not self.claimed:
-            warnings.warn(
-                f"table {read.table.name!r} collects gradients that nothing applies: step a "
-                "SparseOptimizer, or freeze its module with requires_grad_(False)",
-                stacklevel=1,
-            )
+            self.passes.append(Pass(read.request(self._buffer[:0]), span, anchor, task))
+            self._used = span.stop
+        if len(self.passes) == _UNCLAIMED_PASSES and not self.claimed:
+            warnings.warn(UNCLAIMED.format(self.name), stacklevel=1)
 
     def requests(self) -> list[Request]:
         """The pushes that apply these gradients."""
-        pushes, start = [], 0
-        for request in self._requests:
-            pushes.append(request._replace(rows=self._buffer[start : start + request.rows.size]))
-            start += request.rows.size
-        return pushes
+        return [one.request._replace(rows=self._buffer[one.span]) for one in self.passes]
 
     def clear(self) -> None:
         with self._lock:
-            if self._requests:
-                self._requests = []
-                # What one huge batch needed is not kept for ordinary ones.
-                if len(self._buffer) > max(_KEPT_FLOATS, 8 * self._used):
-                    self._buffer = empty_rows((0,))
-                self._show(0)
+            # What one huge batch needed is not kept for ordinary ones.
+            if self._used and len(self._buffer) > max(_KEPT_FLOATS, 8 * self._used):
+                self._buffer = empty_rows((0,))
+            self.passes, self._used, self._unscaled = [], 0, 0
 
-    def _show(self, used: int) -> None:
-        self._used = used
-        grad = torch.from_numpy(self.values).as_subclass(_Grad)
-        grad.owner = ref(self)
-        self.parameter.data = self.parameter.new_zeros(()).expand(used)
-        self.parameter.grad = grad
+    def drop(self, is_dropped: Callable[[Pass], bool]) -> None:
+        kept = [one for one in self.passes if not is_dropped(one)]
+        if not kept:
+            return self.clear()
+        for one in filter(is_dropped, self.passes):
+            self._buffer[one.span] = 0
+        self.passes = kept
+
+    def scale(self, factor: float) -> None:
+        if factor != 1:
+            torch.from_numpy(self._buffer[: self._used]).mul_(factor)
+
+    def unscale(self, factor: float) -> bool:
+        """Scales what no earlier call has, and says whether that is finite."""
+        values = torch.from_numpy(self._buffer[self._unscaled : self._used]).mul_(factor)
+        self._unscaled = self._used
+        return bool(values.isfinite().all())
+
+    def norm(self, order: float) -> float:
+        """The norm of the gradients, once they are summed by key over all ranks."""
+        keys, sums = _sum_by_key([_by_key(one, self.dim) for one in self.requests()], self.dim)
+        if self.ranks is None:
+            return _norm(sums, order)
+
+        def shares(ranks: int) -> list[tuple[np.ndarray, Floats]]:
+            # Any rule will do that gives a key to one rank.
+            own = [keys % ranks == rank for rank in range(ranks)]
+            return [(keys[is_own].numpy(), sums[is_own].numpy()) for is_own in own]
+
+        dealt = self.ranks.deal("the gradients' norm", shares)
+        _, sums = _sum_by_key([(torch.tensor(k), torch.tensor(v)) for k, v in dealt], self.dim)
+        norms = self.ranks.gather("the gradients' norm", _norm(sums, order))
+        return _norm(torch.tensor(norms, dtype=torch.float64), order)
 
 
-class _Grad(torch.Tensor):
-    """A gradient that takes part in `GradScaler`'s check for overflow.
+def _norm(values: torch.Tensor, order: float) -> float:
+    if not (order > 0 or math.isnan(order)):
+        raise ValueError(f"a table's gradients have no norm of order {order}")
+    return float(torch.linalg.vector_norm(values, order)) if values.numel() else 0.0
 
-    The scaler decides on each rank alone, and does not tell an optimizer that it skips. But ranks
-    must skip together and keep one scale, and overflowed gradients must not reach the next step.
-    """
 
-    owner: ref[Gradients]
+def _by_key(request: Request, dim: int) -> tuple[torch.Tensor, torch.Tensor]:
+    """Each key of a push with its own gradient."""
+    keys = torch.from_numpy(request.keys.view(np.int64)).reshape(-1)
+    rows = torch.from_numpy(request.rows).view(-1, dim)
+    if request.offsets is None:
+        return keys, rows
+    lengths = torch.from_numpy(request.offsets.view(np.int64)).diff()
+    rows = (rows / lengths[:, None] if request.mean else rows).repeat_interleave(lengths, dim=0)
+    weights = request.weights
+    return keys, rows if weights is None else rows * torch.from_numpy(weights)[:, None]
 
-    @classmethod
-    def __torch_function__(
-        cls,
-        func: Callable[..., Any],
-        types: Any,
-        args: Any = (),
-        kwargs: dict[str, Any] | None = None,
-    ) -> Any:
-        checking = func is torch._amp_foreach_non_finite_check_and_unscale_
-        if checking and torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
-            # The scaler copies its scale to the host without waiting for it.
-            torch.cuda.synchronize()
-        with torch._C.DisableTorchFunctionSubclass():
-            result = func(*args, **(kwargs or {}))
-        if checking:
-            grads, overflowed, _ = args
-            owners = [owner for g in grads if isinstance(g, cls) and (owner := g.owner())]
-            for ranks in dict.fromkeys(owner.ranks for owner in owners if owner.ranks):
-                overflowed.fill_(*ranks.group.max("GradScaler", [bool(overflowed)]))
-            if overflowed:
-                for owner in owners:
-                    owner.clear()
-        return result
+
+def _sum_by_key(
+    parts: list[tuple[torch.Tensor, torch.Tensor]], dim: int
+) -> tuple[torch.Tensor, torch.Tensor]:
+    none = torch.empty(0, dtype=torch.int64, device="cpu")
+    keys, places = torch.unique(
+        torch.cat([none, *(keys for keys, _ in parts)]), return_inverse=True
+    )
+    sums = torch.zeros(len(keys), dim, dtype=torch.float32, device="cpu")
+    for own, (_, rows) in zip(places.split([len(keys) for keys, _ in parts]), parts, strict=False):
+        sums.index_add_(0, own, rows)
+    return keys, sums

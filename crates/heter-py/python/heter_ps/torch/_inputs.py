@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any, Literal, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 import torch
@@ -16,9 +16,27 @@ from heter_ps._table import Table
 Mode = Literal["sum", "mean"]
 
 
+class Feature(NamedTuple):
+    """One table's part of a forward pass, as the caller gave it."""
+
+    table: Table
+    keys: Any
+    offsets: Any = None
+    weights: Any = None
+    #: Without one, each key gives a row.
+    mode: Mode | None = None
+    padding: int | None = None
+    #: Whether the offsets end with the number of keys.
+    has_last: bool = False
+    #: Which of how many equal runs of the bags are its own, as in a `KeyedJaggedTensor`.
+    part: tuple[int, int] | None = None
+    #: What errors call it.
+    name: str | None = None
+
+
 @dataclass(frozen=True)
 class Read:
-    """One table's part of a forward pass.
+    """A `Feature` as a table takes it.
 
     It owns its arrays, since the caller may reuse its tensors before the optimizer steps.
     """
@@ -44,14 +62,51 @@ class Read:
         return Request(self.table.name, self.keys, rows, offsets, self.mode == "mean", weights)
 
     def without(self, padding: int | None) -> Read:
-        """These bags as if the key `padding` had never been in them."""
-        if padding is None or self.offsets is None:
-            return self
-        kept = self.keys != as_keys(padding)
-        kept_before = np.concatenate([[0], kept.cumsum()])
+        """This read as if the key `padding` had never been in it."""
+        return self if padding is None else self._with(self.keys.reshape(-1) != as_keys(padding))
+
+    def only(self, kept: NDArray[np.bool_]) -> Read:
+        """A read whose gradients reach the `kept` keys as those of this one do, and no others."""
+        if self.offsets is None or self.mode == "sum":
+            return self._with(kept)
+        lengths = np.diff(self.offsets)
+        shares = torch.from_numpy(1 / np.repeat(lengths, lengths).astype(np.float32))
+        return replace(self, mode="sum", weights=shares)._with(kept)
+
+    def _with(self, kept: NDArray[np.bool_]) -> Read:
+        # Without bags, each key is one, which is left empty.
+        offsets = np.concatenate([[0], kept.cumsum()])
+        offsets = offsets if self.offsets is None else offsets[self.offsets]
         weights = None if self.weights is None else self.weights[torch.from_numpy(kept)]
-        offsets = kept_before[self.offsets]
-        return replace(self, keys=self.keys[kept], offsets=offsets, weights=weights)
+        return replace(self, keys=self.keys.reshape(-1)[kept], offsets=offsets, weights=weights)
+
+
+def read_of(feature: Feature) -> Read:
+    table, keys, offsets, weights, mode, padding, has_last, part, name = feature
+    try:
+        if mode is None:
+            read = Read(table, keys_of(keys))
+        else:
+            read = bags_of(table, mode, keys, offsets, weights, has_last=has_last)
+        if part is not None:
+            read = _part_of(read, offsets_of(offsets, read.keys.size, has_last=True), *part)
+    except (TypeError, ValueError) as error:
+        error.args = error.args if name is None else (f"feature {name!r}: {error}",)
+        raise
+    return read.without(padding)
+
+
+def _part_of(read: Read, bounds: NDArray[np.int64], number: int, parts: int) -> Read:
+    bags, extra = divmod(len(bounds) - 1, parts)
+    if extra:
+        raise ValueError(f"{len(bounds) - 1} bags do not divide among {parts} features")
+    own = bounds[number * bags : (number + 1) * bags + 1]
+    if read.offsets is None:
+        places = np.arange(len(read.keys))
+        return read._with((own[0] <= places) & (places < own[-1]))
+    span = np.s_[own[0] : own[-1]]
+    weights = None if read.weights is None else read.weights[span]
+    return replace(read, keys=read.keys[span], offsets=own - own[0], weights=weights)
 
 
 def check_mode(mode: Any) -> Mode:
@@ -74,6 +129,14 @@ def device_of(values: object) -> torch.device:
 def keys_of(values: Any) -> Keys:
     """A private copy of `values`, as keys."""
     return as_keys(_on_host("keys", values)).copy()
+
+
+def named_keys(feature: str, values: Any) -> NDArray[np.int64]:
+    try:
+        return keys_of(values).view(np.int64)
+    except (TypeError, ValueError) as error:
+        error.args = (f"feature {feature!r}: {error}",)
+        raise
 
 
 def offsets_of(values: Any, keys: int, *, has_last: bool) -> NDArray[np.int64]:

@@ -2,49 +2,45 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
-from heter_ps._arrays import empty_rows
+from heter_ps._store import Absent
 from heter_ps._table import Table
+from heter_ps.torch import _calls, _ops, _state
+from heter_ps.torch._anchor import Anchor
 from heter_ps.torch._gradients import Gradients
-from heter_ps.torch._inputs import Read
+from heter_ps.torch._inputs import Feature, Read, device_of, read_of
 from heter_ps.torch._ranks import in_a_job
 
-
-def _fetch(reads: Sequence[Read], *, create: bool) -> tuple[torch.Tensor, ...]:
-    results = [empty_rows(read.shape) for read in reads]
-    requests = [read.request(rows) for read, rows in zip(reads, results, strict=True)]
-    reads[0].table._store.native.pull(requests, create)
-    return tuple(map(torch.from_numpy, results))
-
-
-#: The arrays of a table that a state_dict of format version 1 lacks.
-_OPTIONAL = ("eviction", "admission.step", "admission.day")
+_NO_WEIGHT = (
+    "a heter-ps module has no weight: its rows are in its table, which has keys(), lookup(keys) "
+    "and assign(keys, rows)"
+)
 
 
 class _Pull(torch.autograd.Function):
+    """What the operators do, at a fraction of their cost in eager code."""
+
     @staticmethod
-    def forward(ctx: Any, reads: Sequence[Read], _anchor: torch.Tensor) -> Any:
-        ctx.reads = reads
+    def forward(ctx: Any, anchor: Tensor, owner: Anchor, reads: list[Read], absent: Absent) -> Any:
+        ctx.call = torch.zeros_like(anchor), owner, reads, absent == "create"
         # A result that the loss does not use must not be pushed: zeros move a row under Adam.
         ctx.set_materialize_grads(False)
-        return _fetch(reads, create=True)
+        return tuple(_calls.fetch(reads, absent))
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, *grads: torch.Tensor | None) -> tuple[None, None]:
-        for read, grad in zip(ctx.reads, grads, strict=True):
-            if grad is not None:
-                Gradients.of(read.table).add(read, grad)
-        return None, None
+    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor, None, None, None]:
+        zero, owner, reads, creates = ctx.call
+        owner.collect(reads, grads, creates)
+        return zero, None, None, None
 
 
 class TableModule(nn.Module):
@@ -53,21 +49,14 @@ class TableModule(nn.Module):
     def __init__(self, *, distributed: bool) -> None:
         super().__init__()
         self._distributed = distributed
-        self._trainable = True
-        self._dtype = torch.float32
+        #: Stands for the tables among the model's parameters. It is always zero.
+        self.anchor = nn.Parameter(torch.zeros(1))
+        self._anchor = Anchor(self)
 
     @property
     def tables(self) -> Mapping[str, Table]:
         """The module's tables, by name."""
         raise NotImplementedError
-
-    def requires_grad_(self, requires_grad: bool = True) -> Self:
-        """Freezes or thaws the tables. A frozen module creates no rows and collects nothing.
-
-        Call it on this module: a parent's `requires_grad_` sees only parameters.
-        """
-        self._trainable = requires_grad
-        return super().requires_grad_(requires_grad)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Drops the gradients that this module's tables have collected."""
@@ -75,50 +64,91 @@ class TableModule(nn.Module):
             Gradients.of(table).clear()
         super().zero_grad(set_to_none)
 
-    def _read(self, reads: Sequence[Read], device: torch.device) -> list[torch.Tensor]:
-        """The result of each of `reads`, from one call."""
+    def _read(
+        self, features: Sequence[Feature], device: torch.device | None = None
+    ) -> list[Tensor]:
+        """The result of each of `features`, from one call."""
+        anchor, collects = self.anchor, torch.is_grad_enabled()
+        is_compiling = torch.compiler.is_compiling()
+        if not is_compiling and (torch._C._is_tracing() or isinstance(anchor, torch.fx.Proxy)):
+            raise RuntimeError("a trace cannot follow a table: use torch.export or torch.compile")
+        absent: Absent = "zeros"
+        if self.training and anchor.requires_grad:
+            absent = "create" if collects else "first"
+        if absent == "create" and self._distributed and not features[0].table._store.ranks:
+            _check_alone()
+        if is_compiling:
+            results = _ops.read(anchor, self._key(), features, absent)
+        else:
+            results = self._read_eagerly(list(map(read_of, features)), anchor, absent)
+            for at, feature in enumerate(features):
+                if feature.mode is None and feature.padding is not None:
+                    results[at] = results[at].view(*np.shape(feature.keys), feature.table.dim)
+        device = device or device_of(features[0].keys)
+        return [rows.to(device, anchor.dtype) for rows in results]
+
+    def _key(self) -> str:
+        if not torch.compiler.is_exporting():
+            return self._anchor.key
+        if self.training:
+            raise RuntimeError("call eval() before an export: its tables are only read")
+        return self._anchor.lasting_key
+
+    def _read_eagerly(self, reads: list[Read], anchor: Tensor, absent: Absent) -> list[Tensor]:
         # The gradient of a weight needs its key's own row, so torch pools such bags.
         learned = [read.weights is not None and read.weights.requires_grad for read in reads]
         plain = [
             replace(read, offsets=None, weights=None) if unpooled else read
             for read, unpooled in zip(reads, learned, strict=True)
         ]
-        if self.training and self._trainable and torch.is_grad_enabled():
-            if self._distributed and not reads[0].table._store.ranks and in_a_job():
-                raise RuntimeError(
-                    "this module's tables are not sharded, so each rank would train its own: build "
-                    "it after init_process_group, or with distributed=False"
-                )
-            # Autograd runs a backward pass only towards something that requires a gradient.
-            anchor = torch.empty(0, dtype=torch.float32, device="cpu", requires_grad=True)
-            results = _Pull.apply(plain, anchor)
+        if anchor.requires_grad and torch.is_grad_enabled():
+            results = _Pull.apply(anchor, self._anchor, plain, absent)
         else:
-            results = _fetch(plain, create=False)
+            results = _calls.fetch(plain, absent)
         return [
-            (_pool(read, rows) if unpooled else rows).to(device, self._dtype)
+            _pool(read, rows) if unpooled else rows
             for read, rows, unpooled in zip(reads, results, learned, strict=True)
         ]
 
-    def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Any:
-        # `.double()` and its kin choose the type of the results. Rows stay float32.
-        self._dtype = fn(torch.empty(0, dtype=self._dtype, device="cpu")).dtype
-        return super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if name == "weight":
+                raise AttributeError(_NO_WEIGHT)
+            return super().__getattr__(name)
+
+        def __setattr__(self, name: str, value: Any) -> None:
+            if name == "weight":
+                raise AttributeError(_NO_WEIGHT)
+            super().__setattr__(name, value)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
+        return {name: value for name, value in state.items() if name != "_anchor"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        if "anchor" not in self._parameters:
+            # Release 0.1 pickled these two in place of the parameter.
+            zero = torch.zeros(1, dtype=vars(self).pop("_dtype"))
+            self.anchor = nn.Parameter(zero, requires_grad=vars(self).pop("_trainable"))
+        self._anchor = Anchor(self)
 
     def _prefix_of(self, table: Table) -> str:
         """What comes before the names of the table's entries in `state_dict`."""
         return f"tables.{table.name}."
 
+    def _fqn_modifiers(self) -> dict[str, str]:
+        # `torch.distributed.checkpoint` follows each name of a `state_dict` through attributes.
+        return {"table": "_entries", "tables": "_entries"}
+
+    _entries = _state.AnyAttribute()
+
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
         for table in self.tables.values():
-            if table._store.ranks:
-                warnings.warn(
-                    "the state_dict of a sharded table has only this rank's rows: save it on every "
-                    "rank, or call the table's save on every rank",
-                    stacklevel=1,
-                )
-            for name, array in table._store.state(table.name).items():
-                destination[prefix + self._prefix_of(table) + name] = torch.from_numpy(array)
+            for name, entry in _state.entries(table).items():
+                destination[prefix + self._prefix_of(table) + name] = entry
 
     def _load_from_state_dict(
         self,
@@ -130,17 +160,14 @@ class TableModule(nn.Module):
         unexpected_keys: list[str],
         error_msgs: list[str],
     ) -> None:
-        rest = dict(state_dict)
-        for table in self.tables.values():
+        rest = {prefix + "anchor": self.anchor.detach(), **state_dict}
+        # The longest first, since a table's name may have a dot.
+        for table in sorted(self.tables.values(), key=lambda table: -len(table.name)):
             own = prefix + self._prefix_of(table)
-            names = table._store.state_names(table.name)
-            found = {name: rest.pop(own + name) for name in names if own + name in rest}
-            missing_keys += [own + name for name in names if name not in {*found, *_OPTIONAL}]
-            if not found:
-                continue
+            found = {key[len(own) :]: rest.pop(key) for key in list(rest) if key.startswith(own)}
+            missing_keys += [own + name for name in _state.missing(found)]
             try:
-                arrays = {name: torch.as_tensor(v).numpy(force=True) for name, v in found.items()}
-                table._store.load_state(table.name, arrays)
+                _state.load(table, found)
             except (TypeError, ValueError, RuntimeError) as error:
                 # Every rank goes on to the next table, whether the error is its own or another's.
                 error_msgs.append(f"{own}*: {error}")
@@ -149,7 +176,29 @@ class TableModule(nn.Module):
         )
 
 
-def _pool(read: Read, rows: torch.Tensor) -> torch.Tensor:
+def modules_of(model: nn.Module) -> Iterator[TableModule]:
+    return (module for module in model.modules() if isinstance(module, TableModule))
+
+
+def tables_of(model: nn.Module) -> list[Table]:
+    return list(dict.fromkeys(t for module in modules_of(model) for t in module.tables.values()))
+
+
+def dense_parameters(model: nn.Module) -> list[nn.Parameter]:
+    """`model.parameters()` without the `anchor` that stands for each module's tables."""
+    anchors = {id(module.anchor) for module in modules_of(model)}
+    return [parameter for parameter in model.parameters() if id(parameter) not in anchors]
+
+
+def _check_alone() -> None:
+    if in_a_job():
+        raise RuntimeError(
+            "this module's tables are not sharded, so each rank would train its own: build "
+            "it after init_process_group, or with distributed=False"
+        )
+
+
+def _pool(read: Read, rows: Tensor) -> Tensor:
     """The weighted sum of each bag of `read`, from the row of each key."""
     assert read.offsets is not None and read.weights is not None
     bags = np.repeat(np.arange(read.shape[0]), np.diff(read.offsets))

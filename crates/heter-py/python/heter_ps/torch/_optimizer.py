@@ -2,116 +2,213 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from heter_ps import _native
-from heter_ps._arrays import as_keys, empty_rows
-from heter_ps._store import Request, Store
+from heter_ps._optimizers import Ftrl, Optimizer
 from heter_ps._table import Table
+from heter_ps.torch import _calls
+from heter_ps.torch._calls import Step
 from heter_ps.torch._gradients import Gradients
-from heter_ps.torch._module import TableModule
+from heter_ps.torch._module import TableModule, dense_parameters, modules_of, tables_of
+from heter_ps.torch._sparse_grad import SparseGrad, total_norm
 
 
 class SparseOptimizer(torch.optim.Optimizer):
-    """Steps every heter-ps table in `model`, each by its own rule.
+    """Steps every heter-ps table in `model`, each by its own rule, and with them `dense`.
 
     A backward pass only collects gradients. `step()` gives each key one update, on the sum of all
     that was collected for it, and uses the gradients up. `zero_grad()` drops them.
 
-    There is one of `param_groups` for each table, with the hyperparameters of its rule, so
-    schedulers and `GradScaler` work as usual. The rule's state lives with the rows, in the
+    `param_groups` has those of `dense`, and then one for each table with the hyperparameters of its
+    rule, so schedulers and `GradScaler` work as usual. A rule's state lives with the rows, in the
     model's `state_dict`.
 
     Args:
         model: A module that is or contains those of `heter_ps.torch`.
         lr: A learning rate for all tables, in place of their own.
+        dense: The optimizer of the model's other parameters. The anchors are taken out of it.
     """
 
-    def __init__(self, model: nn.Module, lr: float | None = None) -> None:
+    def __init__(
+        self,
+        model: nn.Module,
+        lr: float | None = None,
+        *,
+        dense: torch.optim.Optimizer | None = None,
+    ) -> None:
         if not isinstance(model, nn.Module):
             raise TypeError(f"SparseOptimizer takes the model itself, not a {type(model).__name__}")
-        modules = (module for module in model.modules() if isinstance(module, TableModule))
-        self._tables = list(dict.fromkeys(t for m in modules for t in m.tables.values()))
+        if isinstance(dense, SparseOptimizer) or not isinstance(
+            dense, torch.optim.Optimizer | None
+        ):
+            raise TypeError(f"dense must be an optimizer of torch, not a {type(dense).__name__}")
+        self._modules, self._tables = list(modules_of(model)), tables_of(model)
         if not self._tables:
             raise ValueError(f"this {type(model).__name__} has no module of heter_ps.torch")
         chosen: dict[str, Any] = {} if lr is None else {"lr": lr}
         settings = [asdict(replace(table.optimizer, **chosen)) for table in self._tables]
         groups = [
-            {"params": [self._claim(table)], **own}
+            {"params": [_stand_in(table)], **own}
             for table, own in zip(self._tables, settings, strict=True)
         ]
         # Schedulers look here for what they may change in every group.
-        defaults = {k: v for k, v in settings[0].items() if all(k in own for own in settings)}
+        all_own = settings if dense is None else [*settings, dense.defaults]
+        defaults = {k: v for k, v in settings[0].items() if all(k in own for own in all_own)}
+        #: The optimizer of the other parameters, if there is one.
+        self.dense, self._first, self._is_built = dense, 0, False
         super().__init__(groups, defaults)
+        if dense is not None:
+            _take_anchors(dense, self._modules)
+            self.param_groups[:0], self.state = dense.param_groups, dense.state
+            self._first = len(dense.param_groups)
+        self._rules, self._is_built = [table.optimizer for table in self._tables], True
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Applies the collected gradients. Under `torchrun`, every rank must call it.
 
         Raises:
-            ValueError: If a gradient is NaN, infinite or above 1e15. No table has then changed.
+            ValueError: If a gradient is NaN, infinite or above 1e15. No table has then changed, and
+                no dense parameter.
         """
-        with torch.enable_grad():
-            loss = None if closure is None else closure()
-        pushes: dict[Store, list[Request]] = {}
-        collected = _collected(self._tables)
-        for table, group, requests in zip(self._tables, self.param_groups, collected, strict=True):
-            if requests:
-                _follow(group, table)
-                pushes.setdefault(table._store, []).extend(requests)
+        loss = None
+        if closure is not None:
+            with torch.enable_grad():
+                loss = closure()
+        for module in self._modules:
+            module._anchor.settle()
         try:
-            _native.push_together([(store.native, requests) for store, requests in pushes.items()])
+            _calls.push(self._steps())
         finally:
-            self.zero_grad()
+            self._clear()
+        if self.dense is not None:
+            self.dense.step()
         return loss
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        """Drops the collected gradients."""
-        for table in self._tables:
-            Gradients.of(table).clear()
+        """Drops the collected gradients, and those of `dense`."""
+        self._clear()
+        for module in self._modules:
+            module.anchor.grad = None
+        if self.dense is not None:
+            self.dense.zero_grad(set_to_none)
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
-        """Refused: the tables are those of the model at construction."""
-        if len(self.param_groups) == len(self._tables):
-            raise TypeError("a SparseOptimizer steps only the tables of its model")
-        super().add_param_group(param_group)
+        """Adds a group to `dense`. The tables are those of the model at construction."""
+        if not self._is_built:
+            return super().add_param_group(param_group)
+        if self.dense is None:
+            raise TypeError("without dense=, a SparseOptimizer steps only the tables of its model")
+        self.dense.add_param_group(param_group)
+        _take_anchors(self.dense, self._modules)
+        self.param_groups.append(self.dense.param_groups[-1])
+
+    def _clear(self) -> None:
+        for table in self._tables:
+            Gradients.of(table).clear()
+        for module in self._modules:
+            module._anchor.forget()
+
+    def _steps(self) -> list[Step]:
+        """Where only other ranks have gradients for a table, this one's push is empty."""
+        collected = [Gradients.of(table) for table in self._tables]
+        used = [bool(own.passes) for own in collected]
+        if ranks := next((own.ranks for own in collected if own.ranks), None):
+            anywhere = map(any, zip(*ranks.gather("SparseOptimizer.step", used), strict=True))
+            used = [
+                some if own.ranks else bool(own.passes)
+                for own, some in zip(collected, anywhere, strict=True)
+            ]
+        return [
+            Step(table, rule, collected[at].requests() or [_calls.no_keys(table.name)])
+            for at, table in enumerate(self._tables)
+            if used[at] and (rule := self._rule(at))
+        ]
+
+    def _rule(self, at: int) -> Optimizer | None:
+        """The table's rule under its group's hyperparameters, unless those change nothing."""
+        table, group = self._tables[at], self.param_groups[self._first + at]
+        rule, known = table.optimizer, self._rules[at]
+        if rule is not known and rule is table._store.assigned.get(table.name):
+            group.update({k: v for k, v in vars(rule).items() if v != getattr(known, k)})
+        self._rules[at] = rule
+        changed = {k: group[k] for k, v in vars(rule).items() if group.get(k, v) != v}
+        # A warm-up starts from a rate of zero, which FTRL divides by.
+        if isinstance(rule, Ftrl) and changed.get("lr") == 0:
+            return None
+        return replace(rule, **changed) if changed else rule
 
     def __getstate__(self) -> dict[str, Any]:
-        groups = [{**group, "params": []} for group in self.param_groups]
-        return {**super().__getstate__(), "param_groups": groups, "_tables": self._tables}
+        own = range(self._first, self._first + len(self._tables))
+        groups = [
+            {**group, "params": []} if at in own else group
+            for at, group in enumerate(self.param_groups)
+        ]
+        kept = {name: vars(self)[name] for name in ("_tables", "_modules", "_first", "dense")}
+        return {**super().__getstate__(), "param_groups": groups, **kept}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        # `load_state_dict` comes here too. A pickle of release 0.1 has only its tables.
+        vars(self).update({"_modules": [], "_first": 0, "dense": None, **vars(self)})
         super().__setstate__(state)
-        for table, group in zip(self._tables, self.param_groups, strict=True):
-            group["params"] = [self._claim(table)]
-
-    @staticmethod
-    def _claim(table: Table) -> torch.Tensor:
-        gradients = Gradients.of(table)
-        gradients.claimed = True
-        return gradients.parameter
+        self._rules, self._is_built = [table.optimizer for table in self._tables], True
+        groups = list(self.param_groups)
+        for table in self._tables:
+            groups.pop(self._first)["params"] = [_stand_in(table)]
+        if self.dense is not None:
+            self.dense.__setstate__({"state": self.state, "param_groups": groups})
 
 
-def _collected(tables: list[Table]) -> list[list[Request]]:
-    """The pushes of each table. Where only other ranks have gradients, this one's are empty."""
-    pushes = [Gradients.of(table).requests() for table in tables]
-    for ranks in dict.fromkeys(table._store.ranks for table in tables):
-        if ranks:
-            shared = [at for at, table in enumerate(tables) if table._store.ranks is ranks]
-            used = ranks.group.max("SparseOptimizer.step", [len(pushes[at]) for at in shared])
-            for at in itertools.compress(shared, used):
-                pushes[at] = pushes[at] or [Request(tables[at].name, as_keys([]), empty_rows((0,)))]
-    return pushes
+def _stand_in(table: Table) -> Tensor:
+    """What stands for `table` in `param_groups`. Only its `.grad` has a meaning."""
+    gradients = Gradients.of(table)
+    gradients.claimed = True
+
+    def settled() -> list[Gradients]:
+        for anchor in {one.anchor for one in gradients.passes}:
+            anchor.settle()  # type: ignore[attr-defined]
+        return [gradients]
+
+    parameter = torch.zeros(1, dtype=torch.float32, device="cpu")
+    parameter.grad = SparseGrad.over(torch.zeros_like(parameter), settled)
+    return parameter
 
 
-def _follow(group: dict[str, Any], table: Table) -> None:
-    """Gives `table` the hyperparameters of `group`, if a scheduler or the user has changed them."""
-    rule = table.optimizer
-    wanted = {field.name: group[field.name] for field in fields(rule) if field.name in group}
-    if any(getattr(rule, name) != value for name, value in wanted.items()):
-        table.optimizer = replace(rule, **wanted)
+def _take_anchors(dense: torch.optim.Optimizer, modules: list[TableModule]) -> None:
+    anchors = {id(module.anchor) for module in modules}
+    for group in dense.param_groups:
+        kept = [id(parameter) not in anchors for parameter in group["params"]]
+        for key in group.keys() & {"params", "param_names"}:
+            group[key][:] = [one for one, is_kept in zip(group[key], kept, strict=True) if is_kept]
+    for module in modules:
+        dense.state.pop(module.anchor, None)
+
+
+@torch.no_grad()
+def clip_grad_norm_(model: nn.Module, max_norm: float, norm_type: float = 2.0) -> Tensor:
+    """Scales the dense and the sparse gradients of `model` down to one norm, and gives the norm.
+
+    A table's gradients count as `nn.Embedding`'s would: summed by key, and averaged over the ranks,
+    which all call it. It also takes a model under FSDP2.
+    """
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"clip_grad_norm_ takes the model itself, not a {type(model).__name__}")
+    for module in modules_of(model):
+        module._anchor.settle()
+    tables, order = list(map(Gradients.of, tables_of(model))), float(norm_type)
+    parameters = [one for one in dense_parameters(model) if one.grad is not None]
+    dense = nn.utils.get_total_norm([one.grad for one in parameters], order)  # type: ignore[misc]
+    dense = dense.full_tensor() if hasattr(dense, "full_tensor") else dense
+    dense = dense.to(torch.promote_types(dense.dtype, torch.float32))
+    both = torch.stack([dense, dense.new_tensor(total_norm(tables, order))])
+    norm: Tensor = torch.linalg.vector_norm(both, order)
+    factor = float((max_norm / (norm + 1e-6)).clamp(max=1))
+    for gradients in tables:
+        gradients.scale(factor)
+    for parameter in parameters if factor != 1 else ():
+        parameter.grad.mul_(factor)  # type: ignore[union-attr]
+    return norm

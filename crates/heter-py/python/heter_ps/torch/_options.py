@@ -17,6 +17,9 @@ from heter_ps.torch import _ranks
 class ModuleOptions(TableOptions, total=False):
     """The keywords of `heter_ps.TableOptions`, and those that a module's tables share."""
 
+    #: What errors, checkpoints and exports call the table, or what comes before a collection's
+    #: names. It also decides the first values.
+    name: str | None
     #: Decides the first values of rows. The default is drawn from torch's generator, so that
     #: `torch.manual_seed` fixes it and two modules differ.
     seed: int | None
@@ -62,7 +65,7 @@ def make_tables(
         seed = int(torch.randint(2**62, (), device="cpu"))
         if ranks:
             # As with DistributedDataParallel's parameters, the first rank's draw counts.
-            (seed,) = ranks.group.max("drawing the seed", [0 if ranks.rank else seed])
+            seed = ranks.gather("drawing the seed", seed)[0]
     threads = torch.get_num_threads() if threads is None else threads
     store = Store.build(descriptions, Placement.checked(shards, threads, ranks), seed, capacity)
     return [Table._of(store, description["name"]) for description in descriptions]
