@@ -127,3 +127,11 @@ def test_a_save_and_a_load_stream_the_rows(tmp_path):
         assert len(twin.table) == 400_000 and most < held / 10, (held, most)
     """
     subprocess.run([sys.executable, "-c", script], check=True, cwd=tmp_path)
+
+
+def test_an_unknown_entry_is_reported_and_costs_no_state():
+    (run, twin), extra = (build(), build()), {"0.table.junk": torch.ones(1)}
+    train(*run, range(2))
+    report = twin[0].load_state_dict({**run[0].state_dict(), **extra}, strict=False)
+    assert report.unexpected_keys == list(extra)
+    assert torch.equal(*(model.state_dict()["0.table.state.m"] for model, _ in (run, twin)))

@@ -257,6 +257,7 @@ def test_a_copy_goes_on_as_the_model_does(carry):
     ("change", "cause"),
     [
         (lambda state: state.pop("plain.table.keys"), "Missing key.*plain.table.keys"),
+        (lambda state: state.pop("plain.table.clock"), "Missing key.*plain.table.clock"),
         (lambda state: state.pop("plain.table.state.v"), "'state.v' is missing"),
         (lambda state: state.update({"plain.table.weights": torch.ones(1, 5)}), "'weights' is"),
         (lambda state: state.update({"plain.table.clock": torch.ones(4)}), "'clock' is float32"),

@@ -1,12 +1,15 @@
 """Two ranks under `torchrun`, on loopback. `job.py` is what they run."""
 
+import subprocess
+import sys
+
 import pytest
 import torch
 from torch.testing import assert_close
 
 import heter_ps
 import job
-from launch import launch
+from launch import launch, on_loopback
 from tables import contents
 
 
@@ -90,3 +93,26 @@ def test_a_forked_worker_cannot_reach_the_other_ranks(ranks):
 
 def test_a_missing_rank_is_named_by_the_deadline(ranks):
     assert ranks[0]["abandoned"] == "RuntimeError: pull_sparse: rank 1 did not join within 0:00:05"
+
+
+def test_the_rank_that_stalls_in_mid_round_is_blamed_and_none_that_waits_for_it(tmp_path):
+    script = """if True:
+        import datetime, sys, numpy, torch, torch.distributed as dist, heter_ps.torch as H
+        rank, timeout = int(sys.argv[1]), datetime.timedelta(seconds=2)
+        dist.init_process_group("gloo", sys.argv[2], rank=rank, world_size=3)
+        job = H.Embedding(1).table._store.ranks.job
+        dist.barrier()
+        try:
+            # Rank 2 answers rank 0 alone, which then waits for rank 1 in the next round.
+            peers = [[1, 2], [0, 2], [0]][rank]
+            for _ in range(1 if rank == 2 else 2):
+                job.exchange("test", [(peer, numpy.ones(1, "uint8")) for peer in peers], timeout)
+        except RuntimeError as error:
+            print(error)
+        dist.barrier()
+    """
+    meeting, environment = (tmp_path / "meeting").as_uri(), on_loopback()
+    commands = [[sys.executable, "-c", script, str(rank), meeting] for rank in range(3)]
+    started = [subprocess.Popen(one, stdout=subprocess.PIPE, env=environment) for one in commands]
+    said = [rank.communicate(timeout=300)[0].decode() for rank in started]
+    assert said[0].startswith("rank 2 ") and said[1].startswith("rank 2 ") and not said[2]

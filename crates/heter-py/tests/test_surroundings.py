@@ -78,6 +78,8 @@ def beside_functional_gradients(model, _):
     optimizer = model.optimizer()
     for keys in DATA:
         torch.autograd.grad(model(keys.flip(1)), list(model.parameters()))
+        model(keys).backward()
+        torch.autograd.grad(model(keys.flip(1)), list(model.parameters()))
         train(model, optimizer, [keys])
 
 
@@ -245,6 +247,15 @@ def test_in_evaluation_only_known_rows_train():
     (bag(keys).sum() + plain(keys).sum()).backward()
     H.SparseOptimizer(nn.ModuleList([bag, plain])).step()
     assert (contents(bag.table), contents(plain.table)) == ({0: [-0.5]}, {0: [-2]})
+
+
+def test_a_scheduler_may_cycle_the_momentum_of_the_dense_optimizer():
+    model = Model(ours=True)
+    optimizer = H.SparseOptimizer(model, dense=torch.optim.Adam(model.parameters()))
+    schedule = lr_scheduler.OneCycleLR(optimizer, 0.3, total_steps=10)
+    train(model, optimizer, DATA[:1])
+    schedule.step()
+    assert optimizer.dense.param_groups[0]["betas"][0] == pytest.approx(0.9)
 
 
 def test_a_table_of_two_modules_counts_once_in_a_norm():

@@ -61,7 +61,8 @@ class Anchor:
             self.settle()
             self._task = task
             engine: Any = torch.autograd.Variable._execution_engine
-            engine.queue_callback(lambda: self._after_backward(task))
+            before = self._version()
+            engine.queue_callback(lambda: self._after_backward(task, before))
         if not creates:
             found = _calls.fetch([Read(read.table, read.keys) for read in reads], "nan")
             known = [~rows[..., 0].isnan().reshape(-1).numpy() for rows in found]
@@ -82,17 +83,27 @@ class Anchor:
         self._parameter = None
         _SHOWING.discard(self)
 
-    def _after_backward(self, task: int) -> None:
+    def _version(self) -> int | None:
+        """How often the parameter's gradient has changed, if there is one."""
+        module = self._module()
+        grad = None if module is None else module.anchor.grad
+        if grad is None:
+            return None
+        with torch._C.DisableTorchFunctionSubclass():
+            return grad._version
+
+    def _after_backward(self, task: int, before: int | None) -> None:
         module, self._task = self._module(), -1
         if module is None:
             return
         parameter = module.anchor
         grad = parameter.grad
+        # FSDP holds a gradient back while it accumulates. Or else `autograd.grad` has taken it.
+        is_missed = grad is None or (isinstance(grad, SparseGrad) and self._version() == before)
+        if is_missed and not getattr(module, "_is_fsdp_managed_module", False):
+            for table in self.tables():
+                Gradients.of(table).drop(lambda one: one.task == task and not one.is_sealed)
         if grad is None:
-            # FSDP holds a gradient back while it accumulates. Or else `autograd.grad` has it.
-            if not getattr(module, "_is_fsdp_managed_module", False):
-                for table in self.tables():
-                    Gradients.of(table).drop(lambda one: one.task == task and not one.is_sealed)
             return
         if type(grad) is Tensor:
             parameter.grad = SparseGrad.over(grad, self._led)

@@ -58,6 +58,10 @@ class TableModule(nn.Module):
         """The module's tables, by name."""
         raise NotImplementedError
 
+    def reset_parameters(self) -> None:
+        """Gives the anchor its zero, as after `to_empty`. The rows stay as they are."""
+        nn.init.zeros_(self.anchor)
+
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Drops the gradients that this module's tables have collected."""
         for table in self.tables.values():
@@ -164,7 +168,8 @@ class TableModule(nn.Module):
         # The longest first, since a table's name may have a dot.
         for table in sorted(self.tables.values(), key=lambda table: -len(table.name)):
             own = prefix + self._prefix_of(table)
-            found = {key[len(own) :]: rest.pop(key) for key in list(rest) if key.startswith(own)}
+            names = [key[len(own) :] for key in rest if key.startswith(own)]
+            found = {name: rest.pop(own + name) for name in filter(_state.is_entry, names)}
             missing_keys += [own + name for name in _state.missing(found)]
             try:
                 _state.load(table, found)

@@ -59,6 +59,9 @@ class SparseOptimizer(torch.optim.Optimizer):
         # Schedulers look here for what they may change in every group.
         all_own = settings if dense is None else [*settings, dense.defaults]
         defaults = {k: v for k, v in settings[0].items() if all(k in own for own in all_own)}
+        # Those that cycle a momentum set it in all groups. A rule without one passes it over.
+        for key in () if dense is None else dense.defaults.keys() & {"betas", "momentum"}:
+            defaults[key] = all_own[-1][key]
         #: The optimizer of the other parameters, if there is one.
         self.dense, self._first, self._is_built = dense, 0, False
         super().__init__(groups, defaults)

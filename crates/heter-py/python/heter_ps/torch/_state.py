@@ -19,6 +19,9 @@ _NEEDED = ("clock", "share", "keys", "weights", "admission.keys")
 #: The entries that are the same on all ranks, and the one that says whose rows the others hold.
 _COMMON, _SHARE = ("clock", "eviction"), "share"
 
+#: What the name of any entry starts with.
+_KINDS = {*_NEEDED, *_COMMON, "admission", "state", "usage", "ctr", "scalar"}
+
 _DENSE_ONLY = ContextVar("dense_only", default=False)
 
 
@@ -40,6 +43,10 @@ def entries(table: Table) -> dict[str, Tensor]:
         entry = torch.from_numpy(array)
         found[name] = entry if name in _COMMON else Entry.of(entry, ranks, name == _SHARE)
     return found
+
+
+def is_entry(name: str) -> bool:
+    return name.partition(".")[0] in _KINDS
 
 
 def missing(found: Mapping[str, Any]) -> list[str]:
