@@ -142,11 +142,13 @@ impl Lines {
                 && lines.next().is_some_and(|first| lines.count() > 0 || is_example(&first.text))
         };
         let (mut sampled, mut bytes, mut seen, mut undecoded) = (0, 0, 0, Vec::new());
-        while sampled < SAMPLE_ROWS && bytes < SAMPLE_BYTES {
+        let mut comments = 0;
+        while sampled < SAMPLE_ROWS + comments && bytes < SAMPLE_BYTES {
             let Some(line) = self.peek_until(seen, is_enough)? else { break };
             seen += 1;
             bytes += size_of::<Line>() + line.text.len();
             sampled += usize::from(is_sampled(&line));
+            comments += usize::from(line.text.starts_with(b"#"));
             match line.fault {
                 Some(fault @ Fault::NotIn(_)) => undecoded.push((line.number, fault)),
                 _ if !skip_bad_lines => line.check(&file)?,

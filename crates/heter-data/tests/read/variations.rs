@@ -193,6 +193,12 @@ fn a_cell_of_many_lines_does_not_hide_the_delimiter() {
 }
 
 #[test]
+fn comments_do_not_use_up_the_sample() {
+    let clean = "label,a\n1,x\n0,y\n";
+    assert_eq!(read("# about this data\n".repeat(5000) + clean), read(clean));
+}
+
+#[test]
 fn stray_quotes_join_no_rows_unsaid() {
     let stray = "label,a\n1,\"hose\n0,x\n1,27\"\n0,\"y\n";
     let quoted = "label,a\n1,\"\"\"hose\"\n0,x\n1,27\"\n0,\"\"\"y\"\n";
