@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 from weakref import WeakSet, WeakValueDictionary, ref
 
@@ -18,7 +18,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from heter_ps._table import Table
 from heter_ps.torch import _calls
-from heter_ps.torch._gradients import UNCLAIMED, Gradients
+from heter_ps.torch._gradients import UNCLAIMED, Gradients, Pass
 from heter_ps.torch._inputs import Read
 from heter_ps.torch._sparse_grad import SparseGrad, guard
 
@@ -75,13 +75,16 @@ class Anchor:
         """Drops the tables' gradients if a `zero_grad` has dropped the parameter's."""
         if self._parameter is not None and self._parameter.grad is None:
             self._parameter = None
-            for table in self.tables():
-                Gradients.of(table).drop(lambda one: one.anchor is self and not one.is_sealed)
+            self._drop_unsealed(lambda one: one.anchor is self)
 
     def forget(self) -> None:
         """Follows a step or a `zero_grad` that has used up the tables' gradients."""
         self._parameter = None
         _SHOWING.discard(self)
+
+    def _drop_unsealed(self, is_chosen: Callable[[Pass], bool]) -> None:
+        for table in self.tables():
+            Gradients.of(table).drop(lambda one: is_chosen(one) and not one.is_sealed)
 
     def _version(self) -> int | None:
         """How often the parameter's gradient has changed, if there is one."""
@@ -101,8 +104,7 @@ class Anchor:
         # FSDP holds a gradient back while it accumulates. Or else `autograd.grad` has taken it.
         is_missed = grad is None or (isinstance(grad, SparseGrad) and self._version() == before)
         if is_missed and not getattr(module, "_is_fsdp_managed_module", False):
-            for table in self.tables():
-                Gradients.of(table).drop(lambda one: one.task == task and not one.is_sealed)
+            self._drop_unsealed(lambda one: one.task == task)
         if grad is None:
             return
         if type(grad) is Tensor:

@@ -20,7 +20,7 @@ from heter_ps import _native
 from heter_ps._store import SaveOptions, Store
 from heter_ps._table import StrPath
 from heter_ps.torch._module import TableModule
-from heter_ps.torch._state import dense_only
+from heter_ps.torch._state import dense_only, whole
 
 #: The tensors that hold, as `torch.save` writes them, the optimizer's state and what else of a
 #: `state_dict` is no plain tensor. Exports leave the first out.
@@ -152,11 +152,6 @@ def _plain(name: str) -> str:
 
 
 def _whole(state: Any) -> Any:
-    """`state` with the shards of FSDP2 gathered."""
-
-    def whole(value: Tensor) -> Tensor:
-        return value.full_tensor() if hasattr(value, "full_tensor") else value
-
     return tree_map_only(Tensor, whole, state)
 
 

@@ -100,6 +100,7 @@ class Embedding(_OneTable):
         padding_idx: int | None = None,
         **options: Unpack[ModuleOptions],
     ) -> None:
+        # Without this, Python's errors about arguments would name the private base class.
         super().__init__(dim, optimizer, padding_idx=padding_idx, **options)
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:

@@ -6,7 +6,7 @@ import math
 import threading
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -43,7 +43,7 @@ class Pass:
     anchor: object
     task: int
     #: Whether another optimizer has stepped since, whose `zero_grad` must then leave them.
-    is_sealed: bool = field(default=False)
+    is_sealed: bool = False
 
 
 class Gradients:

@@ -89,11 +89,19 @@ def read_of(feature: Feature) -> Read:
         else:
             read = bags_of(table, mode, keys, offsets, weights, has_last=has_last)
         if part is not None:
-            read = _part_of(read, offsets_of(offsets, read.keys.size, has_last=True), *part)
+            bounds = read.offsets
+            if bounds is None:
+                bounds = offsets_of(offsets, read.keys.size, has_last=True)
+            read = _part_of(read, bounds, *part)
     except (TypeError, ValueError) as error:
-        error.args = error.args if name is None else (f"feature {name!r}: {error}",)
+        _name_feature(error, name)
         raise
     return read.without(padding)
+
+
+def _name_feature(error: Exception, feature: str | None) -> None:
+    if feature is not None:
+        error.args = (f"feature {feature!r}: {error}",)
 
 
 def _part_of(read: Read, bounds: NDArray[np.int64], number: int, parts: int) -> Read:
@@ -135,7 +143,7 @@ def named_keys(feature: str, values: Any) -> NDArray[np.int64]:
     try:
         return keys_of(values).view(np.int64)
     except (TypeError, ValueError) as error:
-        error.args = (f"feature {feature!r}: {error}",)
+        _name_feature(error, feature)
         raise
 
 

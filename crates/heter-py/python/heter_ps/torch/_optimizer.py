@@ -16,6 +16,7 @@ from heter_ps.torch._calls import Step
 from heter_ps.torch._gradients import Gradients
 from heter_ps.torch._module import TableModule, dense_parameters, modules_of, tables_of
 from heter_ps.torch._sparse_grad import SparseGrad, total_norm
+from heter_ps.torch._state import whole
 
 
 class SparseOptimizer(torch.optim.Optimizer):
@@ -205,8 +206,7 @@ def clip_grad_norm_(model: nn.Module, max_norm: float, norm_type: float = 2.0) -
     tables, order = list(map(Gradients.of, tables_of(model))), float(norm_type)
     parameters = [one for one in dense_parameters(model) if one.grad is not None]
     dense = nn.utils.get_total_norm([one.grad for one in parameters], order)  # type: ignore[misc]
-    dense = dense.full_tensor() if hasattr(dense, "full_tensor") else dense
-    dense = dense.to(torch.promote_types(dense.dtype, torch.float32))
+    dense = whole(dense).to(torch.promote_types(dense.dtype, torch.float32))
     both = torch.stack([dense, dense.new_tensor(total_norm(tables, order))])
     norm: Tensor = torch.linalg.vector_norm(both, order)
     factor = float((max_norm / (norm + 1e-6)).clamp(max=1))

@@ -13,7 +13,7 @@ from heter_ps.torch._gradients import Gradients
 
 Sources = Callable[[], Sequence[Gradients]]
 
-_NORMS = {torch.linalg.vector_norm, torch.linalg.norm, torch.norm, Tensor.norm}
+_NORMS = {torch.linalg.vector_norm, torch.linalg.norm, torch.norm, Tensor.norm, torch._foreach_norm}
 _PRODUCTS = {Tensor.mul_, Tensor.__imul__, torch._foreach_mul_}
 _QUOTIENTS = {Tensor.div_, Tensor.__itruediv__, torch._foreach_div_}
 _ZEROES = {Tensor.zero_, torch._foreach_zero_}
@@ -50,14 +50,13 @@ class SparseGrad(Tensor):
         kwargs = kwargs or {}
         with torch._C.DisableTorchFunctionSubclass():
             result = func(*args, **kwargs)
-            first = args[0] if args and isinstance(args[0], list | tuple) else args[:1]
-            own = {at: grad for at, grad in enumerate(first) if isinstance(grad, cls)}
+            own = {at: grad for at, grad in enumerate(_targets(args)) if isinstance(grad, cls)}
             if func is torch._amp_foreach_non_finite_check_and_unscale_:
                 _unscale([one for grad in own.values() for one in grad.sources()], *args[1:])
             for at, grad in own.items():
                 if func in _ALIASES:
                     result = cls.over(result, grad.sources)
-                elif func in _NORMS or func is torch._foreach_norm:
+                elif func in _NORMS:
                     order = args[1] if len(args) > 1 else kwargs.get("ord", kwargs.get("p"))
                     norm = total_norm(grad.sources(), 2 if order in (None, "fro") else float(order))
                     (result[at] if func is torch._foreach_norm else result).fill_(norm)
@@ -77,6 +76,11 @@ class SparseGrad(Tensor):
         return result
 
 
+def _targets(args: Sequence[Any]) -> Sequence[Any]:
+    """The tensors that a function works on: its first argument, which may be a list of them."""
+    return args[0] if args and isinstance(args[0], list | tuple) else args[:1]
+
+
 def guard(grad: Tensor, sources: Sources) -> None:
     """Makes the gradient of an anchor under FSDP2, which must stay a `DTensor`, refuse clipping."""
     if not hasattr(grad, "sources"):
@@ -87,13 +91,13 @@ def guard(grad: Tensor, sources: Sources) -> None:
 @functools.cache
 def _guarded(base: type) -> type:
     def intercept(_: type, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func in _NORMS or func is torch._foreach_norm or func in _CHANGES:
+        if func in _NORMS or func in _CHANGES:
             raise RuntimeError(
                 "under FSDP2 this cannot reach the gradients of a table: clip with "
                 "heter_ps.torch.clip_grad_norm_, and step SparseOptimizer(model, dense=...)"
             )
         if func in _ZEROES:
-            for grad in args[0] if isinstance(args[0], list | tuple) else args[:1]:
+            for grad in _targets(args):
                 for gradients in getattr(grad, "sources", list)():
                     gradients.clear()
         with torch._C.DisableTorchFunctionSubclass():

@@ -45,6 +45,11 @@ def entries(table: Table) -> dict[str, Tensor]:
     return found
 
 
+def whole(value: Tensor) -> Tensor:
+    """`value` with the shards of FSDP2 gathered."""
+    return value.full_tensor() if hasattr(value, "full_tensor") else value
+
+
 def is_entry(name: str) -> bool:
     return name.partition(".")[0] in _KINDS
 
