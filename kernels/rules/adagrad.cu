@@ -5,23 +5,24 @@ struct Rule {
   static constexpr int ROW_STATES = 0;
   template <class Row>
   static __device__ __forceinline__ void update(Row& row, const float* hyper, float* row_state) {
-    const auto each0 = [&](float& weight, float g, float* state) {
-      const float w = weight;
-      const float e0 = state[0];
-      const float t0 = __fmul_rn(hyper[3], w);
-      const float t1 = __fadd_rn(g, t0);
-      const float t2 = __fmul_rn(t1, t1);
-      const float t3 = __fadd_rn(e0, t2);
-      const float t4 = __fmul_rn(hyper[0], t1);
-      const float t5 = __fsqrt_rn(t3);
-      const float t6 = __fadd_rn(t5, hyper[1]);
-      const float t7 = __fdiv_rn(t4, t6);
-      const float t8 = __fsub_rn(w, t7);
-      state[0] = t3;
-      weight = t8;
-    };
+    const float t3 = hyper[0];
+    const float t4 = hyper[1];
+    const float t5 = hyper[3];
     row.store([&](float& weight, float g, float* state) {
-      each0(weight, g, state);
+      const float t0 = weight;
+      const float t1 = g;
+      const float t2 = state[0];
+      const float t6 = __fmul_rn(t5, t0);
+      const float t7 = __fadd_rn(t1, t6);
+      const float t8 = __fmul_rn(t7, t7);
+      const float t9 = __fadd_rn(t2, t8);
+      const float t10 = __fmul_rn(t3, t7);
+      const float t11 = __fsqrt_rn(t9);
+      const float t12 = __fadd_rn(t11, t4);
+      const float t13 = __fdiv_rn(t10, t12);
+      const float t14 = __fsub_rn(t0, t13);
+      state[0] = t9;
+      weight = t14;
     }, row_state);
   }
 };

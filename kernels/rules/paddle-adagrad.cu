@@ -5,29 +5,32 @@ struct Rule {
   static constexpr int ROW_STATES = 1;
   template <class Row>
   static __device__ __forceinline__ void update(Row& row, const float* hyper, float* row_state) {
-    const float r0 = row_state[0];
-    const float t0 = __fadd_rn(hyper[1], r0);
-    const float t1 = __fdiv_rn(hyper[1], t0);
-    const float t2 = __fsqrt_rn(t1);
-    const float t3 = __fmul_rn(hyper[0], t2);
-    const float t5 = row.sum([&](float weight, float g, float* state) {
-      const float w = weight;
-      const float t4 = __fmul_rn(g, g);
-      return t4;
+    const float t2 = row_state[0];
+    const float t3 = hyper[0];
+    const float t4 = hyper[1];
+    const float t5 = hyper[2];
+    const float t6 = hyper[3];
+    const float t7 = __fadd_rn(t4, t2);
+    const float t8 = __fdiv_rn(t4, t7);
+    const float t9 = __fsqrt_rn(t8);
+    const float t10 = __fmul_rn(t3, t9);
+    const float t12 = row.sum([&](float weight, float g, float* state) {
+      const float t1 = g;
+      const float t11 = __fmul_rn(t1, t1);
+      return t11;
     });
-    const float t6 = __fdiv_rn(t5, row.dim());
-    const float t7 = __fadd_rn(r0, t6);
-    const auto each0 = [&](float& weight, float g, float* state) {
-      const float w = weight;
-      const float t8 = __fmul_rn(t3, g);
-      const float t9 = __fsub_rn(w, t8);
-      const float t10 = hyper[2] < t9 ? t9 : hyper[2];
-      const float t11 = t10 < hyper[3] ? t10 : hyper[3];
-      weight = t11;
-    };
-    row_state[0] = t7;
+    const float t13 = row.dim();
+    const float t14 = __fdiv_rn(t12, t13);
+    const float t15 = __fadd_rn(t2, t14);
+    row_state[0] = t15;
     row.store([&](float& weight, float g, float* state) {
-      each0(weight, g, state);
+      const float t0 = weight;
+      const float t1 = g;
+      const float t16 = __fmul_rn(t10, t1);
+      const float t17 = __fsub_rn(t0, t16);
+      const float t18 = t5 < t17 ? t17 : t5;
+      const float t19 = t18 < t6 ? t18 : t6;
+      weight = t19;
     }, row_state);
   }
 };

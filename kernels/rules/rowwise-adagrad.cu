@@ -5,30 +5,33 @@ struct Rule {
   static constexpr int ROW_STATES = 1;
   template <class Row>
   static __device__ __forceinline__ void update(Row& row, const float* hyper, float* row_state) {
-    const float r0 = row_state[0];
-    const float t3 = row.sum([&](float weight, float g, float* state) {
-      const float w = weight;
-      const float t0 = __fmul_rn(hyper[3], w);
-      const float t1 = __fadd_rn(g, t0);
-      const float t2 = __fmul_rn(t1, t1);
-      return t2;
+    const float t2 = row_state[0];
+    const float t3 = hyper[0];
+    const float t4 = hyper[1];
+    const float t5 = hyper[3];
+    const float t9 = row.sum([&](float weight, float g, float* state) {
+      const float t0 = weight;
+      const float t1 = g;
+      const float t6 = __fmul_rn(t5, t0);
+      const float t7 = __fadd_rn(t1, t6);
+      const float t8 = __fmul_rn(t7, t7);
+      return t8;
     });
-    const float t4 = __fdiv_rn(t3, row.dim());
-    const float t5 = __fadd_rn(r0, t4);
-    const float t6 = __fsqrt_rn(t5);
-    const float t7 = __fadd_rn(t6, hyper[1]);
-    const float t8 = __fdiv_rn(hyper[0], t7);
-    const auto each0 = [&](float& weight, float g, float* state) {
-      const float w = weight;
-      const float t9 = __fmul_rn(hyper[3], w);
-      const float t10 = __fadd_rn(g, t9);
-      const float t11 = __fmul_rn(t8, t10);
-      const float t12 = __fsub_rn(w, t11);
-      weight = t12;
-    };
-    row_state[0] = t5;
+    const float t10 = row.dim();
+    const float t11 = __fdiv_rn(t9, t10);
+    const float t12 = __fadd_rn(t2, t11);
+    const float t13 = __fsqrt_rn(t12);
+    const float t14 = __fadd_rn(t13, t4);
+    const float t15 = __fdiv_rn(t3, t14);
+    row_state[0] = t12;
     row.store([&](float& weight, float g, float* state) {
-      each0(weight, g, state);
+      const float t0 = weight;
+      const float t1 = g;
+      const float t6 = __fmul_rn(t5, t0);
+      const float t7 = __fadd_rn(t1, t6);
+      const float t16 = __fmul_rn(t15, t7);
+      const float t17 = __fsub_rn(t0, t16);
+      weight = t17;
     }, row_state);
   }
 };

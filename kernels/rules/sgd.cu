@@ -5,16 +5,16 @@ struct Rule {
   static constexpr int ROW_STATES = 0;
   template <class Row>
   static __device__ __forceinline__ void update(Row& row, const float* hyper, float* row_state) {
-    const auto each0 = [&](float& weight, float g, float* state) {
-      const float w = weight;
-      const float t0 = __fmul_rn(hyper[1], w);
-      const float t1 = __fadd_rn(g, t0);
-      const float t2 = __fmul_rn(hyper[0], t1);
-      const float t3 = __fsub_rn(w, t2);
-      weight = t3;
-    };
+    const float t2 = hyper[0];
+    const float t3 = hyper[1];
     row.store([&](float& weight, float g, float* state) {
-      each0(weight, g, state);
+      const float t0 = weight;
+      const float t1 = g;
+      const float t4 = __fmul_rn(t3, t0);
+      const float t5 = __fadd_rn(t1, t4);
+      const float t6 = __fmul_rn(t2, t5);
+      const float t7 = __fsub_rn(t0, t6);
+      weight = t7;
     }, row_state);
   }
 };

@@ -42,8 +42,8 @@ pub static MODULES: &[Module] = modules!("../cuda/", "../ptx/":
 
 /// The fused update of each built-in optimizer. The source is the traced rule alone.
 pub static RULES: &[Module] = modules!("../rules/", "../ptx/rules/":
-    "sgd", "adagrad", "rowwise-adagrad", "adam", "adamw", "ftrl", "paddle-naive", "paddle-adagrad",
-    "paddle-std-adagrad", "paddle-adam", "paddle-shared-adam"
+    "sgd", "momentum", "rmsprop", "adagrad", "rowwise-adagrad", "adam", "adamw", "ftrl",
+    "paddle-naive", "paddle-adagrad", "paddle-std-adagrad", "paddle-adam", "paddle-shared-adam"
 );
 
 /// What the other heter-ps crates need. It may change in any release.

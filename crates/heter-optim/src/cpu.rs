@@ -28,11 +28,24 @@ pub(crate) struct Columns<'a> {
     pub(crate) undone: &'a dyn Fn(usize),
 }
 
-impl Columns<'_> {
+impl<'a> Columns<'a> {
+    /// The weights, then each piece of per-element state.
+    #[inline(always)]
+    pub(crate) fn elements(&self) -> impl Iterator<Item = Shared<'a, f32>> + Clone {
+        [self.weights].into_iter().chain(self.per_element.iter().copied())
+    }
+
+    /// How many rows before their update they are requested.
+    #[inline(always)]
+    pub(crate) fn rows_ahead(&self) -> usize {
+        let row_bytes = self.weights.width() * size_of::<f32>() * (1 + self.per_element.len());
+        (BYTES_AHEAD / row_bytes).clamp(BURST, ROWS_AHEAD)
+    }
+
     /// The room for a row's old values: for its weights with its per-element state, and for its
     /// per-row state. Together they fill whole vectors, so that no store spans two cache lines.
     #[inline(always)]
-    pub(crate) fn row_floats(&self) -> (usize, usize) {
+    fn row_floats(&self) -> (usize, usize) {
         let elements = self.weights.width() * (1 + self.per_element.len());
         let state = self.per_row.map_or(0, |column| column.width());
         (elements, (elements + state).next_multiple_of(LANES) - elements)
@@ -46,8 +59,8 @@ impl Columns<'_> {
     unsafe fn undo(&self, first: usize, rows: &[Row], old: &[f32], filled: Filled) {
         let (elements, state) = self.row_floats();
         for (at, (&row, old)) in rows.iter().zip(old.chunks(elements + state)).enumerate() {
-            let columns = [self.weights].into_iter().chain(self.per_element.iter().copied());
-            let pieces = columns.zip(old.chunks(self.weights.width())).filter(|_| filled.elements);
+            let pieces =
+                self.elements().zip(old.chunks(self.weights.width())).filter(|_| filled.elements);
             let pieces = pieces.chain(self.per_row.zip(filled.state.then(|| &old[elements..])));
             // SAFETY: the caller has the row alone, and one of its slices lives at a time.
             let pieces = pieces.map(|(column, old)| (unsafe { column.get_mut(row) }, old));
@@ -60,7 +73,7 @@ impl Columns<'_> {
 
     /// Starts to load all that an update of `rows` changes.
     #[inline(always)]
-    fn claim(&self, rows: &[Row]) {
+    pub(crate) fn claim(&self, rows: &[Row]) {
         let dim = self.weights.width();
         for &row in rows {
             self.weights.claim(row, dim);
@@ -81,34 +94,28 @@ impl Columns<'_> {
 /// A rule with its type erased, so that a batch costs one virtual call.
 pub(crate) trait Kernel: Send + Sync {
     /// Updates `rows[i]` with `grads[i]`. Further rows are only prefetched. A row that is then not
-    /// finite is put back, for which `old` has room for one row or more.
+    /// finite is put back.
     ///
     /// # Safety
     /// Every row is within all the columns, and no other thread touches those being updated.
-    unsafe fn update_rows(
-        &self,
-        columns: &Columns<'_>,
-        rows: &[Row],
-        grads: &[&[f32]],
-        old: &mut [f32],
-    );
+    unsafe fn update_rows(&self, columns: &Columns<'_>, rows: &[Row], grads: &[&[f32]]);
 
     /// Updates one row that lies in slices.
     fn update_slices(&self, row: Slices<'_, '_>);
 }
 
+#[cfg(target_arch = "x86_64")]
+pub(crate) fn has_avx2() -> bool {
+    is_x86_feature_detected!("avx2") && is_x86_feature_detected!("bmi2")
+}
+
 impl<R: Rule> Kernel for R {
-    unsafe fn update_rows(
-        &self,
-        columns: &Columns<'_>,
-        rows: &[Row],
-        grads: &[&[f32]],
-        old: &mut [f32],
-    ) {
+    unsafe fn update_rows(&self, columns: &Columns<'_>, rows: &[Row], grads: &[&[f32]]) {
+        let (elements, state) = columns.row_floats();
         // SAFETY: the contract is this method's own, and AVX2 is used only where it is found.
-        unsafe {
+        crate::undo::with_room(elements + state, |old| unsafe {
             #[cfg(target_arch = "x86_64")]
-            if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("bmi2") {
+            if has_avx2() {
                 self.update_rows_avx2(columns, rows, grads, old);
             } else {
                 // Such a CPU is too rare to compile every fixed width a second time.
@@ -116,12 +123,12 @@ impl<R: Rule> Kernel for R {
             }
             #[cfg(not(target_arch = "x86_64"))]
             update_rows_by_width::<R, false>(self, columns, rows, grads, old);
-        }
+        });
     }
 
     fn update_slices(&self, row: Slices<'_, '_>) {
         #[cfg(target_arch = "x86_64")]
-        if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("bmi2") {
+        if has_avx2() {
             // SAFETY: the CPU has AVX2.
             return unsafe { self.update_slices_avx2(row) };
         }
@@ -210,8 +217,7 @@ unsafe fn update_rows<R: Rule, const DIM: usize, const AVX2: bool>(
     let dim = if DIM == ANY_DIM { shared.weights.width() } else { DIM };
     let columns = Columns { weights: shared.weights.of_width(dim), ..*shared };
     let Columns { hyper, weights, per_element, per_row, .. } = columns;
-    let row_bytes = dim * size_of::<f32>() * (1 + per_element.len());
-    let distance = (BYTES_AHEAD / row_bytes).clamp(BURST, ROWS_AHEAD);
+    let distance = columns.rows_ahead();
     if grads.is_empty() {
         return columns.claim(&rows[..distance.min(rows.len())]);
     }

@@ -3,12 +3,15 @@
 mod cpu;
 mod cuda;
 mod error;
+mod interpreter;
+mod interval;
 mod num;
 mod offload;
 mod optimizer;
 mod program;
 mod rule;
 mod rules;
+mod saved;
 mod spec;
 mod state;
 mod trace;
@@ -18,8 +21,9 @@ mod view;
 pub use error::Error;
 pub use num::{Comparison, Num};
 pub use optimizer::Optimizer;
+pub use program::Program;
 pub use rule::{RowView, Rule};
-pub use rules::{Adagrad, Adam, AdamW, Ftrl, RowwiseAdagrad, Sgd, paddle};
+pub use rules::{Adagrad, Adam, AdamW, Ftrl, Momentum, RmsProp, RowwiseAdagrad, Sgd, paddle};
 pub use spec::{Initial, Spec};
 pub use state::State;
 
@@ -27,5 +31,6 @@ pub use state::State;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::cuda::{DeviceRule, DeviceState, DeviceStep, cuda_source};
+    pub use crate::saved::SavedRule;
     pub use crate::state::Updater;
 }

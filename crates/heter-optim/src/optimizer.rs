@@ -7,6 +7,7 @@ use heter_table::{Dtype, Field};
 
 use crate::cpu::Kernel;
 use crate::error::check_length;
+use crate::interpreter::Interpreter;
 use crate::program::Program;
 use crate::spec::InitialState;
 use crate::view::RowParts;
@@ -26,7 +27,7 @@ pub struct Optimizer {
 impl<R: Rule> From<R> for Optimizer {
     fn from(rule: R) -> Self {
         let spec = rule.spec();
-        let program = spec.check_declarations().and_then(|()| trace::trace(&rule, &spec));
+        let program = trace::trace(&rule, &spec);
         Self { spec, kernel: Arc::new(rule), program: program.map(Arc::new) }
     }
 }
@@ -41,6 +42,42 @@ impl Optimizer {
     /// [`Error::UnknownOptimizer`] if `name` is not in [`BUILT_IN`](Self::BUILT_IN).
     pub fn by_name(name: &str) -> Result<Self, Error> {
         rules::by_name(name).ok_or_else(|| Error::UnknownOptimizer { name: name.to_owned() })
+    }
+
+    /// The rule that `program` stands for, with a value for each of its `hyperparameters`.
+    ///
+    /// # Errors
+    /// If a hyperparameter is unknown, missing or out of range.
+    pub fn from_program<'a>(
+        program: Program,
+        hyperparameters: impl IntoIterator<Item = (&'a str, f32)>,
+    ) -> Result<Self, Error> {
+        let values = vec![f32::NAN; program.spec.hyperparameters.len()];
+        let spec = Spec { values, ..program.spec.clone() };
+        let kernel = Arc::new(Interpreter::new(&program));
+        let mut optimizer = Self { spec, kernel, program: Ok(Arc::new(program)) };
+        hyperparameters.into_iter().try_for_each(|(name, value)| optimizer.set(name, value))?;
+        if let Some((name, _)) = optimizer.hyperparameters().find(|(_, value)| value.is_nan()) {
+            let reason = format!("its hyperparameter '{name}' was given no value");
+            return Err(Error::MalformedRule { rule: optimizer.name().into(), reason });
+        }
+        Ok(optimizer)
+    }
+
+    /// What the rule declares and computes, as data.
+    ///
+    /// # Errors
+    /// [`Error::MalformedRule`] if its `update` disagrees with its `spec`.
+    pub fn program(&self) -> Result<&Program, Error> {
+        self.program.as_deref().map_err(|reason| Error::MalformedRule {
+            rule: self.spec.name.clone(),
+            reason: reason.clone(),
+        })
+    }
+
+    /// Whether this is the built-in rule of its name, and no other that is called the same.
+    pub fn is_built_in(&self) -> bool {
+        rules::by_name(self.name()).is_some_and(|built_in| built_in.program == self.program)
     }
 
     /// The rule's name.
@@ -186,13 +223,6 @@ impl Optimizer {
     /// The state that a row created now starts with.
     pub(crate) fn initial(&self) -> InitialState {
         self.spec.initial()
-    }
-
-    pub(crate) fn program(&self) -> Result<&Program, Error> {
-        self.program.as_deref().map_err(|reason| Error::MalformedRule {
-            rule: self.spec.name.clone(),
-            reason: reason.clone(),
-        })
     }
 }
 

@@ -1,198 +1,123 @@
-//! A traced rule: the list of operations that one `update` performs.
+//! A traced rule: its declarations, and the operations that one update performs.
 
-/// An input of an operation.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Operand {
-    Constant(f32),
-    Hyper(usize),
-    /// A piece of per-row state, as it was before the update.
-    RowState(usize),
-    Dim,
-    /// The current element's weight, as it was before this loop.
-    Weight,
-    Grad,
-    /// A piece of the current element's state, as it was before this loop.
-    ElementState(usize),
-    /// The result of the [`Let`] or [`Step::Sum`] with this number.
-    Value(usize),
+mod op;
+mod stored;
+
+use std::collections::HashMap;
+
+pub(crate) use self::op::{Constant, Id, Op};
+use crate::Spec;
+
+/// What a rule declares and computes, as data. It needs none of the rule's code.
+///
+/// [`Optimizer::program`](crate::Optimizer::program) gives one, and
+/// [`Optimizer::from_program`](crate::Optimizer::from_program) runs it with the rule's own results.
+/// It works with serde. Reading one checks it, and refuses over 2,048 operations, 32 sums,
+/// 64 hyperparameters or 64 pieces of state.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Program {
+    /// It has no values: they belong to an optimizer.
+    pub(crate) spec: Spec,
+    /// Each reads only those before it. None repeats, and all are needed.
+    pub(crate) ops: Vec<Op>,
+    pub(crate) levels: Vec<Level>,
+    /// The new weight, then each new piece of per-element state, then each of per-row state.
+    pub(crate) results: Vec<Id>,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Op {
-    Add(Operand, Operand),
-    Sub(Operand, Operand),
-    Mul(Operand, Operand),
-    Div(Operand, Operand),
-    Neg(Operand),
-    Sqrt(Operand),
-    Abs(Operand),
-    /// `if a < b { then } else { otherwise }`
-    Select {
-        a: Operand,
-        b: Operand,
-        then: Operand,
-        otherwise: Operand,
-    },
+/// How often a value can differ.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Level {
+    /// From step to step.
+    Step,
+    /// From row to row.
+    Row,
+    /// From element to element.
+    Element,
 }
 
-/// Defines [`Operand::Value`] number `value`.
-#[derive(Debug)]
-pub(crate) struct Let {
-    pub(crate) value: usize,
-    pub(crate) op: Op,
-}
-
-#[derive(Debug)]
-pub(crate) enum Step {
-    /// Runs once for the row.
-    Let(Let),
-    /// Runs `body` for each element, and defines `value` as the sum of `term`.
-    Sum { value: usize, body: Vec<Let>, term: Operand },
-    /// Runs `body` for each element, and stores its new weight and state.
-    Each { body: Vec<Let>, weight: Operand, state: Vec<Operand> },
-}
-
-#[derive(Debug)]
-pub(crate) struct Program {
-    pub(crate) steps: Vec<Step>,
-    /// The per-row state after the update.
-    pub(crate) row_state: Vec<Operand>,
-}
-
-#[cfg(test)]
-mod tests {
-    use std::collections::HashMap;
-
-    use super::*;
-    use crate::view::{LANES, add_lanes};
-    use crate::{Num, Optimizer, RowView, Rule, Spec};
-
-    /// Runs a program one operation at a time.
-    struct Evaluator<'a> {
-        hyper: &'a [f32],
-        weights: &'a mut [f32],
-        grads: &'a [f32],
-        per_element: &'a mut [Vec<f32>],
-        per_row: Vec<f32>,
-        values: HashMap<usize, f32>,
-    }
-
-    impl Evaluator<'_> {
-        fn get(&self, operand: Operand, element: Option<usize>) -> f32 {
-            match operand {
-                Operand::Constant(value) => value,
-                Operand::Hyper(at) => self.hyper[at],
-                Operand::RowState(at) => self.per_row[at],
-                Operand::Dim => self.weights.len() as f32,
-                Operand::Weight => self.weights[element.unwrap()],
-                Operand::Grad => self.grads[element.unwrap()],
-                Operand::ElementState(at) => self.per_element[at][element.unwrap()],
-                Operand::Value(value) => self.values[&value],
-            }
+impl Program {
+    /// Checks `ops` against `spec`, and keeps one of each that `results` need.
+    pub(crate) fn new(spec: &Spec, ops: &[Op], results: &[Id]) -> Result<Self, String> {
+        spec.check_declarations()?;
+        check_references(spec, ops, results)?;
+        let needed = needed_for(ops, results, |_| true);
+        let spec = Spec { values: Vec::new(), ..spec.clone() };
+        let mut program = Self { spec, ops: Vec::new(), levels: Vec::new(), results: Vec::new() };
+        let (mut ids, mut known) = (vec![0; ops.len()], HashMap::new());
+        for (at, op) in ops.iter().enumerate().filter(|&(at, _)| needed[at]) {
+            let op = op.map(|input| ids[input]);
+            ids[at] = *known.entry(op).or_insert_with(|| program.push(op));
         }
-
-        fn define(&mut self, &Let { value, op }: &Let, element: Option<usize>) {
-            let get = |operand| self.get(operand, element);
-            let result = match op {
-                Op::Add(a, b) => get(a) + get(b),
-                Op::Sub(a, b) => get(a) - get(b),
-                Op::Mul(a, b) => get(a) * get(b),
-                Op::Div(a, b) => get(a) / get(b),
-                Op::Neg(a) => -get(a),
-                Op::Sqrt(a) => get(a).sqrt(),
-                Op::Abs(a) => get(a).abs(),
-                Op::Select { a, b, then, otherwise } => {
-                    get(if get(a) < get(b) { then } else { otherwise })
-                }
-            };
-            self.values.insert(value, result);
-        }
-
-        fn run(&mut self, step: &Step) {
-            let elements = 0..self.weights.len();
-            match step {
-                Step::Let(line) => self.define(line, None),
-                Step::Sum { value, body, term } => {
-                    let mut sums = [0.0; LANES];
-                    for at in elements {
-                        body.iter().for_each(|line| self.define(line, Some(at)));
-                        sums[at % LANES] += self.get(*term, Some(at));
-                    }
-                    self.values.insert(*value, add_lanes(sums));
-                }
-                Step::Each { body, weight, state } => {
-                    for at in elements {
-                        body.iter().for_each(|line| self.define(line, Some(at)));
-                        let new: Vec<f32> = state.iter().map(|&s| self.get(s, Some(at))).collect();
-                        self.weights[at] = self.get(*weight, Some(at));
-                        self.per_element.iter_mut().zip(new).for_each(|(piece, s)| piece[at] = s);
-                    }
-                }
+        program.results = results.iter().map(|&result| ids[result]).collect();
+        let mut per_row = program.spec.per_row.iter().zip(program.row_results());
+        match per_row.find(|&(_, &result)| program.levels[result] == Level::Element) {
+            Some(((name, _), _)) => {
+                Err(format!("the per-row state '{name}' gets an element's value"))
             }
+            None => Ok(program),
         }
     }
 
-    fn evaluate(optimizer: &Optimizer, weights: &mut [f32], grads: &[f32], state: &mut [Vec<f32>]) {
-        let program = optimizer.program().unwrap();
-        let (per_element, per_row) = state.split_at_mut(optimizer.spec.per_element.len());
-        let mut evaluator = Evaluator {
-            hyper: &optimizer.spec.values,
-            weights,
-            grads,
-            per_element,
-            per_row: per_row.iter().map(|piece| piece[0]).collect(),
-            values: HashMap::new(),
+    fn push(&mut self, op: Op) -> Id {
+        self.levels.push(match op {
+            Op::Weight | Op::Grad | Op::ElementState(_) => Level::Element,
+            Op::RowState(_) | Op::Sum(_) => Level::Row,
+            _ => op.inputs().map(|input| self.levels[input]).max().unwrap_or(Level::Step),
+        });
+        self.ops.push(op);
+        self.ops.len() - 1
+    }
+
+    /// The rule's name.
+    pub fn name(&self) -> &str {
+        &self.spec.name
+    }
+
+    /// The new weight, then each new piece of per-element state.
+    pub(crate) fn element_results(&self) -> &[Id] {
+        &self.results[..=self.spec.per_element.len()]
+    }
+
+    pub(crate) fn row_results(&self) -> &[Id] {
+        &self.results[1 + self.spec.per_element.len()..]
+    }
+
+    /// The operations on one element that `results` need, in their order.
+    pub(crate) fn element_ops(&self, results: &[Id]) -> impl Iterator<Item = Id> {
+        let is_element = |id: Id| self.levels[id] == Level::Element;
+        let needed = needed_for(&self.ops, results, is_element);
+        (0..self.ops.len()).filter(move |&id| needed[id] && is_element(id))
+    }
+}
+
+/// Which of `ops` lead to `results` through operations that it `follows`.
+fn needed_for(ops: &[Op], results: &[Id], follows: impl Fn(Id) -> bool) -> Vec<bool> {
+    let mut needed = vec![false; ops.len()];
+    results.iter().for_each(|&result| needed[result] = true);
+    for (id, op) in ops.iter().enumerate().rev() {
+        if needed[id] && follows(id) {
+            op.inputs().for_each(|input| needed[input] = true);
+        }
+    }
+    needed
+}
+
+fn check_references(spec: &Spec, ops: &[Op], results: &[Id]) -> Result<(), String> {
+    for (id, op) in ops.iter().enumerate() {
+        let is_valid = match *op {
+            Op::Hyper(at) => at < spec.hyperparameters.len(),
+            Op::ElementState(at) => at < spec.per_element.len(),
+            Op::RowState(at) => at < spec.per_row.len(),
+            _ => op.inputs().all(|input| input < id),
         };
-        program.steps.iter().for_each(|step| evaluator.run(step));
-        for (piece, &operand) in per_row.iter_mut().zip(&program.row_state) {
-            piece[0] = evaluator.get(operand, None);
+        if !is_valid {
+            return Err(format!("operation {id}, {op:?}, reads what is not declared or computed"));
         }
     }
-
-    /// Uses what no built-in rule does: loops that feed each other, swapped state, constant folds.
-    struct Tangle;
-
-    impl Rule for Tangle {
-        fn spec(&self) -> Spec {
-            let spec = Spec::new("tangle").hyperparameter("lr", 0.25, ..);
-            spec.per_element("a", 1.0).per_element("b", "lr").per_row("p", 2.0).per_row("q", 3.0)
-        }
-
-        fn update<R: RowView>(&self, row: &mut R) {
-            let ([lr], [p, q]) = (row.hyper(), row.state());
-            row.set_state([q, p]);
-            row.each(|w, g, [a, b]| (*w, *a, *b) = (*a, *b, *w - g.sign() * lr));
-            let norm = row.sum(|w, _, [a, _]| w * w + a.abs()).sqrt();
-            let third = (R::Num::from(-1.0).abs() / 3.0).min(0.5);
-            row.each(|w, _, [_, _]| *w = -*w / norm + third);
-            let [p, q] = row.state();
-            row.set_state([p, q + row.mean(|w, _, [_, _]| w)]);
-        }
+    let expected = 1 + spec.per_element.len() + spec.per_row.len();
+    if results.len() != expected || results.iter().any(|&result| result >= ops.len()) {
+        return Err(format!("it must have {expected} results, each one of its operations"));
     }
-
-    #[test]
-    fn every_traced_rule_gives_the_bits_of_the_cpu() {
-        let built_in = Optimizer::BUILT_IN.iter().map(|name| Optimizer::by_name(name).unwrap());
-        for mut optimizer in built_in.chain([Tangle.into()]) {
-            // A default of zero would hide the operations that it multiplies.
-            for (name, _) in optimizer.clone().hyperparameters().filter(|&(_, value)| value == 0.0)
-            {
-                optimizer.set(name, 0.03).unwrap();
-            }
-            for dim in [1, 4, 7, 8, 13, 33, 128] {
-                let wave = |phase: f32| (0..dim).map(move |at| (at as f32 * 1.7 + phase).sin());
-                let mut cpu = (wave(0.5).collect::<Vec<_>>(), optimizer.initial_state(dim));
-                let mut traced = cpu.clone();
-                for step in 0..5 {
-                    let grads: Vec<f32> = wave(step as f32).collect();
-                    optimizer.step(&mut cpu.0, &grads, &mut cpu.1).unwrap();
-                    evaluate(&optimizer, &mut traced.0, &grads, &mut traced.1);
-                }
-                let bits = |(weights, state): (Vec<f32>, Vec<Vec<f32>>)| -> Vec<u32> {
-                    weights.into_iter().chain(state.concat()).map(f32::to_bits).collect()
-                };
-                assert_eq!(bits(cpu), bits(traced), "{optimizer:?} at dim {dim}");
-            }
-        }
-    }
+    Ok(())
 }

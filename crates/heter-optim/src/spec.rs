@@ -1,13 +1,16 @@
 //! What a rule declares: its name, hyperparameters and state.
 
-use std::ops::{Bound, RangeBounds};
+use std::ops::RangeBounds;
+
+use serde::{Deserialize, Serialize};
 
 use crate::Error;
+use crate::interval::Interval;
 
 /// A rule's name, hyperparameters and state.
 ///
 /// Names are written to checkpoints. They consist of ASCII letters, digits, `_` and `-`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 #[must_use]
 pub struct Spec {
     pub(crate) name: String,
@@ -19,14 +22,16 @@ pub struct Spec {
     pub(crate) divides_by_show: bool,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub(crate) struct Hyperparameter {
     pub(crate) name: String,
-    range: (Bound<f32>, Bound<f32>),
+    range: Interval,
 }
 
 /// The first value of a piece of state. A float converts to it, and so does a name.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
 #[non_exhaustive]
 pub enum Initial {
     /// A constant.
@@ -77,8 +82,7 @@ impl Spec {
         value: f32,
         range: impl RangeBounds<f32>,
     ) -> Self {
-        let range = (range.start_bound().cloned(), range.end_bound().cloned());
-        self.hyperparameters.push(Hyperparameter { name: name.into(), range });
+        self.hyperparameters.push(Hyperparameter { name: name.into(), range: Interval::of(range) });
         self.values.push(value);
         self
     }
@@ -117,26 +121,14 @@ impl Spec {
         let Hyperparameter { name, range } = &self.hyperparameters[position];
         // A divisor this small gives an infinity, or becomes zero in the first product.
         let counts_as = if value.is_subnormal() { 0.0 } else { value };
-        if value.is_finite() && range.contains(&value) && range.contains(&counts_as) {
+        if value.is_finite() && range.contains(value) && range.contains(counts_as) {
             return Ok(());
         }
-        let low = match range.0 {
-            Bound::Included(low) => format!("[{low}"),
-            Bound::Excluded(low) => format!("({low}"),
-            Bound::Unbounded => "(-inf".to_owned(),
-        };
-        let high = match range.1 {
-            Bound::Included(high) => format!("{high}]"),
-            Bound::Excluded(high) => format!("{high})"),
-            Bound::Unbounded => "inf)".to_owned(),
-        };
-        let range_has_it = range.contains(&value);
-        let (rule, range) = (self.name.clone(), format!("{low}, {high}"));
         Err(Error::OutOfRange {
-            rule,
+            rule: self.name.clone(),
             name: name.clone(),
-            value: if range_has_it { counts_as } else { value },
-            range,
+            value: if range.contains(value) { counts_as } else { value },
+            range: range.to_string(),
         })
     }
 
@@ -152,6 +144,7 @@ impl Spec {
                     return Err(format!("the state '{name}' starts at {value}"));
                 }
                 Initial::Hyperparameter(hyper) if self.position(hyper).is_err() => {
+                    let hyper = hyper.escape_debug();
                     return Err(format!("'{name}' starts at '{hyper}', which is not declared"));
                 }
                 _ => {}
@@ -179,7 +172,10 @@ fn check_names<'a>(names: impl Iterator<Item = &'a String> + Clone) -> Result<()
     let allowed = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
     for (at, name) in names.clone().enumerate() {
         if name.is_empty() || !name.chars().all(allowed) {
-            return Err(format!("the name '{name}' must be ASCII letters, digits, '_' or '-'"));
+            return Err(format!(
+                "the name '{}' must be ASCII letters, digits, '_' or '-'",
+                name.escape_debug()
+            ));
         }
         if names.clone().take(at).any(|earlier| earlier == name) {
             return Err(format!("the name '{name}' is declared twice"));

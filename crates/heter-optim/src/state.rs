@@ -316,10 +316,7 @@ impl Updater<'_> {
             per_row: per_row.first().copied(),
             undone,
         };
-        let (elements, state) = columns.row_floats();
-        crate::undo::with_room(elements + state, |old| {
-            // SAFETY: the contract is this method's own, and `State` gave its columns their widths.
-            unsafe { self.optimizer.kernel.update_rows(&columns, rows, grads, old) }
-        });
+        // SAFETY: the contract is this method's own, and `State` gave its columns their widths.
+        unsafe { self.optimizer.kernel.update_rows(&columns, rows, grads) }
     }
 }

@@ -5,19 +5,23 @@ use std::cell::RefCell;
 use std::ops::{Add, Div, Mul, Neg, Sub};
 
 use crate::num::sealed::Select;
-use crate::program::{Let, Op, Operand, Program, Step};
+use crate::program::{Constant, Id, Op, Program};
 use crate::rule::sealed::Backend;
 use crate::{Num, RowView, Rule, Spec};
 
 /// The operations of `rule.update`, or the first way in which it disagrees with `spec`.
 pub(crate) fn trace(rule: &impl Rule, spec: &Spec) -> Result<Program, String> {
-    let tape = RefCell::default();
-    let row_state = (0..spec.per_row.len()).map(Operand::RowState).collect();
-    let mut tracer = Tracer { tape: &tape, spec, row_state };
+    spec.check_declarations()?;
+    let mut tape = Tape::default();
+    let (weight, grad) = (tape.push(Op::Weight), tape.push(Op::Grad));
+    let elements = (0..spec.per_element.len()).map(|at| tape.push(Op::ElementState(at))).collect();
+    let row_state = (0..spec.per_row.len()).map(|at| tape.push(Op::RowState(at))).collect();
+    let tape = RefCell::new(tape);
+    let mut tracer = Tracer { tape: &tape, spec, weight, grad, elements, row_state };
     rule.update(&mut tracer);
-    let row_state = tracer.row_state;
-    let Tape { steps, fault, .. } = tape.into_inner();
-    fault.map_or(Ok(Program { steps, row_state }), Err)
+    let results = [vec![tracer.weight], tracer.elements, tracer.row_state].concat();
+    let Tape { ops, fault, .. } = tape.into_inner();
+    fault.map_or_else(|| Program::new(spec, &ops, &results), Err)
 }
 
 /// Which loop over the elements an expression belongs to; `None` for the whole row.
@@ -25,12 +29,10 @@ type Scope = Option<usize>;
 
 #[derive(Default)]
 struct Tape {
-    steps: Vec<Step>,
-    /// The loop that is being traced, and its lines so far.
+    ops: Vec<Op>,
+    /// The loop that is being traced.
     scope: Scope,
-    body: Vec<Let>,
     loops: usize,
-    values: usize,
     fault: Option<String>,
 }
 
@@ -39,54 +41,56 @@ impl Tape {
         self.fault.get_or_insert(reason.into());
     }
 
-    fn operand(&mut self, expr: Expr<'_>) -> Operand {
-        if expr.scope.is_some() && expr.scope != self.scope {
-            self.fail("an element's value is used outside the closure that computed it");
+    fn push(&mut self, op: Op) -> Id {
+        self.ops.push(op);
+        self.ops.len() - 1
+    }
+
+    fn id(&mut self, expr: Expr<'_>) -> Id {
+        match expr {
+            Expr::Constant(value) => self.push(Op::Constant(Constant::new(value))),
+            Expr::Traced { id, scope, .. } => {
+                if scope.is_some() && scope != self.scope {
+                    self.fail("an element's value is used outside the closure that computed it");
+                }
+                id
+            }
         }
-        expr.operand
-    }
-
-    fn new_value(&mut self) -> usize {
-        self.values += 1;
-        self.values - 1
     }
 }
 
-/// A number that records the operations on it. A constant needs no tape.
+/// A number that records the operations on it.
 #[derive(Clone, Copy)]
-struct Expr<'a> {
-    tape: Option<&'a RefCell<Tape>>,
-    operand: Operand,
-    scope: Scope,
+enum Expr<'a> {
+    Constant(f32),
+    Traced { tape: &'a RefCell<Tape>, id: Id, scope: Scope },
 }
 
-impl<'a> Expr<'a> {
+impl Expr<'_> {
     /// Records `op` of `inputs`. If they are all constants, `fold` gives the result at once.
     fn apply<const N: usize>(
         inputs: [Self; N],
-        op: fn([Operand; N]) -> Op,
+        op: fn([Id; N]) -> Op,
         fold: fn([f32; N]) -> f32,
     ) -> Self {
-        let Some(cell) = inputs.iter().find_map(|input| input.tape) else {
-            return Self::from(fold(inputs.map(|input| match input.operand {
-                Operand::Constant(value) => value,
-                _ => unreachable!("only a constant has no tape"),
-            })));
-        };
-        let tape = &mut *cell.borrow_mut();
-        let op = op(inputs.map(|input| tape.operand(input)));
-        let value = tape.new_value();
-        match tape.scope {
-            Some(_) => tape.body.push(Let { value, op }),
-            None => tape.steps.push(Step::Let(Let { value, op })),
+        let mut constants = [0.0; N];
+        for (constant, input) in constants.iter_mut().zip(inputs) {
+            match input {
+                Self::Constant(value) => *constant = value,
+                Self::Traced { tape: cell, .. } => {
+                    let tape = &mut *cell.borrow_mut();
+                    let op = op(inputs.map(|input| tape.id(input)));
+                    return Self::Traced { tape: cell, id: tape.push(op), scope: tape.scope };
+                }
+            }
         }
-        Self { tape: Some(cell), operand: Operand::Value(value), scope: tape.scope }
+        Self::Constant(fold(constants))
     }
 }
 
 impl From<f32> for Expr<'_> {
     fn from(value: f32) -> Self {
-        Self { tape: None, operand: Operand::Constant(value), scope: None }
+        Self::Constant(value)
     }
 }
 
@@ -96,7 +100,7 @@ macro_rules! operators {
             type Output = Self;
 
             fn $method(self, other: T) -> Self {
-                Self::apply([self, other.into()], |[a, b]| Op::$name(a, b), |[a, b]| a.$method(b))
+                Self::apply([self, other.into()], Op::$name, |[a, b]| a.$method(b))
             }
         }
     )*};
@@ -114,11 +118,9 @@ impl Neg for Expr<'_> {
 
 impl Select for Expr<'_> {
     fn select_less(a: Self, b: Self, then: Self, otherwise: Self) -> Self {
-        Self::apply(
-            [a, b, then, otherwise],
-            |[a, b, then, otherwise]| Op::Select { a, b, then, otherwise },
-            |[a, b, then, otherwise]| f32::select_less(a, b, then, otherwise),
-        )
+        Self::apply([a, b, then, otherwise], Op::IfLess, |[a, b, then, otherwise]| {
+            f32::select_less(a, b, then, otherwise)
+        })
     }
 }
 
@@ -132,15 +134,24 @@ impl Num for Expr<'_> {
     }
 }
 
+/// The row, with its weights and state as the rule has left them so far.
 struct Tracer<'a> {
     tape: &'a RefCell<Tape>,
     spec: &'a Spec,
-    row_state: Vec<Operand>,
+    weight: Id,
+    grad: Id,
+    elements: Vec<Id>,
+    row_state: Vec<Id>,
 }
 
 impl<'a> Tracer<'a> {
-    fn expr(&self, operand: Operand, scope: Scope) -> Expr<'a> {
-        Expr { tape: Some(self.tape), operand, scope }
+    fn record(&self, op: Op) -> Expr<'a> {
+        Expr::Traced { tape: self.tape, id: self.tape.borrow_mut().push(op), scope: None }
+    }
+
+    /// After a wrong count the trace is discarded, so any values will do.
+    fn pieces<const N: usize>(&self, ids: &[Id], scope: Scope) -> [Expr<'a>; N] {
+        from_fn(|at| Expr::Traced { tape: self.tape, id: ids.get(at).copied().unwrap_or(0), scope })
     }
 
     fn check_count(&self, call: &str, found: usize, what: &str, declared: usize) {
@@ -151,7 +162,7 @@ impl<'a> Tracer<'a> {
     }
 
     /// Starts a loop over the elements, and gives one element's weight, gradient and state.
-    fn open_loop<const N: usize>(&self, call: &str) -> (Expr<'a>, Expr<'a>, [Expr<'a>; N]) {
+    fn open_loop<const N: usize>(&self, call: &str) -> ([Expr<'a>; 2], [Expr<'a>; N]) {
         self.check_count(call, N, "pieces of per-element state", self.spec.per_element.len());
         let tape = &mut *self.tape.borrow_mut();
         if tape.scope.is_some() {
@@ -159,9 +170,10 @@ impl<'a> Tracer<'a> {
         }
         tape.loops += 1;
         tape.scope = Some(tape.loops);
-        let input = |operand| self.expr(operand, tape.scope);
-        let state = from_fn(|at| input(Operand::ElementState(at)));
-        (input(Operand::Weight), input(Operand::Grad), state)
+        (
+            self.pieces(&[self.weight, self.grad], tape.scope),
+            self.pieces(&self.elements, tape.scope),
+        )
     }
 }
 
@@ -172,44 +184,40 @@ impl<'a> RowView for Tracer<'a> {
 
     fn hyper<const N: usize>(&self) -> [Expr<'a>; N] {
         self.check_count("hyper", N, "hyperparameters", self.spec.values.len());
-        from_fn(|at| self.expr(Operand::Hyper(at), None))
+        from_fn(|at| self.record(Op::Hyper(at)))
     }
 
     fn state<const N: usize>(&self) -> [Expr<'a>; N] {
         self.check_count("state", N, "pieces of per-row state", self.spec.per_row.len());
-        // After a wrong count the trace is discarded, so any operand will do.
-        from_fn(|at| self.expr(self.row_state.get(at).copied().unwrap_or(Operand::Dim), None))
+        self.pieces(&self.row_state, None)
     }
 
     fn set_state<const N: usize>(&mut self, state: [Expr<'a>; N]) {
         self.check_count("set_state", N, "pieces of per-row state", self.spec.per_row.len());
-        self.row_state = state.map(|value| self.tape.borrow_mut().operand(value)).to_vec();
+        self.row_state = state.map(|value| self.tape.borrow_mut().id(value)).to_vec();
     }
 
     fn dim(&self) -> Expr<'a> {
-        self.expr(Operand::Dim, None)
+        self.record(Op::Dim)
     }
 
     fn each<const N: usize>(&mut self, step: impl Fn(&mut Expr<'a>, Expr<'a>, &mut [Expr<'a>; N])) {
-        let (mut weight, grad, mut state) = self.open_loop("each");
+        let ([mut weight, grad], mut state) = self.open_loop("each");
         step(&mut weight, grad, &mut state);
         let tape = &mut *self.tape.borrow_mut();
-        let weight = tape.operand(weight);
-        let state = state.map(|value| tape.operand(value)).to_vec();
+        self.weight = tape.id(weight);
+        self.elements = state.map(|value| tape.id(value)).to_vec();
         tape.scope = None;
-        tape.steps.push(Step::Each { body: std::mem::take(&mut tape.body), weight, state });
     }
 
     fn sum<const N: usize>(
         &self,
         term: impl Fn(Expr<'a>, Expr<'a>, [Expr<'a>; N]) -> Expr<'a>,
     ) -> Expr<'a> {
-        let (weight, grad, state) = self.open_loop("sum");
+        let ([weight, grad], state) = self.open_loop("sum");
         let term = term(weight, grad, state);
-        let tape = &mut *self.tape.borrow_mut();
-        let (term, value) = (tape.operand(term), tape.new_value());
-        tape.scope = None;
-        tape.steps.push(Step::Sum { value, body: std::mem::take(&mut tape.body), term });
-        self.expr(Operand::Value(value), None)
+        let term = self.tape.borrow_mut().id(term);
+        self.tape.borrow_mut().scope = None;
+        self.record(Op::Sum(term))
     }
 }

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use heter_ps::{Optimizer, TableConfig};
+use heter_optim::internal::SavedRule;
+use heter_ps::{Optimizer, Program, TableConfig};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
-use crate::error::exception;
+use crate::error::{exception, not_json};
 
-/// A rule's name and hyperparameters.
+/// The name of a built-in rule or the JSON of a program, and the hyperparameters.
 pub(crate) type Rule = (String, BTreeMap<String, f64>);
 
 #[derive(FromPyObject, IntoPyObject)]
@@ -25,8 +26,8 @@ pub(crate) struct Description {
 impl Description {
     pub(crate) fn of(config: TableConfig) -> PyResult<Self> {
         Ok(Self {
-            optimizer: rule_of(&config.optimizer),
-            scalar_optimizer: config.scalar_optimizer.as_ref().map(rule_of),
+            optimizer: rule_of(&config.optimizer)?,
+            scalar_optimizer: config.scalar_optimizer.as_ref().map(rule_of).transpose()?,
             options: serde_json::to_string(&config.options).map_err(bad_options)?,
             name: config.name,
             dim: config.dim,
@@ -35,9 +36,8 @@ impl Description {
 
     pub(crate) fn config(self) -> PyResult<TableConfig> {
         let mut config = TableConfig::new(self.name, self.dim);
-        config.optimizer = optimizer_of(&usable(&self.optimizer))?;
-        config.scalar_optimizer =
-            self.scalar_optimizer.as_ref().map(|rule| optimizer_of(&usable(rule))).transpose()?;
+        config.optimizer = optimizer_of(self.optimizer)?;
+        config.scalar_optimizer = self.scalar_optimizer.map(optimizer_of).transpose()?;
         config.options = serde_json::from_str(&self.options).map_err(bad_options)?;
         Ok(config)
     }
@@ -46,32 +46,36 @@ impl Description {
 /// Raises if a hyperparameter is out of range.
 #[pyfunction]
 pub(crate) fn check_optimizer(rule: Rule) -> PyResult<()> {
-    optimizer_of(&rule).map(drop)
+    // A stored value that is too small is raised, and a new one is refused.
+    let mut optimizer = optimizer_of(rule.clone())?;
+    rule.1
+        .iter()
+        .try_for_each(|(name, &value)| optimizer.set(name, value as f32))
+        .map_err(exception)
 }
 
-fn optimizer_of((name, hyperparameters): &Rule) -> PyResult<Optimizer> {
-    let set =
-        |optimizer: Optimizer, (name, &value): (&String, &f64)| optimizer.with(name, value as f32);
-    let optimizer = Optimizer::by_name(name);
-    optimizer.and_then(|rule| hyperparameters.iter().try_fold(rule, set)).map_err(exception)
+/// Checks the JSON of a program, and gives it as a checkpoint would.
+#[pyfunction]
+pub(crate) fn check_program(json: &str) -> PyResult<String> {
+    serde_json::to_string(&parse(json)?).map_err(not_json)
 }
 
-/// A pickle of format version 1 may hold a divisor so small that its rule now refuses it.
-fn usable((name, hyperparameters): &Rule) -> Rule {
-    let least = f64::from(f32::MIN_POSITIVE);
-    let raise =
-        |value: f64| if (value as f32).is_subnormal() { least.copysign(value) } else { value };
-    (
-        name.clone(),
-        hyperparameters.iter().map(|(name, &value)| (name.clone(), raise(value))).collect(),
-    )
+fn parse(json: &str) -> PyResult<Program> {
+    // By way of a value, so that an error names no line of a text that the user has never seen.
+    serde_json::from_str(json).and_then(serde_json::from_value).map_err(not_json)
 }
 
-fn rule_of(optimizer: &Optimizer) -> Rule {
-    // Through its shortest decimal, 0.05 comes back as 0.05.
-    let widen = |value: f32| value.to_string().parse().unwrap_or(value.into());
-    let values = optimizer.hyperparameters().map(|(name, value)| (name.into(), widen(value)));
-    (optimizer.name().into(), values.collect())
+fn optimizer_of((kind, hyperparameters): Rule) -> PyResult<Optimizer> {
+    let program = kind.starts_with('{').then(|| parse(&kind)).transpose()?;
+    let rule =
+        SavedRule { name: kind, hyperparameters, built_in: Some(program.is_none()), program };
+    rule.build().map_err(exception)?.ok_or_else(|| PyValueError::new_err("the rule has no program"))
+}
+
+fn rule_of(optimizer: &Optimizer) -> PyResult<Rule> {
+    let SavedRule { name, hyperparameters, program, .. } = SavedRule::of(optimizer);
+    let json = program.as_ref().map(serde_json::to_string).transpose().map_err(not_json)?;
+    Ok((json.unwrap_or(name), hyperparameters))
 }
 
 fn bad_options(error: serde_json::Error) -> PyErr {

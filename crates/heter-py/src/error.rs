@@ -55,3 +55,7 @@ fn os_error(cause: &std::io::Error, error: &Error) -> PyErr {
         None => PyOSError::new_err(error.to_string()),
     }
 }
+
+pub(crate) fn not_json(error: serde_json::Error) -> PyErr {
+    PyValueError::new_err(error.to_string())
+}

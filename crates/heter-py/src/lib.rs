@@ -18,7 +18,7 @@ mod store;
 #[pyo3::pymodule(name = "_native")]
 mod native {
     #[pymodule_export]
-    use crate::description::check_optimizer;
+    use crate::description::{check_optimizer, check_program};
     #[pymodule_export]
     use crate::error::TableFullError;
     #[pymodule_export]

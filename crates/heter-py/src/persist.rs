@@ -9,7 +9,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
-use crate::error::exception;
+use crate::error::{exception, not_json};
 use crate::fork::work;
 use crate::store::Store;
 
@@ -103,10 +103,6 @@ impl Saved {
 fn first<'a>(stores: &'a Stores) -> PyResult<&'a HeterPs> {
     let (store, _) = stores.first().ok_or_else(|| PyValueError::new_err("there is no table"))?;
     Ok(&store.get().ps)
-}
-
-fn not_json(error: serde_json::Error) -> PyErr {
-    PyValueError::new_err(error.to_string())
 }
 
 /// The tables of the export at `path`, frozen, if there is one there and no checkpoint.

@@ -44,7 +44,9 @@ def test_every_public_item_is_documented(module):
                 assert value.__doc__ or member == "extra_repr", f"{name}.{member}"
 
 
-@pytest.mark.parametrize("page", ["README.md", "../../README.md", "../../docs/pytorch.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "../../README.md", "../../docs/pytorch.md", "../../docs/optimizers.md"]
+)
 def test_the_manuals_code_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"```python\n(.*?)```", (CRATE / page).read_text(), re.DOTALL)

@@ -29,7 +29,7 @@ impl DeviceRule {
             return Err(Error::MalformedRule { rule: spec.name.clone(), reason });
         }
         let built_in = heter_kernels::RULES.iter().find(|rule| rule.source == source);
-        let ptx = || built_in.map_or_else(|| compile(&spec.name, &source), |r| Ok(r.ptx.into()));
+        let ptx = || built_in.map_or_else(|| compile(&source), |r| Ok(r.ptx.into()));
         Ok(Self(load(device, &source, UpdateRows::ENTRY, ptx).map_err(heter_table::Error::from)?))
     }
 
@@ -108,8 +108,8 @@ pub(super) fn arguments(
     UpdateRows { rows, sums, weights, states, hyper, len, shape, undone }
 }
 
-fn compile(name: &str, rule: &str) -> heter_device::Result<String> {
+fn compile(rule: &str) -> heter_device::Result<String> {
     let headers = args::headers();
     let headers: Vec<_> = headers.iter().map(|(name, text)| (*name, text.as_str())).collect();
-    Nvrtc::load()?.compile(name, &args::update_program(rule), &headers, args::OPTIONS)
+    Nvrtc::load()?.compile("rule.cu", &args::update_program(rule), &headers, args::OPTIONS)
 }

@@ -1,9 +1,9 @@
-//! Writes a traced rule as CUDA C++.
+//! Writes a program as CUDA C++. Only its numbers reach the source, and none of its names.
 
 use std::fmt::{self, Display, Formatter};
 
-use crate::program::{Let, Op, Operand, Program, Step};
-use crate::{Error, Optimizer, Spec};
+use crate::program::{Id, Level, Op, Program};
+use crate::{Error, Optimizer};
 
 /// The built-in rules' sources are committed, and are recognised by their whole text.
 const HEADER: &str = "// Generated from a traced rule by `cargo xtask ptx`. Do not edit.";
@@ -12,115 +12,70 @@ const HEADER: &str = "// Generated from a traced rule by `cargo xtask ptx`. Do n
 ///
 /// The kernel supplies `row`, with `sum(term)`, `store(step, row_state)` and `dim()`, and so owns all
 /// loops and memory. Nothing is stored before the end, so that an overflow can leave the row alone:
-/// a sum repeats the element steps that came before it. The text depends neither on the row's width
+/// each loop computes all that it needs of an element. The text depends neither on the row's width
 /// nor on the values of hyperparameters, and no multiply-add in it can be fused.
 ///
 /// # Errors
 /// [`Error::MalformedRule`] if the rule could not be traced.
 pub fn cuda_source(optimizer: &Optimizer) -> Result<String, Error> {
-    Ok(CudaSource { spec: &optimizer.spec, program: optimizer.program()? }.to_string())
+    Ok(CudaSource(optimizer.program()?).to_string())
 }
 
-struct CudaSource<'a> {
-    spec: &'a Spec,
-    program: &'a Program,
-}
+struct CudaSource<'a>(&'a Program);
 
 impl Display for CudaSource<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let Spec { values, per_element, per_row, .. } = self.spec;
+        let Program { spec, levels, .. } = self.0;
         writeln!(f, "{HEADER}\nstruct Rule {{")?;
-        writeln!(f, "  static constexpr int HYPERS = {};", values.len())?;
-        writeln!(f, "  static constexpr int ELEMENT_STATES = {};", per_element.len())?;
-        writeln!(f, "  static constexpr int ROW_STATES = {};", per_row.len())?;
+        writeln!(f, "  static constexpr int HYPERS = {};", spec.hyperparameters.len())?;
+        writeln!(f, "  static constexpr int ELEMENT_STATES = {};", spec.per_element.len())?;
+        writeln!(f, "  static constexpr int ROW_STATES = {};", spec.per_row.len())?;
         writeln!(f, "  template <class Row>")?;
         write!(f, "  static __device__ __forceinline__ void ")?;
         writeln!(f, "update(Row& row, const float* hyper, float* row_state) {{")?;
-        // Inputs are copied first, so that the order of the stores does not matter.
-        for at in 0..per_row.len() {
-            writeln!(f, "    const float {} = row_state[{at}];", Operand::RowState(at))?;
+        for id in (0..levels.len()).filter(|&id| levels[id] != Level::Element) {
+            self.define(f, "    ", id)?;
         }
-        let mut loops = 0;
-        for step in &self.program.steps {
-            self.write_step(f, step, loops)?;
-            loops += usize::from(matches!(step, Step::Each { .. }));
-        }
-        for (at, value) in self.program.row_state.iter().enumerate() {
-            writeln!(f, "    row_state[{at}] = {value};")?;
+        for (at, result) in self.0.row_results().iter().enumerate() {
+            writeln!(f, "    row_state[{at}] = t{result};")?;
         }
         writeln!(f, "    row.store([&](float& weight, float g, float* state) {{")?;
-        write_loops(f, loops)?;
-        writeln!(f, "    }}, row_state);\n  }}\n}};")
+        let results = self.0.element_results();
+        self.0.element_ops(results).try_for_each(|id| self.define(f, "      ", id))?;
+        for (at, result) in results[1..].iter().enumerate() {
+            writeln!(f, "      state[{at}] = t{result};")?;
+        }
+        writeln!(f, "      weight = t{};\n    }}, row_state);\n  }}\n}};", results[0])
     }
 }
 
 impl CudaSource<'_> {
-    /// Writes a step that follows this many `loops` over the elements.
-    fn write_step(&self, f: &mut Formatter<'_>, step: &Step, loops: usize) -> fmt::Result {
-        match step {
-            Step::Let(line) => writeln!(f, "    {line}"),
-            Step::Sum { value, body, term } => {
-                write!(f, "    const float {} = ", Operand::Value(*value))?;
+    fn define(&self, f: &mut Formatter<'_>, indent: &str, id: Id) -> fmt::Result {
+        write!(f, "{indent}const float t{id} = ")?;
+        match self.0.ops[id] {
+            Op::Constant(value) => write!(f, "__uint_as_float({:#010x}u)", value.value().to_bits()),
+            Op::Hyper(at) => write!(f, "hyper[{at}]"),
+            Op::Dim => f.write_str("row.dim()"),
+            Op::RowState(at) => write!(f, "row_state[{at}]"),
+            Op::Weight => f.write_str("weight"),
+            Op::Grad => f.write_str("g"),
+            Op::ElementState(at) => write!(f, "state[{at}]"),
+            Op::Neg(a) => write!(f, "-t{a}"),
+            Op::Sqrt(a) => write!(f, "__fsqrt_rn(t{a})"),
+            Op::Abs(a) => write!(f, "fabsf(t{a})"),
+            Op::Sum(term) => {
                 writeln!(f, "row.sum([&](float weight, float g, float* state) {{")?;
-                write_loops(f, loops)?;
-                self.write_body(f, body)?;
-                writeln!(f, "      return {term};\n    }});")
+                self.0.element_ops(&[term]).try_for_each(|id| self.define(f, "      ", id))?;
+                write!(f, "      return t{term};\n    }})")
             }
-            Step::Each { body, weight, state } => {
-                writeln!(
-                    f,
-                    "    const auto each{loops} = [&](float& weight, float g, float* state) {{"
-                )?;
-                self.write_body(f, body)?;
-                for (at, value) in state.iter().enumerate() {
-                    writeln!(f, "      state[{at}] = {value};")?;
-                }
-                writeln!(f, "      weight = {weight};\n    }};")
-            }
-        }
-    }
-
-    fn write_body(&self, f: &mut Formatter<'_>, body: &[Let]) -> fmt::Result {
-        writeln!(f, "      const float w = weight;")?;
-        for at in 0..self.spec.per_element.len() {
-            writeln!(f, "      const float {} = state[{at}];", Operand::ElementState(at))?;
-        }
-        body.iter().try_for_each(|line| writeln!(f, "      {line}"))
-    }
-}
-
-/// Applies the first `loops` element steps to the element at hand.
-fn write_loops(f: &mut Formatter<'_>, loops: usize) -> fmt::Result {
-    (0..loops).try_for_each(|number| writeln!(f, "      each{number}(weight, g, state);"))
-}
-
-impl Display for Let {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        write!(f, "const float {} = ", Operand::Value(self.value))?;
-        match self.op {
-            Op::Add(a, b) => write!(f, "__fadd_rn({a}, {b});"),
-            Op::Sub(a, b) => write!(f, "__fsub_rn({a}, {b});"),
-            Op::Mul(a, b) => write!(f, "__fmul_rn({a}, {b});"),
-            Op::Div(a, b) => write!(f, "__fdiv_rn({a}, {b});"),
-            Op::Neg(a) => write!(f, "-{a};"),
-            Op::Sqrt(a) => write!(f, "__fsqrt_rn({a});"),
-            Op::Abs(a) => write!(f, "fabsf({a});"),
-            Op::Select { a, b, then, otherwise } => write!(f, "{a} < {b} ? {then} : {otherwise};"),
-        }
-    }
-}
-
-impl Display for Operand {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Constant(value) => write!(f, "__uint_as_float({:#010x}u)", value.to_bits()),
-            Self::Hyper(at) => write!(f, "hyper[{at}]"),
-            Self::RowState(at) => write!(f, "r{at}"),
-            Self::Dim => f.write_str("row.dim()"),
-            Self::Weight => f.write_str("w"),
-            Self::Grad => f.write_str("g"),
-            Self::ElementState(at) => write!(f, "e{at}"),
-            Self::Value(value) => write!(f, "t{value}"),
-        }
+            Op::Add([a, b]) => write!(f, "__fadd_rn(t{a}, t{b})"),
+            Op::Sub([a, b]) => write!(f, "__fsub_rn(t{a}, t{b})"),
+            Op::Mul([a, b]) => write!(f, "__fmul_rn(t{a}, t{b})"),
+            Op::Div([a, b]) => write!(f, "__fdiv_rn(t{a}, t{b})"),
+            Op::IfLess([a, b, x, y]) => write!(f, "t{a} < t{b} ? t{x} : t{y}"),
+            Op::IfAtMost([a, b, x, y]) => write!(f, "t{a} <= t{b} ? t{x} : t{y}"),
+            Op::IfEqual([a, b, x, y]) => write!(f, "t{a} == t{b} ? t{x} : t{y}"),
+        }?;
+        f.write_str(";\n")
     }
 }

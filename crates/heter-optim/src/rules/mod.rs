@@ -56,12 +56,14 @@ mod adagrad;
 mod adam;
 mod ftrl;
 pub mod paddle;
+mod rmsprop;
 mod sgd;
 
 pub use adagrad::{Adagrad, RowwiseAdagrad};
 pub use adam::{Adam, AdamW};
 pub use ftrl::Ftrl;
-pub use sgd::Sgd;
+pub use rmsprop::RmsProp;
+pub use sgd::{Momentum, Sgd};
 
 macro_rules! catalog {
     ($($name:literal => $rule:ty,)*) => {
@@ -78,6 +80,8 @@ macro_rules! catalog {
 
 catalog! {
     "sgd" => Sgd,
+    "momentum" => Momentum,
+    "rmsprop" => RmsProp,
     "adagrad" => Adagrad,
     "rowwise-adagrad" => RowwiseAdagrad,
     "adam" => Adam,

@@ -32,6 +32,14 @@ ADAM: list[Settings] = [
 ]
 CASES: dict[str, list[Settings]] = {
     "sgd": [{"lr": 0.1, "weight_decay": 0.0}, {"lr": 0.5, "weight_decay": 0.2}],
+    "momentum": [
+        {"lr": 0.1, "momentum": 0.9, "nesterov": 0.0, "weight_decay": 0.0},
+        {"lr": 0.2, "momentum": 0.5, "nesterov": 1.0, "weight_decay": 0.2},
+    ],
+    "rmsprop": [
+        {"lr": 0.01, "alpha": 0.99, "eps": 1e-8, "weight_decay": 0.0},
+        {"lr": 0.1, "alpha": 0.7, "eps": 0.01, "weight_decay": 0.2},
+    ],
     "adagrad": [
         {"lr": 0.05, "eps": 1e-10, "initial_accumulator": 0.0, "weight_decay": 0.0},
         {"lr": 0.3, "eps": 0.01, "initial_accumulator": 0.1, "weight_decay": 0.0},
@@ -128,8 +136,9 @@ def main(origins: list[str]) -> None:
     if not origins or not set(origins) <= {"pytorch", "fbgemm", "tensorflow"}:
         sys.exit(__doc__)
     if "pytorch" in origins:
-        for name in ("SGD", "Adagrad", "Adam", "AdamW"):
-            write(name.lower(), f"PyTorch {version('torch')}, torch.optim.{name}", pytorch(name))
+        names = {name.lower(): name for name in ("SGD", "RMSprop", "Adagrad", "Adam", "AdamW")}
+        for rule, name in {**names, "momentum": "SGD"}.items():
+            write(rule, f"PyTorch {version('torch')}, torch.optim.{name}", pytorch(name))
     if "fbgemm" in origins:
         origin = f"FBGEMM {version('fbgemm-gpu-cpu')}, EXACT_ROWWISE_ADAGRAD on the CPU"
         write("rowwise-adagrad", origin, fbgemm)

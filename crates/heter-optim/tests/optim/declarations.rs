@@ -13,7 +13,7 @@ fn message<T: std::fmt::Debug>(result: Result<T, Error>) -> String {
 
 #[test]
 fn every_built_in_rule_is_valid_and_has_the_name_that_finds_it() {
-    assert_eq!(Optimizer::BUILT_IN.len(), 11);
+    assert_eq!(Optimizer::BUILT_IN.len(), 13);
     for &name in Optimizer::BUILT_IN {
         let optimizer = Optimizer::by_name(name).unwrap();
         optimizer.validate().unwrap();

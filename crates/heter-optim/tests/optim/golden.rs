@@ -53,6 +53,16 @@ fn sgd_matches_pytorch() {
 }
 
 #[test]
+fn momentum_matches_pytorch() {
+    check(include_str!("../golden/momentum.json"));
+}
+
+#[test]
+fn rmsprop_matches_pytorch() {
+    check(include_str!("../golden/rmsprop.json"));
+}
+
+#[test]
 fn adagrad_matches_pytorch() {
     check(include_str!("../golden/adagrad.json"));
 }

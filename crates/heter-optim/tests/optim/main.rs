@@ -3,6 +3,7 @@
 mod declarations;
 mod formulas;
 mod golden;
+mod programs;
 mod state;
 
 #[path = "../../examples/lion.rs"]

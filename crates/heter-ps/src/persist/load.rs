@@ -69,7 +69,8 @@ impl Builder {
     /// options that they were saved with.
     ///
     /// # Errors
-    /// As [`HeterPs::load_with`], and if a table that was not given has a rule that is not built in.
+    /// As [`HeterPs::load_with`], and if a table that was not given has a user's rule, saved
+    /// without its [`Program`](crate::Program).
     pub fn load_with(mut self, checkpoint: &Checkpoint, load: &Load) -> Result<HeterPs> {
         let is_new = |saved: &SavedTable| self.tables.iter().all(|own| own.name != saved.name());
         let config = |saved| TableSettings::read(saved)?.config(saved.name());

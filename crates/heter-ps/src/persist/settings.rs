@@ -1,9 +1,8 @@
 //! What a checkpoint keeps of a table beside its rows.
 
-use std::collections::BTreeMap;
-
 use heter_checkpoint::SavedTable;
 use heter_optim::Optimizer;
+use heter_optim::internal::SavedRule;
 use heter_store::internal::{Clock, Options};
 use heter_store::{Table, TableConfig, field};
 use serde::{Deserialize, Serialize};
@@ -24,43 +23,21 @@ pub(super) struct TableSettings {
     options: Options,
 }
 
-#[derive(Serialize, Deserialize)]
-struct SavedRule {
-    name: String,
-    hyperparameters: BTreeMap<String, f64>,
+fn build(rule: &SavedRule, table: &str) -> Result<Optimizer> {
+    rule.build()?.ok_or_else(|| {
+        let name = rule.name.escape_debug();
+        let reason = format!(
+            "its optimizer '{name}' is not built in, and was saved without its program; give the \
+             builder this table with that rule"
+        );
+        Error::mismatch(table, reason)
+    })
 }
 
-impl SavedRule {
-    fn of(optimizer: &Optimizer) -> Self {
-        // The shortest decimal that gives the same float reads better than the float's exact value.
-        let widen = |value: f32| {
-            let short = value.to_string().parse().ok().filter(|&short: &f64| short as f32 == value);
-            short.unwrap_or(value.into())
-        };
-        let hyperparameters =
-            optimizer.hyperparameters().map(|(name, value)| (name.into(), widen(value)));
-        Self { name: optimizer.name().into(), hyperparameters: hyperparameters.collect() }
-    }
-
-    fn values(&self) -> impl Iterator<Item = (&str, f32)> {
-        // Format version 1 may hold a divisor so small that a rule now refuses it.
-        let usable = |value: f32| {
-            if value.is_subnormal() { f32::MIN_POSITIVE.copysign(value) } else { value }
-        };
-        self.hyperparameters.iter().map(move |(name, &value)| (&**name, usable(value as f32)))
-    }
-
-    fn build(&self, table: &str) -> Result<Optimizer> {
-        if !Optimizer::BUILT_IN.contains(&&*self.name) {
-            let reason = format!("its optimizer '{}' is not built in", self.name);
-            return Err(Error::mismatch(
-                table,
-                reason + "; give the builder this table with that rule",
-            ));
-        }
-        let optimizer = Optimizer::by_name(&self.name)?;
-        Ok(self.values().try_fold(optimizer, |all, (name, value)| all.with(name, value))?)
-    }
+/// Whether the state that `saved` has left is that of `own`. A user may change a rule's code and keep
+/// its name, but a rule that is built in has only its own state.
+fn is_same_rule(saved: &SavedRule, own: &SavedRule) -> bool {
+    saved.name == own.name && (saved.is_built_in() || !own.is_built_in())
 }
 
 impl TableSettings {
@@ -83,33 +60,45 @@ impl TableSettings {
 
     /// The options that the table had.
     pub(super) fn config(&self, name: &str) -> Result<TableConfig> {
-        let mut config = TableConfig::new(name, self.dim).optimizer(self.optimizer.build(name)?);
+        let mut config = TableConfig::new(name, self.dim).optimizer(build(&self.optimizer, name)?);
         config.scalar_optimizer =
-            self.scalar_optimizer.as_ref().map(|rule| rule.build(name)).transpose()?;
+            self.scalar_optimizer.as_ref().map(|rule| build(rule, name)).transpose()?;
         config.options = self.options.clone();
         Ok(config)
     }
 
     /// Checks that the saved numbers mean to `table` what they meant to the one that was saved.
     pub(super) fn check(&self, table: &Table) -> Result {
-        let describe = |settings: &Self| {
-            let kind = if settings.options.ctr.is_some() { "CTR rows" } else { "plain rows" };
-            [
-                format!("dim {}", settings.dim),
-                kind.into(),
-                format!("the optimizer {}", settings.optimizer.name),
-                format!("the scalar optimizer {}", settings.scalar_rule().name),
-            ]
+        let own = Self::of(table);
+        let differs = |saved: &str, own: &str| {
+            Err(Error::mismatch(table.name(), format!("it was saved with {saved}, but has {own}")))
         };
-        let mut pairs = describe(self).into_iter().zip(describe(&Self::of(table)));
-        let Some((saved, own)) = pairs.find(|(saved, own)| saved != own) else { return Ok(()) };
-        Err(Error::mismatch(table.name(), format!("it was saved with {saved}, but has {own}")))
+        let shape = |settings: &Self| {
+            let kind = if settings.options.ctr.is_some() { "CTR rows" } else { "plain rows" };
+            [format!("dim {}", settings.dim), kind.into()]
+        };
+        if let Some((saved, own)) = shape(self).iter().zip(&shape(&own)).find(|(a, b)| a != b) {
+            return differs(saved, own);
+        }
+        let rules = [
+            ("optimizer", &self.optimizer, &own.optimizer),
+            ("scalar optimizer", self.scalar_rule(), own.scalar_rule()),
+        ];
+        match rules.into_iter().find(|(_, saved, own)| !is_same_rule(saved, own)) {
+            Some((role, SavedRule { name, .. }, own)) if *name == own.name => {
+                differs(&format!("a user's {role} {name}"), "the built-in one of that name")
+            }
+            Some((role, saved, own)) => {
+                differs(&format!("the {role} {}", saved.name), &format!("the {role} {}", own.name))
+            }
+            None => Ok(()),
+        }
     }
 
     /// Takes over the rule of `table`, if these are plain rows of another. Says whether it has.
     pub(super) fn take_other_rule_of(&mut self, table: &Table) -> bool {
         let own = Self::of(table).optimizer;
-        let is_other = self.options.ctr.is_none() && own.name != self.optimizer.name;
+        let is_other = self.options.ctr.is_none() && !is_same_rule(&self.optimizer, &own);
         if is_other {
             self.optimizer = own;
         }

@@ -63,6 +63,19 @@ fn an_outside_rule_which_on_a_gpu_needs_nvrtc() {
 }
 
 #[test]
+fn a_stored_program_gives_the_bits_of_its_rule() {
+    for name in ["adam", "ftrl", "paddle-shared-adam"] {
+        let code = Optimizer::by_name(name).unwrap();
+        let program = code.program().unwrap().clone();
+        let stored = Optimizer::from_program(program, code.hyperparameters()).unwrap();
+        let [stored, code] = [stored, code].map(|optimizer| {
+            train(&Setup { optimizer, dim: 19, ..Setup::default() }, |_| {}).ps.snapshot(T).unwrap()
+        });
+        assert!(stored == code, "{name}");
+    }
+}
+
+#[test]
 fn the_widest_rows() {
     train(&Setup { dim: 1024, ..Setup::default() }, |_| {});
     train(

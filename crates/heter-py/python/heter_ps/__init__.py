@@ -7,11 +7,23 @@
     table.push([3, 2**63, 3], grads)
 """
 
-from heter_ps import _native
+from heter_ps import _native, paddle
 from heter_ps._native import TableFullError
-from heter_ps._optimizers import SGD, Adagrad, Adam, AdamW, Ftrl, Optimizer, RowwiseAdagrad
+from heter_ps._optimizers import (
+    SGD,
+    Adagrad,
+    Adam,
+    AdamW,
+    Ftrl,
+    Momentum,
+    Optimizer,
+    RMSprop,
+    RowwiseAdagrad,
+)
 from heter_ps._options import Normal, TableOptions, Uniform
+from heter_ps._rule import Rule
 from heter_ps._table import Counters, Table, export, hash_ids
+from heter_ps._trace import Row, Value, where
 
 __version__ = _native.VERSION
 
@@ -22,15 +34,22 @@ __all__ = [
     "AdamW",
     "Counters",
     "Ftrl",
+    "Momentum",
     "Normal",
     "Optimizer",
+    "RMSprop",
+    "Row",
     "RowwiseAdagrad",
+    "Rule",
     "Table",
     "TableFullError",
     "TableOptions",
     "Uniform",
+    "Value",
     "export",
     "hash_ids",
+    "paddle",
+    "where",
 ]
 
 

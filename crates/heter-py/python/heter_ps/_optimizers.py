@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, ClassVar, Self
 
 from heter_ps import _native
+
+_BUILT_IN: list[type[Optimizer]] = []
 
 
 @dataclass(frozen=True)
@@ -23,18 +26,33 @@ class Optimizer:
             raise TypeError("Optimizer is only a base: choose a rule, such as Adagrad")
         _native.check_optimizer(self._rule())
 
+    def __init_subclass__(cls) -> None:
+        if cls.__module__.startswith("heter_ps."):
+            _BUILT_IN.append(cls)
+
+    def _settings(self) -> dict[str, Any]:
+        """The arguments that it was made with, or their defaults."""
+        return dict(vars(self))
+
+    def _with(self, changes: Mapping[str, Any]) -> Self:
+        return replace(self, **changes)
+
     def _rule(self) -> tuple[str, dict[str, float]]:
-        """The name and hyperparameters that the native code knows."""
-        values = dict(vars(self))
+        """The kind of rule and the hyperparameters, as the native code knows them."""
+        values = self._settings()
         if "betas" in values:
             betas = values.pop("betas")
             if not isinstance(betas, tuple | list) or len(betas) != 2:
                 raise TypeError(f"betas must be two numbers, not {betas!r}")
             values["beta1"], values["beta2"] = betas
+        return self._name, self._numbers(values)
+
+    @staticmethod
+    def _numbers(values: Mapping[str, Any]) -> dict[str, float]:
         for name, value in values.items():
             if not hasattr(value, "__float__"):
                 raise TypeError(f"{name} must be a number, not {type(value).__name__}")
-        return self._name, {name: float(value) for name, value in values.items()}
+        return {name: float(value) for name, value in values.items()}
 
 
 @dataclass(frozen=True)
@@ -44,6 +62,30 @@ class SGD(Optimizer):
     _name = "sgd"
     lr: float = 1e-2
     _: KW_ONLY
+    weight_decay: float = 0.0
+
+
+@dataclass(frozen=True)
+class Momentum(Optimizer):
+    """As `torch.optim.SGD` with momentum, on each row alone. It keeps each element's velocity."""
+
+    _name = "momentum"
+    lr: float = 1e-2
+    _: KW_ONLY
+    momentum: float = 0.9
+    nesterov: bool = False
+    weight_decay: float = 0.0
+
+
+@dataclass(frozen=True)
+class RMSprop(Optimizer):
+    """As `torch.optim.RMSprop` on each row alone. It keeps one mean square for each element."""
+
+    _name = "rmsprop"
+    lr: float = 1e-2
+    _: KW_ONLY
+    alpha: float = 0.99
+    eps: float = 1e-8
     weight_decay: float = 0.0
 
 
@@ -108,12 +150,14 @@ class Ftrl(Optimizer):
     initial_accumulator: float = 0.1
 
 
-def from_rule(name: str, hyperparameters: dict[str, float]) -> Optimizer:
-    """The inverse of `Optimizer._rule`."""
+def built_in(name: str, hyperparameters: dict[str, float]) -> Optimizer:
+    """The built-in rule that the native code calls `name`."""
     values: dict[str, Any] = dict(hyperparameters)
     if "beta1" in values:
         values["betas"] = (values.pop("beta1"), values.pop("beta2"))
-    for kind in (SGD, Adagrad, RowwiseAdagrad, Adam, AdamW, Ftrl):
+    if "nesterov" in values:
+        values["nesterov"] = values["nesterov"] > 0
+    for kind in _BUILT_IN:
         if kind._name == name:
             return kind(**values)
-    raise ValueError(f"the optimizer {name!r} is not available from Python")
+    raise ValueError(f"no optimizer is called {name!r}")

@@ -16,7 +16,7 @@ from heter_ps._optimizers import Adagrad, Optimizer
 #: The name of a table that is given none.
 DEFAULT_NAME = "table"
 
-#: A rule's name and hyperparameters.
+#: The name of a built-in rule or the JSON of a program, and the hyperparameters.
 Rule = tuple[str, dict[str, float]]
 
 

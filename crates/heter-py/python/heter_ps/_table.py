@@ -14,8 +14,9 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from heter_ps import _native
 from heter_ps._arrays import Floats, Keys, as_floats, as_keys, check_out, empty_rows, is_plain
-from heter_ps._optimizers import Optimizer, from_rule
+from heter_ps._optimizers import Optimizer
 from heter_ps._options import DEFAULT_NAME, TableOptions, as_count, as_flag, as_rule, describe_table
+from heter_ps._rule import from_rule
 from heter_ps._store import Absent, Placement, Request, SaveOptions, Store
 
 StrPath = str | os.PathLike[str]
@@ -135,10 +136,11 @@ class Table:
 
     @optimizer.setter
     def optimizer(self, optimizer: Optimizer) -> None:
-        (kind, _), own = as_rule(optimizer), self.optimizer._name
-        if kind != own:
+        if as_rule(optimizer)[0] != self.optimizer._rule()[0]:
+            own, other = self.optimizer._name, optimizer._name
+            other = "another rule of that name" if other == own else other
             raise ValueError(
-                f"table {self._name!r} holds the state of {own}, and cannot use {kind}"
+                f"table {self._name!r} holds the state of {own}, and cannot use {other}"
             )
         self._use(optimizer)
         self._store.optimizers[self._name] = self._store.assigned[self._name] = optimizer

@@ -19,6 +19,9 @@ pub(crate) fn describe<'a>(tables: impl Iterator<Item = &'a Table> + Clone) -> S
         line("in a pass", &table.in_pass());
         for optimizer in std::iter::once(&config.optimizer).chain(&config.scalar_optimizer) {
             line("optimizer", &optimizer.name());
+            let program = optimizer.program().ok().and_then(|own| serde_json::to_vec(own).ok());
+            let mix = |hash, &byte| owner_hash(hash ^ u64::from(byte));
+            line("the hash of its program", &program.iter().flatten().fold(0, mix));
             optimizer.hyperparameters().for_each(|(name, value)| line(name, &value));
         }
         if let Ok(serde_json::Value::Object(options)) = serde_json::to_value(&config.options) {

@@ -86,6 +86,31 @@ fn tables_that_are_not_those_saved() {
 }
 
 #[test]
+fn a_users_rule_is_not_the_built_in_one_of_its_name() {
+    // Format version 1 has only the name, and no such rule was built in then.
+    let saved = |json| serde_json::from_str::<heter_optim::internal::SavedRule>(json).unwrap();
+    assert!(saved(r#"{"name": "momentum", "hyperparameters": {}}"#).build().unwrap().is_none());
+    assert!(saved(r#"{"name": "adam", "hyperparameters": {}}"#).build().unwrap().is_some());
+
+    struct Mine;
+    impl Rule for Mine {
+        fn spec(&self) -> Spec {
+            Spec::new("momentum").per_element("velocity", 0.0)
+        }
+
+        fn update<R: RowView>(&self, row: &mut R) {
+            row.each(|w, g, [velocity]| (*w, *velocity) = (*w - *velocity, g));
+        }
+    }
+    let (dir, host) = (scratch(), Resource::cpu(1));
+    trained(&host, &[adam().optimizer(Mine)], 3).save(&dir).unwrap();
+    let loaded = HeterPs::builder().load(&dir).unwrap();
+    assert!(!loaded.config("adam").unwrap().get_optimizer().is_built_in());
+    let built_in = server(&host, &[adam().optimizer(heter_ps::Momentum::default())]);
+    assert_refuses(&built_in, dir.path(), "a user's optimizer momentum, but has the built-in");
+}
+
+#[test]
 fn a_skipped_or_foreign_base() {
     let run = || {
         let (dir, ps) = (scratch(), server(&Resource::cpu(1), &tracked(vec![adam()])));

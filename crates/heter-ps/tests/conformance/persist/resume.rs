@@ -152,10 +152,11 @@ fn an_outside_rule_with_nvrtc_on_gpus_reshards_resumes_and_exports_without_its_c
     let (from, to) = (resource(1), resource(3));
     let (dir, saved) = (scratch(), trained(&from, &[lion()], 5));
     saved.save(&dir).unwrap();
-    assert_fails(builder(&to, &[]).load(&dir), "its optimizer 'lion' is not built in");
-    let resumed = builder(&to, &[lion()]).load(&dir).unwrap();
-    train(&resumed, 5..10);
-    assert_eq!(state(&resumed), state(&trained(&from, &[lion()], 10)));
+    for given in [&[][..], &[lion()]] {
+        let resumed = builder(&to, given).load(&dir).unwrap();
+        train(&resumed, 5..10);
+        assert_eq!(state(&resumed), state(&trained(&from, &[lion()], 10)));
+    }
 
     let prefix = dir.path().join("model");
     Checkpoint::open(&dir).unwrap().export(&prefix, &ExportOptions::new()).unwrap();

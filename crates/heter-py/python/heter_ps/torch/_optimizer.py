@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import asdict, replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from heter_ps._optimizers import Ftrl, Optimizer
+from heter_ps._optimizers import Optimizer
 from heter_ps._table import Table
 from heter_ps.torch import _calls
 from heter_ps.torch._calls import Step
@@ -52,7 +51,7 @@ class SparseOptimizer(torch.optim.Optimizer):
         if not self._tables:
             raise ValueError(f"this {type(model).__name__} has no module of heter_ps.torch")
         chosen: dict[str, Any] = {} if lr is None else {"lr": lr}
-        settings = [asdict(replace(table.optimizer, **chosen)) for table in self._tables]
+        settings = [table.optimizer._with(chosen)._settings() for table in self._tables]
         groups = [
             {"params": [_stand_in(table)], **own}
             for table, own in zip(self._tables, settings, strict=True)
@@ -138,13 +137,17 @@ class SparseOptimizer(torch.optim.Optimizer):
         table, group = self._tables[at], self.param_groups[self._first + at]
         rule, known = table.optimizer, self._rules[at]
         if rule is not known and rule is table._store.assigned.get(table.name):
-            group.update({k: v for k, v in vars(rule).items() if v != getattr(known, k)})
+            before = known._settings()
+            group.update({k: v for k, v in rule._settings().items() if v != before[k]})
         self._rules[at] = rule
-        changed = {k: group[k] for k, v in vars(rule).items() if group.get(k, v) != v}
-        # A warm-up starts from a rate of zero, which FTRL divides by.
-        if isinstance(rule, Ftrl) and changed.get("lr") == 0:
-            return None
-        return replace(rule, **changed) if changed else rule
+        changed = {k: group[k] for k, v in rule._settings().items() if group.get(k, v) != v}
+        try:
+            return rule._with(changed) if changed else rule
+        except ValueError:
+            # A warm-up starts from a rate of zero, which a rule such as FTRL divides by.
+            if changed.get("lr") == 0:
+                return None
+            raise
 
     def __getstate__(self) -> dict[str, Any]:
         own = range(self._first, self._first + len(self._tables))
