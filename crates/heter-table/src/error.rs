@@ -77,6 +77,22 @@ pub enum Error {
         /// The first such element of its row.
         value: f32,
     },
+    /// A value to be stored is too large for a 16-bit type.
+    #[error("a value for key {key} is {value}, but {dtype} ends at {}", dtype.largest())]
+    Range {
+        /// The first such key.
+        key: u64,
+        /// The first such element of its row.
+        value: f32,
+        /// The type of the table's weights.
+        dtype: crate::Precision,
+    },
+    /// No [`Precision`](crate::Precision) has this name.
+    #[error("there is no dtype {name:?} (choose from float32, bfloat16, float16)")]
+    UnknownDtype {
+        /// The name that was asked for.
+        name: String,
+    },
     /// The system would not give more memory.
     #[error("out of host memory: cannot map {bytes} more bytes")]
     OutOfMemory {

@@ -10,6 +10,14 @@ pub(crate) fn mix(mut x: u64) -> u64 {
     x ^ (x >> 31)
 }
 
+/// A 32-bit bijection with full avalanche: the finaliser of MurmurHash3.
+#[inline(always)]
+pub(crate) fn mix32(mut x: u32) -> u32 {
+    x = (x ^ (x >> 16)).wrapping_mul(0x85eb_ca6b);
+    x = (x ^ (x >> 13)).wrapping_mul(0xc2b2_ae35);
+    x ^ (x >> 16)
+}
+
 /// The hash whose ranges are dealt out to shards, ranks and checkpoint files.
 ///
 /// Stored data depends on it, so it never changes.

@@ -4,7 +4,7 @@ use multiversion::multiversion;
 use serde::{Deserialize, Serialize};
 
 use crate::column::{Column, Shared};
-use crate::hash::mix;
+use crate::hash::{mix, mix32};
 use crate::prefetch::rows_ahead;
 use crate::workers::Workers;
 use crate::{Error, MAX_GRADIENT, Row};
@@ -121,14 +121,6 @@ unsafe fn fill_rows(initializer: &Initializer, column: Shared<f32>, keys: &[u64]
         // SAFETY: the caller has the row alone.
         initializer.fill(key, unsafe { column.get_mut(row) });
     }
-}
-
-/// A 32-bit bijection with full avalanche: the finaliser of MurmurHash3.
-#[inline(always)]
-fn mix32(mut x: u32) -> u32 {
-    x = (x ^ (x >> 16)).wrapping_mul(0x85eb_ca6b);
-    x = (x ^ (x >> 13)).wrapping_mul(0xc2b2_ae35);
-    x ^ (x >> 16)
 }
 
 #[cfg(test)]

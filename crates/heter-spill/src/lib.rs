@@ -1,0 +1,9 @@
+#![doc = include_str!("../README.md")]
+
+mod disk;
+mod error;
+mod space;
+mod spill_file;
+
+pub use error::Error;
+pub use spill_file::SpillFile;
