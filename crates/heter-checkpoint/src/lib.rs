@@ -36,8 +36,8 @@ pub use draft::{Draft, TableDraft};
 pub use error::Error;
 use error::Result;
 pub use export::{
-    DistModel, Export, ExportOptions, Exported, ExportedTable, Format, InferenceOptions, Parameter,
-    Pieces, Staging, save_for_auto_inference,
+    DistModel, Export, ExportDtype, ExportOptions, Exported, ExportedTable, Format,
+    InferenceOptions, Parameter, Pieces, Staging, save_for_auto_inference,
 };
 pub use gather::{ByteSize, SaveOptions, StateType, save};
 pub use json::FORMAT_VERSION;
@@ -59,6 +59,8 @@ pub const OPTIMIZER_PREFIX: &str = "optimizer.";
 pub mod internal {
     pub use crate::disk::{Change, Interceptor};
     pub use crate::error::reserve;
+    pub use crate::export::newest::stamp;
+    pub use crate::export::view::{LookupView, RowChange};
     pub use crate::json::to_json;
     pub use crate::paddle::text_records::{read_records, write_records};
     pub use crate::scanned::{LiveTable, ScannedRows};

@@ -124,7 +124,7 @@ impl<'a> SavedTable<'a> {
     }
 
     /// Hands `take` the records of one section that are in `hashes` and not `settled`.
-    fn read_section<E: From<Error> + Send>(
+    pub(crate) fn read_section<E: From<Error> + Send>(
         &self,
         link: &OwnFolder,
         section: Section,

@@ -9,6 +9,7 @@ mod input;
 mod output;
 mod progress;
 mod results;
+mod service;
 mod settings;
 mod usage;
 mod workload;

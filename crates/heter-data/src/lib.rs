@@ -40,7 +40,7 @@ pub use number::DecimalMark;
 pub use options::Options;
 pub use reader::Reader;
 pub use schema::Schema;
-pub use table::{Delimiter, RowEncoder};
+pub use table::{BoundColumns, Cells, Delimiter, RowEncoder};
 
 /// The longest line that is read, in bytes.
 pub const MAX_LINE_BYTES: usize = 4 << 20;

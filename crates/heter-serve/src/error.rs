@@ -2,13 +2,44 @@
 
 use std::path::PathBuf;
 
-/// A failure to open an export, or a bad request.
+/// A failure to open a model, or a bad request.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// The export is missing, damaged or malformed, or does not fit in memory.
+    /// The checkpoint or export is missing, damaged or malformed, or does not fit in memory.
     #[error(transparent)]
     Export(#[from] heter_checkpoint::Error),
+    /// Nothing was ever saved there.
+    #[error("{}: no checkpoint or export here", path.display())]
+    #[non_exhaustive]
+    NothingSaved {
+        /// Where one was looked for.
+        path: PathBuf,
+    },
+    /// A table's files do not add up to the rows that the checkpoint says it has.
+    #[error("{}: table '{table}' should have {expected} rows, but its files give {found}", path.display())]
+    #[non_exhaustive]
+    Miscounted {
+        /// The checkpoint.
+        path: PathBuf,
+        /// The table.
+        table: String,
+        /// The number in the manifest.
+        expected: u64,
+        /// The number that the files give.
+        found: usize,
+    },
+    /// A value of the metadata is not of the type that was asked for.
+    #[error("{}: metadata '{name}': {reason}", path.display())]
+    #[non_exhaustive]
+    Metadata {
+        /// The checkpoint or export.
+        path: PathBuf,
+        /// The value's name.
+        name: String,
+        /// What does not fit.
+        reason: String,
+    },
     /// A table has two rows for one key.
     #[error("{}: table '{table}' has key {key} twice", path.display())]
     #[non_exhaustive]
@@ -39,3 +70,5 @@ pub enum Error {
         cause: heter_table::Error,
     },
 }
+
+pub(crate) type Result<T = (), E = Error> = std::result::Result<T, E>;

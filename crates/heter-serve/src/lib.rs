@@ -2,11 +2,16 @@
 #![forbid(unsafe_code)]
 
 mod error;
+mod follower;
+mod layer;
 mod model;
+mod overlay;
 mod table;
 
 pub use error::Error;
-pub use heter_checkpoint::Export;
+use error::Result;
+pub use follower::Follower;
+pub use heter_checkpoint::{Export, ExportDtype, Tensor};
 pub use heter_table::{Bags, Pooling};
 pub use model::{Model, Server};
 pub use table::Table;

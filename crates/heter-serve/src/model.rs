@@ -1,35 +1,111 @@
-//! The tables of one export, and the switch from one export to the next.
+//! The tables of one checkpoint or export, and the switch from one to the next.
 
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use heter_checkpoint::Export;
+use heter_checkpoint::{Checkpoint, CheckpointId, Export, Tensor};
 use parking_lot::RwLock;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
 
-use crate::{Error, Table};
+use crate::{Error, Result, Table};
 
-/// All tables of one export. It never changes.
+/// What is committed at a path.
+pub(crate) enum Saved {
+    Checkpoint(Checkpoint),
+    Export(Export),
+}
+
+impl Saved {
+    /// The newest checkpoint at `path`, or else the export there.
+    pub(crate) fn open(path: &Path) -> Result<Self> {
+        if path.is_dir()
+            && let Some(checkpoint) = Checkpoint::find(path)?
+        {
+            return Ok(Self::Checkpoint(checkpoint));
+        }
+        let nothing = || Error::NothingSaved { path: path.into() };
+        Export::find(path)?.map(Self::Export).ok_or_else(nothing)
+    }
+}
+
+/// The tables, dense tensors and metadata of one checkpoint or export, without optimizer state. Its
+/// answers never change, and it holds no file open.
 #[derive(Debug)]
 pub struct Model {
-    export: Export,
+    path: PathBuf,
+    version: String,
+    pub(crate) checkpoint: Option<CheckpointId>,
     tables: Vec<Table>,
+    tensors: BTreeMap<String, Tensor>,
+    metadata: BTreeMap<String, Value>,
 }
 
 impl Model {
-    /// Checks, reads and indexes the export that [`Export::open`] finds at `path`.
-    pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
-        Self::from_export(Export::open(path)?)
+    /// Checks, reads and indexes the newest checkpoint at `path`, or else the export there.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        match Saved::open(path.as_ref())? {
+            Saved::Checkpoint(checkpoint) => Self::from_checkpoint(&checkpoint, None),
+            Saved::Export(export) => Self::from_export(export),
+        }
     }
 
     /// Reads the tables of `export` into memory, and indexes them.
-    pub fn from_export(export: Export) -> Result<Self, Error> {
-        let tables = export.table_names().map(|name| Table::open(&export, name));
-        Ok(Self { tables: tables.collect::<Result<_, _>>()?, export })
+    pub fn from_export(export: Export) -> Result<Self> {
+        let tables = export.table_names().map(|name| Table::from_export(&export, name));
+        let entry = |name: &str| Ok((name.into(), export.metadata(name)?.unwrap_or_default()));
+        Ok(Self {
+            path: export.prefix().into(),
+            version: export.id(),
+            checkpoint: None,
+            tensors: export.dense_tensors()?,
+            metadata: export.metadata_names().map(entry).collect::<Result<_>>()?,
+            tables: tables.collect::<Result<_>>()?,
+        })
     }
 
-    /// Its export, for the dense tensors and metadata that belong with these tables.
-    pub fn export(&self) -> &Export {
-        &self.export
+    /// If `checkpoint` builds on `earlier`, it reads only the deltas since, and shares the rest.
+    pub(crate) fn from_checkpoint(checkpoint: &Checkpoint, earlier: Option<&Self>) -> Result<Self> {
+        let base = earlier.and_then(|model| Some((model, model.checkpoint.as_ref()?)));
+        let base = base.filter(|(_, id)| checkpoint.builds_on(id));
+        let tables = checkpoint.tables().map(|saved| match base {
+            Some((model, id)) => model.table(saved.name())?.after(id, checkpoint, saved),
+            None => Table::from_checkpoint(checkpoint, saved),
+        });
+        let entry = |name: &str| Ok((name.into(), checkpoint.metadata(name)?.unwrap_or_default()));
+        Ok(Self {
+            path: checkpoint.path().into(),
+            version: checkpoint.id().number.to_string(),
+            checkpoint: Some(checkpoint.id().clone()),
+            tensors: checkpoint.inference_tensors()?,
+            metadata: checkpoint.metadata_names().map(entry).collect::<Result<_>>()?,
+            tables: tables.collect::<Result<_>>()?,
+        })
+    }
+
+    /// The checkpoint's own folder, or the export's prefix.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The checkpoint's number, or the export's [id](Export::id).
+    pub fn version(&self) -> &str {
+        &self.version
+    }
+
+    /// The dense tensors that belong with these tables.
+    pub fn tensors(&self) -> &BTreeMap<String, Tensor> {
+        &self.tensors
+    }
+
+    /// The value that was stored under `name`, if any.
+    pub fn metadata<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
+        self.metadata.get(name).map(T::deserialize).transpose().map_err(|error| Error::Metadata {
+            path: self.path.clone(),
+            name: name.into(),
+            reason: error.to_string(),
+        })
     }
 
     /// Its tables.
@@ -38,7 +114,7 @@ impl Model {
     }
 
     /// The table called `name`.
-    pub fn table(&self, name: &str) -> Result<&Table, Error> {
+    pub fn table(&self, name: &str) -> Result<&Table> {
         self.tables.iter().find(|table| table.name() == name).ok_or_else(|| Error::UnknownTable {
             name: name.into(),
             known: self.tables.iter().map(|table| table.name().into()).collect(),
@@ -66,7 +142,10 @@ impl Server {
 
     /// Serves `model` from now on, and returns the last, which is freed once nobody holds it.
     pub fn swap(&self, model: Model) -> Arc<Model> {
-        let model = Arc::new(model);
+        self.replace(Arc::new(model))
+    }
+
+    pub(crate) fn replace(&self, model: Arc<Model>) -> Arc<Model> {
         std::mem::replace(&mut self.current.write(), model)
     }
 }

@@ -1,63 +1,127 @@
-//! One table: its rows and their index, both in this process's own memory.
+//! One version of a table: a base that versions share, under an overlay of its own.
 
-use heter_checkpoint::Export;
-use heter_checkpoint::internal::reserve;
-use heter_table::internal::{KeyBatch, MAX_WIDTH, Packed, lookup};
-use heter_table::{Bags, Index, Row};
+use std::sync::Arc;
 
-use crate::Error;
+use heter_checkpoint::internal::{LookupView, RowChange};
+use heter_checkpoint::{Checkpoint, CheckpointId, Export, ExportDtype, SavedTable};
+use heter_table::internal::{KeyBatch, MAX_WIDTH, Packed, Workers, check_length, filled, gather};
+use heter_table::{Bags, Row};
+use parking_lot::{Mutex, RwLock};
 
-/// Keys that enter the index at once.
-const BATCH_KEYS: usize = 1 << 14;
+use crate::layer::{Layer, Shape};
+use crate::overlay::Overlay;
+use crate::{Error, Result};
 
 /// A read-only table, which any number of threads may ask at once.
 pub struct Table {
-    name: String,
-    dim: usize,
-    index: Index,
-    /// In the order of the row numbers.
-    weights: Vec<f32>,
+    shape: Shape,
+    len: usize,
+    /// Only a fold changes it, and only in keys that every living version's overlay hides.
+    base: Arc<RwLock<Layer>>,
+    /// A fold clears it once the base says the same.
+    overlay: RwLock<Option<Arc<Overlay>>>,
+}
+
+fn shape(name: &str, dim: usize, dtype: ExportDtype) -> Result<Shape> {
+    let shape = Shape { name: name.into(), dim, dtype };
+    if dim > MAX_WIDTH {
+        return Err(shape.refuse()(heter_table::Error::Dim { dim }));
+    }
+    Ok(shape)
 }
 
 impl Table {
-    pub(crate) fn open(export: &Export, name: &str) -> Result<Self, Error> {
+    fn of(base: Layer) -> Self {
+        let (shape, len) = (base.shape.clone(), base.index.len());
+        Self { shape, len, base: Arc::new(base.into()), overlay: RwLock::default() }
+    }
+
+    pub(crate) fn from_export(export: &Export, name: &str) -> Result<Self> {
         let exported = export.table(name)?;
-        let (dim, refuse) = (exported.dim(), |cause| Error::Table { table: name.into(), cause });
-        if dim > MAX_WIDTH {
-            return Err(refuse(heter_table::Error::Dim { dim }));
-        }
-        let (mut index, mut weights) = (Index::new(1).map_err(refuse)?, Vec::new());
-        reserve(&mut weights, exported.rows() * dim)?;
-        index.expect(exported.rows()).map_err(refuse)?;
-        exported.read(|keys, values| {
-            weights.extend_from_slice(values);
-            for keys in keys.chunks(BATCH_KEYS) {
-                let (first, rows) = (index.len(), &mut [Row::NONE; BATCH_KEYS][..keys.len()]);
-                index.insert(keys, rows).map_err(refuse)?;
-                // On one thread new keys are numbered in order, so only a repeat is out of step.
-                if let Some(at) = (0..keys.len()).find(|&at| rows[at].index() != first + at) {
-                    let (path, table) = (export.prefix().into(), name.into());
-                    return Err(Error::RepeatedKey { path, table, key: keys[at] });
-                }
-            }
-            Ok(())
+        let mut base = Layer::new(shape(name, exported.dim(), exported.dtype())?, exported.rows())?;
+        exported.read_stored(|keys, rows| {
+            let Some(key) = base.put(keys, rows)? else { return Ok(()) };
+            Err(Error::RepeatedKey { path: export.prefix().into(), table: name.into(), key })
         })?;
-        Ok(Self { name: name.into(), dim, index, weights })
+        Ok(Self::of(base))
+    }
+
+    pub(crate) fn from_checkpoint(checkpoint: &Checkpoint, saved: SavedTable) -> Result<Self> {
+        let view = LookupView::new(saved)?;
+        let shape = shape(saved.name(), view.dim, ExportDtype::Float32)?;
+        let base = Mutex::new(Layer::new(shape, saved.rows() as usize)?);
+        view.read_changes(None, |change| match change {
+            RowChange::Put(keys, rows) => {
+                base.lock().put(keys, bytemuck::cast_slice(rows)).map(drop)
+            }
+            RowChange::Remove(keys) => {
+                base.lock().remove(keys);
+                Ok(())
+            }
+        })?;
+        Self::of(base.into_inner()).counted(checkpoint, saved)
+    }
+
+    /// This table, which is that of the checkpoint `own`, after the deltas up to `checkpoint`.
+    pub(crate) fn after(
+        &self,
+        own: &CheckpointId,
+        checkpoint: &Checkpoint,
+        saved: SavedTable,
+    ) -> Result<Self> {
+        let overlay = Mutex::new(Overlay::new(&self.shape, self.overlay().as_deref())?);
+        LookupView::new(saved)?.read_changes(Some(own), |change| overlay.lock().apply(change))?;
+        let (overlay, base) = (overlay.into_inner(), self.base.clone());
+        let len = overlay.len_over(&base.read())?;
+        let overlay = RwLock::new(Some(Arc::new(overlay)));
+        Self { shape: self.shape.clone(), len, base, overlay }.counted(checkpoint, saved)
+    }
+
+    fn counted(self, checkpoint: &Checkpoint, saved: SavedTable) -> Result<Self> {
+        let (expected, found) = (saved.rows(), self.len);
+        if expected == found as u64 {
+            return Ok(self);
+        }
+        let (path, table) = (checkpoint.path().into(), self.shape.name);
+        Err(Error::Miscounted { path, table, expected, found })
+    }
+
+    fn overlay(&self) -> Option<Arc<Overlay>> {
+        self.overlay.read().clone()
+    }
+
+    /// Moves the overlay into the base, unless another version still reads that.
+    pub(crate) fn fold(&self) -> Result {
+        if let Some(overlay) = self.overlay().filter(|_| Arc::strong_count(&self.base) == 1) {
+            overlay.fold_into(&self.base)?;
+            *self.overlay.write() = None;
+        }
+        Ok(())
+    }
+
+    /// Whether it has no overlay: all that deltas have changed is in place.
+    pub fn is_folded(&self) -> bool {
+        self.overlay.read().is_none()
     }
 
     /// Its name.
     pub fn name(&self) -> &str {
-        &self.name
+        &self.shape.name
     }
 
     /// The width of a row.
     pub fn dim(&self) -> usize {
-        self.dim
+        self.shape.dim
+    }
+
+    /// The type in which it keeps its rows. Lookups give float32 in any case.
+    pub fn dtype(&self) -> ExportDtype {
+        self.shape.dtype
     }
 
     /// The number of rows.
     pub fn len(&self) -> usize {
-        self.index.len()
+        self.len
     }
 
     /// Whether there are no rows.
@@ -69,7 +133,7 @@ impl Table {
     ///
     /// # Errors
     /// Unless `out` holds exactly one row for each key.
-    pub fn lookup(&self, keys: &[u64], out: &mut [f32]) -> Result<(), Error> {
+    pub fn lookup(&self, keys: &[u64], out: &mut [f32]) -> Result {
         self.read(KeyBatch::plain(keys), out)
     }
 
@@ -77,21 +141,56 @@ impl Table {
     ///
     /// # Errors
     /// Unless the bags fit the keys and `out` holds exactly one row for each bag.
-    pub fn lookup_bags(&self, keys: &[u64], bags: Bags<'_>, out: &mut [f32]) -> Result<(), Error> {
+    pub fn lookup_bags(&self, keys: &[u64], bags: Bags<'_>, out: &mut [f32]) -> Result {
         self.read(KeyBatch { keys, bags: Some(bags) }, out)
     }
 
-    fn read(&self, batch: KeyBatch<'_>, out: &mut [f32]) -> Result<(), Error> {
-        let rows = Packed { values: &self.weights, width: self.dim };
-        batch
-            .check("out", out.len(), self.dim)
-            .and_then(|()| lookup(&self.index, &rows, batch, out))
-            .map_err(|cause| Error::Table { table: self.name.clone(), cause })
+    /// Writes to `found` whether each key has a row.
+    ///
+    /// # Errors
+    /// Unless `found` is as long as `keys`.
+    pub fn contains(&self, keys: &[u64], found: &mut [bool]) -> Result {
+        check_length("found", found.len(), keys.len(), 1).map_err(self.shape.refuse())?;
+        let overlay = self.overlay();
+        let mut rows = self.base.read().find(keys)?;
+        let own = overlay.as_ref().map(|overlay| overlay.find(keys, &mut rows)).transpose()?;
+        found.fill(false);
+        for rows in own.iter().map(|(_, own)| own).chain([&rows]) {
+            found.iter_mut().zip(rows).for_each(|(found, &row)| *found |= row != Row::NONE);
+        }
+        Ok(())
+    }
+
+    fn read(&self, batch: KeyBatch<'_>, out: &mut [f32]) -> Result {
+        let (keys, dim) = (batch.keys, self.dim());
+        batch.check("out", out.len(), dim).map_err(self.shape.refuse())?;
+        // The overlay is taken first: if it is gone by then, the fold is complete.
+        let (overlay, base) = (self.overlay(), self.base.read());
+        if overlay.is_none() {
+            return base.lookup(batch, out);
+        }
+        let mut rows = base.find(keys)?;
+        let own = overlay.as_ref().map(|overlay| overlay.find(keys, &mut rows)).transpose()?;
+        let copy_into = |out: &mut [f32]| {
+            own.into_iter().chain([(&*base, rows)]).try_for_each(|(layer, rows)| {
+                layer.visit(&rows, |at, row| self.dtype().decode(row, &mut out[at * dim..][..dim]))
+            })
+        };
+        if batch.bags.is_none() {
+            out.fill(0.0);
+            return copy_into(out);
+        }
+        let mut values = filled(0.0, keys.len() * dim).map_err(self.shape.refuse())?;
+        copy_into(&mut values)?;
+        let numbers = Vec::from_iter((0..keys.len() as u32).map(Row));
+        let source = Packed { values: &values, width: dim };
+        gather(&Workers::default(), &source, &numbers, batch.bags, out);
+        Ok(())
     }
 }
 
 impl std::fmt::Debug for Table {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "Table({:?}, {} rows of {})", self.name, self.len(), self.dim)
+        write!(f, "Table({:?}, {} rows of {})", self.name(), self.len(), self.dim())
     }
 }

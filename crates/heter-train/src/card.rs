@@ -3,7 +3,6 @@
 use std::path::Path;
 
 use heter_data::Schema;
-use heter_ps::checkpoint;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result, require};
@@ -25,12 +24,12 @@ impl Card {
     pub(crate) const NAME: &str = "model";
 
     /// The card of what was saved at `path`, whose `metadata` gives a value by its name.
-    pub(crate) fn read(
+    pub(crate) fn read<E: Into<Error>>(
         path: &Path,
-        metadata: impl FnOnce(&str) -> Result<Option<Self>, checkpoint::Error>,
+        metadata: impl FnOnce(&str) -> Result<Option<Self>, E>,
     ) -> Result<Self> {
         let path = path.display();
-        let card = metadata(Self::NAME)?.ok_or_else(|| {
+        let card = metadata(Self::NAME).map_err(Into::into)?.ok_or_else(|| {
             let problem = "it holds tables, but no model that 'heter-ps train' has saved";
             Error::Refused(format!("{path}: {problem}"))
         })?;

@@ -1,15 +1,18 @@
 //! A saved model, ready to score examples.
 
 mod familiarity;
+mod scorer;
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use heter_data::{Dataset, Reader, Schema};
-use heter_ps::checkpoint::{Checkpoint, Export};
+use heter_ps::checkpoint::{Checkpoint, Export, Tensor};
 use heter_ps::{HeterPs, Load};
 use serde::Serialize;
 
 use self::familiarity::Familiarity;
+pub use self::scorer::Scorer;
 use crate::card::Card;
 use crate::error::{Error, Result, require};
 use crate::event::Event;
@@ -25,11 +28,49 @@ const CHUNK_FEATURES: usize = 1 << 16;
 
 /// A model that a [`Trainer`](crate::Trainer) has saved, or its export.
 pub struct Predictor {
-    network: Network,
+    workspace: Workspace,
     tables: Tables,
     dense: Vec<f32>,
+}
+
+/// A model's arithmetic, with the buffers of one thread.
+struct Workspace {
+    network: Network,
     batch: StepBatch,
     scores: Vec<f32>,
+}
+
+impl Workspace {
+    fn new(network: Network) -> Self {
+        Self { network, batch: StepBatch::default(), scores: Vec::new() }
+    }
+
+    /// The dense parameters among the saved `tensors`.
+    fn dense(&self, tensors: &BTreeMap<String, Tensor>) -> Result<Vec<f32>> {
+        let mut dense = self.network.dense()?.build()?;
+        dense.restore_parameters(tensors)?;
+        Ok(dense.gather(DENSE)?.to_vec())
+    }
+
+    /// Replaces the scores with those of `examples`. `lookup` reads rows out of the named table.
+    fn score(
+        &mut self,
+        examples: &heter_data::Batch,
+        dense: &[f32],
+        lookup: impl Fn(&str, &[u64], &mut [f32]) -> Result,
+    ) -> Result {
+        self.batch.copy_features(examples);
+        self.network.score(&self.batch, dense, lookup, &mut self.scores)?;
+        if !self.scores.iter().all(|score| score.is_finite()) {
+            return Err(Error::Diverged("a prediction is not finite".into()));
+        }
+        Ok(())
+    }
+
+    fn predictions(&self) -> impl Iterator<Item = f32> {
+        let objective = self.network.card.objective();
+        self.scores.iter().map(move |&score| objective.prediction(score))
+    }
 }
 
 enum Tables {
@@ -85,7 +126,7 @@ impl Predictor {
             let network =
                 Network::new(Card::read(path, |name| checkpoint.metadata(name))?, workers);
             let ps = network.declare(hardware.builder())?.load_with(&checkpoint, &Load::new())?;
-            (network, checkpoint.tensors()?, Tables::Checkpoint(ps))
+            (network, checkpoint.inference_tensors()?, Tables::Checkpoint(ps))
         } else {
             let export = Export::find(path)?.ok_or_else(|| {
                 let problem = "no checkpoint or export here; 'train --out DIR' saves one";
@@ -99,15 +140,13 @@ impl Predictor {
             let tensors = export.dense_tensors()?;
             (network, tensors, Tables::Export(heter_serve::Model::from_export(export)?))
         };
-        let mut dense = network.dense()?.build()?;
-        dense.restore_parameters(&tensors)?;
-        let dense = dense.gather(DENSE)?.to_vec();
-        Ok(Self { network, tables, dense, batch: StepBatch::default(), scores: Vec::new() })
+        let workspace = Workspace::new(network);
+        Ok(Self { dense: workspace.dense(&tensors)?, workspace, tables })
     }
 
     /// How the model reads data. Its examples must be opened with [`Dataset::open_with`].
     pub fn schema(&self) -> &Schema {
-        &self.network.card.schema
+        &self.workspace.network.card.schema
     }
 
     /// Each example's probability, or its label under the squared loss.
@@ -116,8 +155,7 @@ impl Predictor {
     /// If the examples have slots that the model lacks, or a prediction is not finite.
     pub fn predict(&mut self, examples: &heter_data::Batch) -> Result<Vec<f32>> {
         self.score(examples)?;
-        let objective = self.network.card.objective();
-        Ok(self.scores.iter().map(|&score| objective.prediction(score)).collect())
+        Ok(self.workspace.predictions().collect())
     }
 
     /// Hands `take` a row for each line of `data`, in order and a few at a time. From a pipe it gets
@@ -131,7 +169,7 @@ impl Predictor {
         mut take: impl FnMut(&[Row]) -> Result<(), E>,
         tell: impl FnMut(Event),
     ) -> Result<(), E> {
-        let (objective, mut told) = (self.network.card.objective(), 0);
+        let (objective, mut told) = (self.workspace.network.card.objective(), 0);
         let answer = |Chunk { examples, skipped, skipped_id, .. }: &Chunk, scores: &[f32]| {
             let bounds = examples.offsets();
             let good = scores.iter().enumerate().map(|(at, &score)| Row {
@@ -157,7 +195,7 @@ impl Predictor {
         by_group: bool,
         tell: impl FnMut(Event),
     ) -> Result<Evaluation> {
-        let mut metrics = Metrics::new(self.network.card.objective());
+        let mut metrics = Metrics::new(self.workspace.network.card.objective());
         let mut groups = by_group.then(Groups::default);
         let add = |Chunk { examples, .. }: &Chunk, scores: &[f32]| -> Result {
             require!(
@@ -180,16 +218,10 @@ impl Predictor {
     fn score(&mut self, examples: &heter_data::Batch) -> Result {
         let slots = self.schema().slots() as u32;
         require!(examples.slots().iter().all(|&slot| slot < slots), "{FOREIGN}");
-        self.batch.copy_features(examples);
-        let lookup = |table: &str, keys: &[u64], out: &mut [f32]| match &self.tables {
+        self.workspace.score(examples, &self.dense, |table, keys, out| match &self.tables {
             Tables::Checkpoint(ps) => Ok(ps.lookup(table, keys, out)?),
             Tables::Export(model) => Ok(model.table(table)?.lookup(keys, out)?),
-        };
-        self.network.score(&self.batch, &self.dense, lookup, &mut self.scores)?;
-        if !self.scores.iter().all(|score| score.is_finite()) {
-            return Err(Error::Diverged("a prediction is not finite".into()));
-        }
-        Ok(())
+        })
     }
 
     /// Hands `take` each chunk of `data` with its scores. Returns the number of bad lines.
@@ -207,8 +239,8 @@ impl Predictor {
         loop {
             let chunk = chunks.receive()?;
             self.score(&chunk.examples)?;
-            take(&chunk, &self.scores)?;
-            familiarity.add(&chunk.examples, self.network.weights());
+            take(&chunk, &self.workspace.scores)?;
+            familiarity.add(&chunk.examples, self.workspace.network.weights());
             familiarity.warning(chunk.is_last).map(Event::Warning).into_iter().for_each(&mut tell);
             if chunk.is_last {
                 chunk.skipped.note().map(Event::Note).into_iter().for_each(tell);

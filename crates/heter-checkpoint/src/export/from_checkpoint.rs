@@ -4,26 +4,24 @@ use std::path::Path;
 
 use bytemuck::cast_slice;
 use heter_comm::Group;
-use heter_table::{Dtype, Records};
 
 use super::prefix::{Format, Prefix};
 use super::publish::{Exported, publish};
-use super::{KEYS, WEIGHTS};
+use super::view::LookupView;
+use super::{ExportDtype, KEYS, SCALES, WEIGHTS};
 use crate::disk::{Disk, Interceptor};
-use crate::manifest::field;
 use crate::mesh::Attribute;
 use crate::{Checkpoint, ElementType, Mesh, MeshAxis, Result, SavedTable, TensorInfo};
 
 /// All files are open at once, and this many stay under the usual limit on descriptors.
 const MAX_RANKS: usize = 512;
-/// What a CTR table's lookup gives before the vector.
-const CTR_HEAD: [&str; 3] = [field::SHOW, field::CLICK, field::SCALAR_WEIGHTS];
 
 /// The options of [`Checkpoint::export`].
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct ExportOptions {
     format: Format,
+    dtype: ExportDtype,
     ranks: usize,
     overwrite: bool,
     disk: Disk,
@@ -31,7 +29,8 @@ pub struct ExportOptions {
 
 impl Default for ExportOptions {
     fn default() -> Self {
-        Self { format: Format::default(), ranks: 1, overwrite: false, disk: Disk::default() }
+        let (format, dtype, disk) = Default::default();
+        Self { format, dtype, ranks: 1, overwrite: false, disk }
     }
 }
 
@@ -44,6 +43,13 @@ impl ExportOptions {
     /// Sets the file format.
     pub fn format(mut self, format: Format) -> Self {
         self.format = format;
+        self
+    }
+
+    /// Sets the type of the tables' weights. Dense tensors stay as they were saved, and CTR rows stay
+    /// float32, since their counts need it.
+    pub fn dtype(mut self, dtype: ExportDtype) -> Self {
+        self.dtype = dtype;
         self
     }
 
@@ -69,7 +75,8 @@ impl ExportOptions {
 
 impl Checkpoint {
     /// Writes each table as `<table>.keys` (int64, the same bits) and `<table>.weights` (what a
-    /// lookup returns), with the metadata and the dense tensors that are not optimizer state.
+    /// lookup returns), with the metadata and the dense tensors that are not optimizer state. Int8
+    /// weights come with `<table>.scales`.
     ///
     /// Rows are streamed, so a table need not fit in memory. `path_prefix` is as for
     /// [`save_for_auto_inference`](crate::save_for_auto_inference).
@@ -85,9 +92,9 @@ impl Checkpoint {
         let prefix = Prefix::new(path_prefix.as_ref(), options.format)?;
         // The layout follows the manifest's counts, which the sizes of the files must bear out first.
         self.fingerprint()?;
-        let mut dense = self.tensors()?;
-        dense.retain(|name, _| !name.starts_with(crate::OPTIMIZER_PREFIX));
-        let tables = self.tables().map(LookupView::new).collect::<Result<Vec<_>>>()?;
+        let dense = self.inference_tensors()?;
+        let tables = self.tables().map(|table| TableWriter::new(table, options.dtype));
+        let tables = tables.collect::<Result<Vec<_>>>()?;
         let (group, metadata) = (Group::alone(), &self.chain[0].manifest.metadata);
         publish(&options.disk, &group, &prefix, ranks, metadata, options.overwrite, |export| {
             let mut files = Vec::new();
@@ -100,12 +107,14 @@ impl Checkpoint {
                 file.append_all(dense.values())?;
                 files.push(file);
             }
-            for (index, table) in tables.iter().enumerate() {
-                let slot = dense.len() + 2 * index;
-                table.split_rows(ranks, |rank, keys, weights| {
-                    files[rank].append(slot, cast_slice(keys))?;
-                    files[rank].append(slot + 1, cast_slice(weights))
+            let mut first_slot = dense.len();
+            for table in &tables {
+                let slots = first_slot..first_slot + table.tensors(0, ranks).len();
+                table.split_rows(ranks, |rank, tensors| {
+                    let mut parts = slots.clone().zip(tensors);
+                    parts.try_for_each(|(slot, bytes)| files[rank].append(slot, bytes))
                 })?;
+                first_slot = slots.end;
             }
             files.into_iter().try_for_each(|file| export.finish_rank(file))
         })
@@ -118,75 +127,68 @@ fn described(info: TensorInfo, ranks: usize, rows: Option<MeshAxis>) -> (TensorI
     (info, attribute)
 }
 
-/// A table as lookups see it.
-struct LookupView<'a> {
-    table: SavedTable<'a>,
-    /// The fields that a lookup joins, with their widths.
-    fields: Vec<(&'static str, usize)>,
-    dim: usize,
+/// A table on its way into the files of the ranks.
+struct TableWriter<'a> {
+    view: LookupView<'a>,
+    dtype: ExportDtype,
 }
 
-impl<'a> LookupView<'a> {
-    fn new(table: SavedTable<'a>) -> Result<Self> {
-        let field = |name| {
-            let field = table.fields().iter().find(|field| field.name == name)?;
-            (field.dtype == Dtype::F32).then_some((name, field.width))
-        };
-        let weights = field(field::WEIGHTS).ok_or_else(|| {
-            invalid!("table '{}' has no F32 field 'weights' to export", table.name())
-        })?;
-        let mut fields =
-            CTR_HEAD.into_iter().map(field).collect::<Option<Vec<_>>>().unwrap_or_default();
-        fields.push(weights);
-        Ok(Self { table, dim: fields.iter().map(|field| field.1).sum(), fields })
+impl<'a> TableWriter<'a> {
+    fn new(table: SavedTable<'a>, dtype: ExportDtype) -> Result<Self> {
+        let view = LookupView::new(table)?;
+        Ok(Self { dtype: if view.has_counts() { ExportDtype::Float32 } else { dtype }, view })
     }
 
     /// The first ranks take the rows left over, since Paddle misreads an empty first piece.
     fn rows(&self, rank: usize, ranks: usize) -> usize {
-        let rows = self.table.rows() as usize;
+        let rows = self.view.table.rows() as usize;
         rows / ranks + usize::from(rank < rows % ranks)
     }
 
-    fn tensors(&self, rank: usize, ranks: usize) -> [(TensorInfo, Attribute); 2] {
-        let (name, rows) = (self.table.name(), self.rows(rank, ranks));
-        let keys = TensorInfo::new(format!("{name}{KEYS}"), ElementType::I64, &[rows]);
-        let weights =
-            TensorInfo::new(format!("{name}{WEIGHTS}"), ElementType::F32, &[rows, self.dim]);
-        [keys, weights].map(|info| described(info, ranks, Some(MeshAxis::Tensor)))
+    /// The keys, the weights and any scales.
+    fn tensors(&self, rank: usize, ranks: usize) -> Vec<(TensorInfo, Attribute)> {
+        let (name, rows) = (self.view.table.name(), self.rows(rank, ranks));
+        let tensor = |suffix, element, shape: &[usize]| {
+            let info = TensorInfo::new(format!("{name}{suffix}"), element, shape);
+            described(info, ranks, Some(MeshAxis::Tensor))
+        };
+        let keys = tensor(KEYS, ElementType::I64, &[rows]);
+        let weights = tensor(WEIGHTS, self.dtype.element_type(), &[rows, self.view.dim]);
+        let scales = self.dtype == ExportDtype::Int8;
+        let scales = scales.then(|| tensor(SCALES, ElementType::F32, &[rows]));
+        [keys, weights].into_iter().chain(scales).collect()
     }
 
-    /// Hands `give` each rank's rows in turn.
+    /// Hands `give` each rank's rows in turn, as bytes of the keys, the weights and the scales.
     fn split_rows(
         &self,
         ranks: usize,
-        mut give: impl FnMut(usize, &[u64], &[f32]) -> Result<()> + Send,
+        mut give: impl FnMut(usize, [&[u8]; 3]) -> Result<()> + Send,
     ) -> Result<()> {
-        let (mut rank, mut given, mut buffer) = (0, 0, Vec::new());
-        self.table.read_in_order(|block| {
-            self.join(block, &mut buffer);
-            let (mut keys, mut weights) = (block.keys(), &buffer[..]);
+        let (Self { view, dtype }, mut rank, mut given) = (self, 0, 0);
+        let (mut spare, mut values, mut scales) = (Vec::new(), Vec::new(), Vec::new());
+        view.table.read_in_order(|block| {
+            let mut rows = view.join(block, &mut spare).chunks_exact(view.dim);
+            let mut rest = block.keys();
             // The reader gives no more rows than the ranks have room for, so each turn advances.
-            while !keys.is_empty() {
+            while !rest.is_empty() {
                 if given == self.rows(rank, ranks) {
                     (rank, given) = (rank + 1, 0);
                 }
-                let count = keys.len().min(self.rows(rank, ranks) - given);
-                give(rank, &keys[..count], &weights[..count * self.dim])?;
-                (keys, weights, given) =
-                    (&keys[count..], &weights[count * self.dim..], given + count);
+                let keys;
+                (keys, rest) = rest.split_at(rest.len().min(self.rows(rank, ranks) - given));
+                values.clear();
+                scales.clear();
+                for (key, row) in keys.iter().zip(&mut rows) {
+                    dtype.encode(row, &mut values, &mut scales).map_err(|value| {
+                        let name = view.table.name();
+                        invalid!("table '{name}': key {key} has {value:e}, beyond {dtype}'s range")
+                    })?;
+                }
+                give(rank, [cast_slice(keys), &values, cast_slice(&scales)])?;
+                given += keys.len();
             }
             Ok(())
         })
-    }
-
-    fn join(&self, block: &Records, into: &mut Vec<f32>) {
-        let column = |&(name, width): &(&str, usize)| Some((block.floats(name)?, width));
-        let columns: Vec<_> = self.fields.iter().filter_map(column).collect();
-        into.clear();
-        for row in 0..block.len() {
-            columns.iter().for_each(|(values, width)| {
-                into.extend_from_slice(&values[row * width..][..*width])
-            });
-        }
     }
 }

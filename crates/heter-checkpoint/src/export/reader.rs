@@ -7,11 +7,11 @@ use serde::de::DeserializeOwned;
 
 use super::merge::{Merged, MergedTensor, merge};
 use super::prefix::{ExportManifest, Format, Prefix};
-use super::{KEYS, WEIGHTS};
+use super::{KEYS, SCALES, WEIGHTS};
 use crate::disk::names_in;
 use crate::open_file::OpenFile;
 use crate::reader::ATTEMPTS;
-use crate::{Error, Result, Tensor, TensorInfo, mesh};
+use crate::{ElementType, Error, Result, Tensor, TensorInfo, mesh};
 
 /// The files of an export, in either format, held open: replacing them does not affect it.
 ///
@@ -90,6 +90,12 @@ impl Export {
         self.manifest.is_some()
     }
 
+    /// Digits that tell it from any other export at its prefix.
+    pub fn id(&self) -> String {
+        let files = self.files.iter().fold(0, |sum: u64, file| sum.wrapping_add(file.fingerprint));
+        self.manifest.as_ref().map_or(format!("{files:016x}"), |manifest| manifest.id.clone())
+    }
+
     /// The names under which metadata was stored.
     pub fn metadata_names(&self) -> impl Iterator<Item = &str> {
         self.manifest.iter().flat_map(|manifest| manifest.metadata.0.keys().map(String::as_str))
@@ -110,7 +116,12 @@ impl Export {
     /// Describes the tensors that belong to no table, as they are once merged.
     pub fn dense_infos(&self) -> impl Iterator<Item = &TensorInfo> {
         let is_dense = |info: &&TensorInfo| {
+            let is_int8 = |table: &&str| {
+                let weights = self.tensors.get(&format!("{table}{WEIGHTS}"));
+                weights.is_some_and(|weights| weights.info.element_type == ElementType::I8)
+            };
             let table = info.name.strip_suffix(KEYS).or(info.name.strip_suffix(WEIGHTS));
+            let table = table.or(info.name.strip_suffix(SCALES).filter(is_int8));
             self.table_names().all(|name| Some(name) != table)
         };
         self.tensors.values().map(|whole| &whole.info).filter(is_dense)

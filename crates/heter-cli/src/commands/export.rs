@@ -6,13 +6,13 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::ValueEnum;
 use heter_ps::checkpoint::paddle::Layout;
-use heter_ps::checkpoint::{self, Checkpoint, ExportOptions};
+use heter_ps::checkpoint::{self, Checkpoint, ExportDtype, ExportOptions};
 use heter_ps::{HeterPs, Load, Selection, TextExport};
 use indicatif::HumanBytes;
 use serde::Serialize;
 
 use crate::output::Output;
-use crate::usage::{up_to, usage};
+use crate::usage::{one_of, up_to, usage};
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -24,6 +24,9 @@ pub(super) struct Args {
     to: PathBuf,
     #[arg(long, default_value = "safetensors")]
     format: Format,
+    /// The type of the tables' weights; int8 has a scale for each row [default: float32]
+    #[arg(long, value_parser = one_of(ExportDtype::ALL, ExportDtype::name))]
+    dtype: Option<ExportDtype>,
     /// Split each table by rows over so many files [default: 1]
     #[arg(long, value_name = "N", value_parser = up_to(512))]
     ranks: Option<usize>,
@@ -82,7 +85,7 @@ fn export_tensors(args: &Args, format: checkpoint::Format) -> Result<Report> {
         return Err(usage("--layout, --shard-num, --table and --select need --format paddle-text"));
     }
     let options = ExportOptions::new().format(format).ranks(args.ranks.unwrap_or(1));
-    let options = options.overwrite(args.overwrite);
+    let options = options.dtype(args.dtype.unwrap_or_default()).overwrite(args.overwrite);
     let exported = Checkpoint::open(&args.path)?.export(&args.to, &options)?;
     let path = exported.prefix.display().to_string();
     Ok(Report { path, files: exported.files.len(), bytes: exported.bytes })
@@ -92,6 +95,9 @@ fn export_text(args: &Args) -> Result<Report> {
     let TextFlags { layout, shard_num, ref table, select } = args.text;
     if args.ranks.is_some() {
         return Err(usage("--format paddle-text is split by --shard-num, not by --ranks"));
+    }
+    if args.dtype.is_some() {
+        return Err(usage("--format paddle-text keeps every bit, and takes no --dtype"));
     }
     if args.overwrite {
         return Err(usage("--format paddle-text needs a new folder, and takes no --overwrite"));

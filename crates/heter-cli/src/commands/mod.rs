@@ -8,6 +8,7 @@ mod export;
 mod import;
 mod inspect;
 mod predict;
+mod serve;
 mod split;
 mod train;
 mod verify;
@@ -34,6 +35,8 @@ enum Command {
     Predict(predict::Args),
     /// Measure a saved model on examples with labels
     Eval(eval::Args),
+    /// Answer requests for predictions and rows over HTTP, always from the newest save
+    Serve(serve::Args),
     /// Describe a checkpoint or an export
     Inspect(inspect::Args),
     /// Check every byte of the checkpoints in a folder, or of an export
@@ -57,6 +60,7 @@ impl Command {
             Self::Train(args) => train::run(&args),
             Self::Predict(args) => predict::run(&args),
             Self::Eval(args) => eval::run(&args),
+            Self::Serve(args) => serve::run(&args),
             Self::Inspect(args) => inspect::run(&args),
             Self::Verify(args) => verify::run(&args),
             Self::Export(args) => export::run(&args),

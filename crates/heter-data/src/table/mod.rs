@@ -1,6 +1,7 @@
 //! Formats with rows and columns. All of them reach their keys as text cells, by one path.
 
 mod bind;
+mod cells;
 mod criteo;
 mod delimited;
 mod dialect;
@@ -22,11 +23,12 @@ use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 
 pub(crate) use bind::bind;
+pub use cells::Cells;
 pub use dialect::Delimiter;
 pub(crate) use dialect::TextLayout;
 pub(crate) use infer::infer;
 pub(crate) use json::JsonColumns;
-pub use row_encoder::RowEncoder;
+pub use row_encoder::{BoundColumns, RowEncoder};
 #[cfg(feature = "parquet")]
 pub use typed::guard::is_decoding;
 

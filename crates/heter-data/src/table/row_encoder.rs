@@ -1,15 +1,22 @@
 //! Examples from cells that are in memory.
 
+mod columns;
+
+use std::collections::HashMap;
+
+pub use self::columns::BoundColumns;
 use super::feature::Feature;
 use super::row::trim;
 use crate::key::Locale;
 use crate::schema::Kind;
-use crate::{Batch, DecimalMark, Error, MAX_LINE_BYTES, Schema, decode};
+use crate::{Batch, DecimalMark, Error, Format, MAX_LINE_BYTES, Schema, decode, name};
 
 /// Gives rows in memory the keys that they would have in a file, as a server needs.
 #[derive(Debug)]
 pub struct RowEncoder {
     columns: Vec<String>,
+    /// Each column of the training data, as written and folded, with its slot if it has one.
+    slots_by_name: HashMap<String, Option<usize>>,
     features: Vec<Feature>,
     locale: Locale,
     /// Whether an empty cell is a value. In the slot formats it is an absent slot.
@@ -31,7 +38,17 @@ impl RowEncoder {
             }
             feature
         };
+        let mut slots = vec![None; schema.columns.len()];
+        indices.iter().enumerate().for_each(|(slot, &index)| slots[index] = Some(slot));
+        let columns = || schema.columns.iter().zip(slots.iter().copied());
+        // A later entry replaces an earlier one.
+        let customary = columns().filter(|_| schema.format == Format::Criteo);
+        let slots_by_name = (customary.map(|(column, slot)| (column.key_name.clone(), slot)))
+            .chain(columns().rev().map(|(column, slot)| (name::fold(&column.name), slot)))
+            .chain(columns().rev().map(|(column, slot)| (column.name.clone(), slot)))
+            .collect();
         Ok(Self {
+            slots_by_name,
             columns: indices.iter().map(|&index| schema.columns[index].name.clone()).collect(),
             features: indices.iter().map(feature).collect(),
             locale: Locale { mark: Some(DecimalMark::Point), dates: schema.dates },
@@ -54,9 +71,18 @@ impl RowEncoder {
             let problem = format!("{} cells, expected {}", cells.len(), self.columns.len());
             return Err(Error::Value { problem });
         }
+        let pushed = self.push_cells(cells.iter().map(AsRef::as_ref), batch);
+        pushed.map_err(|problem| Error::Value { problem })
+    }
+
+    fn push_cells<'a>(
+        &self,
+        cells: impl Iterator<Item = &'a str>,
+        batch: &mut Batch,
+    ) -> Result<(), String> {
         let (mut text, mut spare) = (Vec::new(), Vec::new());
-        for ((cell, feature), slot) in cells.iter().zip(&self.features).zip(0..) {
-            let pushed = match cell.as_ref() {
+        for ((cell, feature), slot) in cells.zip(&self.features).zip(0..) {
+            let pushed = match cell {
                 long if long.len() > MAX_LINE_BYTES => {
                     Err(format!("longer than the limit of {} MiB", MAX_LINE_BYTES >> 20))
                 }
@@ -69,8 +95,7 @@ impl RowEncoder {
             };
             if let Err(problem) = pushed {
                 batch.abandon_example();
-                let problem = format!("column {}: {problem}", self.columns[slot as usize]);
-                return Err(Error::Value { problem });
+                return Err(format!("column {}: {problem}", self.columns[slot as usize]));
             }
         }
         batch.finish_example(None, 1.0);

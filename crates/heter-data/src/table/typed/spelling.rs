@@ -8,6 +8,7 @@ use encoding_rs::WINDOWS_1252;
 use unicode_normalization::is_nfc;
 
 use crate::decode;
+use crate::table::cells::{Double, Single};
 use crate::table::row::trim;
 
 /// What a column's stored values mean.
@@ -86,23 +87,14 @@ impl Spell for i64 {
 }
 
 impl Spell for f32 {
-    fn spell(&self, spelling: Spelling, out: &mut Vec<u8>) {
-        // The shortest spelling of a large id would round it further.
-        match self.fract() {
-            0.0 => f64::from(*self).spell(spelling, out),
-            _ => put(out, format_args!("{self:?}")),
-        }
+    fn spell(&self, _: Spelling, out: &mut Vec<u8>) {
+        put(out, format_args!("{}", Single(*self)));
     }
 }
 
 impl Spell for f64 {
     fn spell(&self, _: Spelling, out: &mut Vec<u8>) {
-        // pandas stores a column of whole numbers with gaps as floats, and the gaps as NaN.
-        if f64::from(*self as u32).to_bits() == self.to_bits() {
-            whole(*self as u32, out);
-        } else if !self.is_nan() {
-            put(out, format_args!("{self:?}"));
-        }
+        put(out, format_args!("{}", Double(*self)));
     }
 }
 
