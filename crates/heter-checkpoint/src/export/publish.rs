@@ -12,6 +12,7 @@ use serde_json::json;
 use super::ATTRIBUTES_NOTE;
 use super::merge::merge;
 use super::prefix::{ExportManifest, Format, Prefix};
+use super::table::is_scales;
 use crate::disk::{Disk, expect_shared, names_in, unique_id};
 use crate::header::Notes;
 use crate::json::Metadata;
@@ -146,7 +147,9 @@ fn commit(disk: &Disk, prefix: &Prefix, manifest: &ExportManifest, overwrite: bo
         && let Ok(Some(old)) = prefix.manifest()
         && let Ok(held) = tensors(&old)
     {
-        let mut lost = missing("tensor", held.keys(), new.keys());
+        // Scales go with their weights, whose type may change.
+        let kept = held.keys().filter(|name| !is_scales(&held, name));
+        let mut lost = missing("tensor", kept, new.keys());
         lost.extend(missing("metadata", old.metadata.0.keys(), manifest.metadata.0.keys()));
         check_none_lost(&prefix.path(), &lost)?;
     }

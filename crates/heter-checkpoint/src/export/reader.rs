@@ -7,11 +7,12 @@ use serde::de::DeserializeOwned;
 
 use super::merge::{Merged, MergedTensor, merge};
 use super::prefix::{ExportManifest, Format, Prefix};
-use super::{KEYS, SCALES, WEIGHTS};
+use super::table::is_scales;
+use super::{KEYS, WEIGHTS};
 use crate::disk::names_in;
 use crate::open_file::OpenFile;
 use crate::reader::ATTEMPTS;
-use crate::{ElementType, Error, Result, Tensor, TensorInfo, mesh};
+use crate::{Error, Result, Tensor, TensorInfo, mesh};
 
 /// The files of an export, in either format, held open: replacing them does not affect it.
 ///
@@ -116,13 +117,9 @@ impl Export {
     /// Describes the tensors that belong to no table, as they are once merged.
     pub fn dense_infos(&self) -> impl Iterator<Item = &TensorInfo> {
         let is_dense = |info: &&TensorInfo| {
-            let is_int8 = |table: &&str| {
-                let weights = self.tensors.get(&format!("{table}{WEIGHTS}"));
-                weights.is_some_and(|weights| weights.info.element_type == ElementType::I8)
-            };
             let table = info.name.strip_suffix(KEYS).or(info.name.strip_suffix(WEIGHTS));
-            let table = table.or(info.name.strip_suffix(SCALES).filter(is_int8));
-            self.table_names().all(|name| Some(name) != table)
+            !is_scales(&self.tensors, &info.name)
+                && self.table_names().all(|name| Some(name) != table)
         };
         self.tensors.values().map(|whole| &whole.info).filter(is_dense)
     }

@@ -1,11 +1,14 @@
 //! A table in an export: keys, weights and perhaps scales, split by rows.
 
+use std::collections::BTreeMap;
+
 use bytemuck::cast_slice_mut;
 
 use super::dtype::SCALE_BYTES;
+use super::merge::MergedTensor;
 use super::reader::Export;
 use super::{ExportDtype, Format, KEYS, SCALES, WEIGHTS};
-use crate::ElementType::{F32, I64, U64};
+use crate::ElementType::{F32, I8, I64, U64};
 use crate::header::PlacedTensor;
 use crate::open_file::OpenFile;
 use crate::{Error, Result};
@@ -27,6 +30,12 @@ struct Part<'a> {
     keys: &'a PlacedTensor,
     weights: &'a PlacedTensor,
     scales: Option<&'a PlacedTensor>,
+}
+
+/// Whether the tensor `name` holds the scales of a table's int8 weights.
+pub(super) fn is_scales(tensors: &BTreeMap<String, MergedTensor>, name: &str) -> bool {
+    let sibling = |suffix| tensors.get(&format!("{}{suffix}", name.strip_suffix(SCALES)?));
+    sibling(KEYS).and(sibling(WEIGHTS)).is_some_and(|weights| weights.info.element_type == I8)
 }
 
 impl Export {

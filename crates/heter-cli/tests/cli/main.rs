@@ -17,5 +17,7 @@ mod predicting;
 mod readme;
 mod resuming;
 mod scratch;
+#[cfg(unix)]
+mod serving;
 mod training;
 mod usage;

@@ -10,7 +10,12 @@ use heter_table::{Dtype, Field, Records};
 const DIM: usize = 3;
 
 /// Exports the tables `a` and `b`, in which element `i` of key `k` is `value(k, i)`, to `folder/m`.
-fn export(folder: &Path, keys: &[u64], options: &ExportOptions, value: impl Fn(u64, usize) -> f32) {
+pub(crate) fn export(
+    folder: &Path,
+    keys: &[u64],
+    options: &ExportOptions,
+    value: impl Fn(u64, usize) -> f32,
+) {
     let mut rows = Records::new([Field::new("weights", Dtype::F32, DIM)]);
     rows.resize(keys.len());
     rows.keys_mut().copy_from_slice(keys);

@@ -1,0 +1,6 @@
+//! Read-only tables, on files that the tests write.
+
+mod dtypes;
+mod exports;
+mod following;
+mod run;
