@@ -63,7 +63,7 @@ KERNEL(ctr_mark, CtrMark) {
 }
 
 KERNEL(ctr_attach, CtrAttach) {
-    FOR_EACH(rank, count_of(a.len)) {
+    FOR_EACH(rank, count_takers(a.numbers, a.len)) {
         const u32 i = a.chosen[rank];
         a.found[i] = *row_of<u32>(a.vectors, a.rows[i]) = take_number(a.numbers, rank);
     }

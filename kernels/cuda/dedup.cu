@@ -4,15 +4,26 @@
 #include "hash.cuh"
 #include "scan.cuh"
 
-// Keeps a copy of the keys, and clears `same` if they differ from those kept before. While it is
-// set it vetoes the other kernels here, so the groups of a pull serve the push that follows.
+// Keeps a copy of the keys, clears `same` if they differ from those kept before, and empties the
+// set. While `same` is set it vetoes the kernels below, so the groups of a pull serve its push.
 KERNEL(dedup_keep, DedupKeep) {
+    if (is_first_thread()) {
+        *a.same.next = 1;
+        if (!a.compare) poke(a.same.now, 0);
+    }
     FOR_EACH(i, a.len) {
         const u64 key = a.keys[i];
+        reinterpret_cast<u64*>(a.slots)[i] = ~0ull;
         if (a.compare && a.kept[i] == key) continue;
         a.kept[i] = key;
-        poke(a.same, 0);
+        if (a.compare) poke(a.same.now, 0);
     }
+}
+
+// Only compares, for a push that goes ahead with its pull's groups and asks afterwards.
+KERNEL(dedup_compare, DedupCompare) {
+    if (is_first_thread()) *a.same.next = 1;
+    FOR_EACH(i, a.len) if (a.kept[i] != a.keys[i]) poke(a.same.now, 0);
 }
 
 // Leaves in one slot per distinct key the lowest position that holds it, whatever the schedule.
@@ -45,7 +56,7 @@ KERNEL(dedup_count, DedupCount) {
 
 KERNEL(dedup_rank, DedupRank) {
     rank_chosen(
-        a.scan, a.len, a.total, [&](u32 i) { return a.firsts[i] == i; },
+        a.scan, a.len, [&](u32 total) { *a.total = total; }, [&](u32 i) { return a.firsts[i] == i; },
         [&](u32 i, u32 group) {
             a.distinct[group] = a.keys[i];
             a.groups[i] = group;

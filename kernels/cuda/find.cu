@@ -12,7 +12,8 @@ KERNEL(select_count, SelectCount) {
 
 KERNEL(select_rank, SelectRank) {
     rank_chosen(
-        a.scan, count_of(a.len), a.total, [&](u32 i) { return (a.rows[i] != NONE) == a.present; },
+        a.scan, count_of(a.len), [&](u32 total) { *a.total = *a.report = total; },
+        [&](u32 i) { return (a.rows[i] != NONE) == a.present; },
         [&](u32 i, u32 rank) { a.chosen[rank] = i; });
 }
 

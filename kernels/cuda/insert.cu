@@ -4,7 +4,7 @@
 #include "team.cuh"
 
 KERNEL(insert_keys, InsertKeys) {
-    FOR_EACH(rank, count_of(a.len)) {
+    FOR_EACH(rank, count_takers(a.numbers, a.len)) {
         const u32 group = a.missing[rank];
         const u32 row = take_number(a.numbers, rank);
         insert(a.index, a.keys[group], row);
@@ -35,11 +35,21 @@ DEVICE void initialise(const InitialiseRows& a) {
     FOR_TEAM(i, team, count_of(a.len)) {
         const u32 group = a.pick.groups[i];
         const u64 hash = a.initial.scale == 0.0f ? 0 : mix(a.keys[group] ^ a.initial.stream);
-        float* row = row_of(a.to, a.pick.rows[group]);
+        const u32 number = a.pick.rows[group];
+        float* row = row_of(a.to, number);
         FOR_LANE(piece, team, a.shape) {
             Piece<N> value;
             FOR_PIECE(c) value.at[c] = first_value(a.initial, hash, piece * N + c);
             store(row, piece, value);
+        }
+#pragma unroll 1
+        for (u32 s = 0; s < MAX_STATES && a.states[s].stride != 0; ++s) {
+            float* state = row_of(a.states[s], number);
+            if (a.states[s].stride == a.shape.dim) {
+                FOR_LANE(piece, team, a.shape) store(state, piece, splat<N>(a.firsts[s]));
+            } else if (team.lane == 0) {
+                *state = a.firsts[s];
+            }
         }
     }
 }

@@ -28,14 +28,22 @@ struct Jobs {
 };
 
 // Defines the entry point `name`, whose body sees the arguments of its job as `a`.
-#define KERNEL(name, Args)                                                                         \
+#define KERNEL(name, Args) BOUNDED_KERNEL(name, Args, __launch_bounds__(THREADS))
+
+// The same for a kernel that keeps many loads in flight. Without the promise that two blocks to a
+// multiprocessor will do, the assembler saves registers by making each load wait for the last.
+#define DEEP_KERNEL(name, Args) BOUNDED_KERNEL(name, Args, __launch_bounds__(THREADS, 2))
+
+#define BOUNDED_KERNEL(name, Args, bounds)                                                         \
     DEVICE void name##_job(const Args& a);                                                         \
-    extern "C" __global__ void __launch_bounds__(THREADS)                                          \
-        name(const __grid_constant__ Jobs<Args> jobs) {                                            \
+    extern "C" __global__ void bounds name(const __grid_constant__ Jobs<Args> jobs) {              \
         const Job<Args>& job = jobs.of[blockIdx.y];                                                \
         if (!job.veto || *job.veto == 0) name##_job(job.args);                                     \
     }                                                                                              \
     DEVICE void name##_job(const Args& a)
+
+// Whether this is the one thread of its job that does what is done once.
+DEVICE bool is_first_thread() { return blockIdx.x == 0 && threadIdx.x == 0; }
 
 // Deals the items below `n` out to the threads of a job. No count exceeds 2^31, so `i` cannot wrap.
 #define FOR_EACH(i, n)                                                                             \

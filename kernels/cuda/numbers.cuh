@@ -8,6 +8,13 @@ DEVICE u32 take_number(const Numbers& numbers, u32 rank) {
     return *row_of<u32>(numbers.free, numbers.free_len - 1 - rank);
 }
 
+// How many items take a number. The host is told, since it may not know.
+DEVICE u32 count_takers(const Numbers& numbers, const Count& count) {
+    const u32 takers = count_of(count);
+    if (count.exact && is_first_thread()) *numbers.taken = takers;
+    return takers;
+}
+
 DEVICE void give_number(const Numbers& numbers, u32 rank, u32 number) {
     *row_of<u32>(numbers.free, numbers.free_len + rank) = number;
 }

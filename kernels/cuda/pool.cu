@@ -23,9 +23,19 @@ DEVICE void pool(const PoolRows& a) {
     }
 }
 
-KERNEL(pool_rows, PoolRows) { BY_PIECE(pool, a); }
+DEEP_KERNEL(pool_rows, PoolRows) { BY_PIECE(pool, a); }
 
-// Gives each key the number of its bag and its share of that bag's gradient.
+// The twin of `Bags::check` in heter-table.
+KERNEL(check_bags, CheckBags) {
+    const u64* offsets = a.bags.offsets;
+    bool fine = !is_first_thread() || (offsets[0] == 0 && offsets[a.bags.len] == a.len);
+    FOR_EACH(bag, a.bags.len) fine &= offsets[bag] <= offsets[bag + 1];
+    FOR_EACH(i, a.bags.weights ? a.len : 0) fine &= isfinite(a.bags.weights[i]);
+    if (!fine) poke(a.refused, 1);
+}
+
+// Gives each key the number of its bag and its share of that bag's gradient. Whatever the offsets
+// hold, that is one of the bags, so a push may run before it hears of the check.
 KERNEL(spread_bags, SpreadBags) {
     FOR_EACH(i, a.len) {
         // The last bag that starts at or before `i`, since empty ones may start there too.

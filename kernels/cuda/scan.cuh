@@ -63,9 +63,9 @@ DEVICE void count_chosen(const Scan& scan, u32 n, Chosen chosen) {
     if (threadIdx.x == 0) scan.counts[blockIdx.x] = count;
 }
 
-// Second half: calls `take(i, rank)` for each chosen item, and leaves their number in `total`.
-template <class Chosen, class Take>
-DEVICE void rank_chosen(const Scan& scan, u32 n, u32* total, Chosen chosen, Take take) {
+// Second half: calls `take(i, rank)` for each chosen item, and once `counted` with their number.
+template <class Counted, class Chosen, class Take>
+DEVICE void rank_chosen(const Scan& scan, u32 n, Counted counted, Chosen chosen, Take take) {
     if (blockIdx.x >= scan.spans) return;
     const Span span = span_of(n, scan.spans);
     u32 next = 0;
@@ -79,5 +79,5 @@ DEVICE void rank_chosen(const Scan& scan, u32 n, u32* total, Chosen chosen, Take
         if (mine) take(i, next + before + __popc(votes & lanes_below()));
         next += count;
     }
-    if (blockIdx.x == scan.spans - 1 && threadIdx.x == 0) *total = next;
+    if (blockIdx.x == scan.spans - 1 && threadIdx.x == 0) counted(next);
 }

@@ -11,6 +11,7 @@ DEVICE u32 digit_of(u32 label, u32 shift) { return (label >> shift) % DIGITS; }
 KERNEL(sort_count, SortCount) {
     __shared__ u32 counts[DIGITS];
     if (blockIdx.x >= a.scan.spans) return;
+    if (a.cleared && is_first_thread()) *a.cleared = 0;
     const Span span = span_of(count_of(a.len), a.scan.spans);
     counts[threadIdx.x] = 0;
     __syncthreads();
@@ -74,11 +75,22 @@ KERNEL(sort_scatter, SortScatter) {
     }
 }
 
-// Marks where each label starts in a sorted list in which no label below the highest is missing.
+// Marks where each label starts in a sorted list in which no label below the highest is missing,
+// and lists the runs of the labels that are too frequent for a team.
 KERNEL(sort_starts, SortStarts) {
     FOR_EACH(i, a.len) {
         const u32 label = a.labels[i];
-        if (i == 0 || a.labels[i - 1] != label) a.starts[label] = i;
         if (i == a.len - 1) a.starts[label + 1] = a.len;
+        if (i > 0 && a.labels[i - 1] == label) continue;
+        a.starts[label] = i;
+        u32 last = i + TEAM_RUN, end = a.len;
+        if (last >= end || a.labels[last] != label) continue;
+        while (end - last > 1) {
+            const u32 middle = last + (end - last) / 2;
+            (a.labels[middle] == label ? last : end) = middle;
+        }
+        u32* to = a.hot + 1 + atomicAdd(a.hot, (end - i + HOT_RUN - 1) / HOT_RUN);
+#pragma unroll 1
+        for (u32 begin = i; begin < end; begin += HOT_RUN) *to++ = begin;
     }
 }

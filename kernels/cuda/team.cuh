@@ -94,24 +94,27 @@ struct Term {
     float scale;
 };
 
+template <int N>
+DEVICE Piece<N> load_term(const Term& term, u32 piece) {
+    Piece<N> value = term.row ? load<N>(term.row, piece) : splat<N>(0.0f);
+    FOR_PIECE(c) value.at[c] *= term.scale;
+    return value;
+}
+
+// The loads that a thread of a DEEP_KERNEL has in flight before its first addition waits.
+constexpr u32 DEPTH = 8;
+
 // Adds `piece` of the terms from `begin` to `end` to `sum`, in that order.
 template <int N, class Terms>
 DEVICE Piece<N> add_terms(Piece<N> sum, u32 piece, u32 begin, u32 end, Terms terms) {
-    // The loads of a run are all in flight before the first addition waits.
-    constexpr u32 RUN = 8;
-    const auto scaled = [&](u32 i) {
-        const Term term = terms(i);
-        Piece<N> value = term.row ? load<N>(term.row, piece) : splat<N>(0.0f);
-        FOR_PIECE(c) value.at[c] *= term.scale;
-        return value;
-    };
+    const auto scaled = [&](u32 i) { return load_term<N>(terms(i), piece); };
 #pragma unroll 1
-    for (; end - begin >= RUN; begin += RUN) {
-        Piece<N> values[RUN];
+    for (; end - begin >= DEPTH; begin += DEPTH) {
+        Piece<N> values[DEPTH];
 #pragma unroll
-        for (u32 i = 0; i < RUN; ++i) values[i] = scaled(begin + i);
+        for (u32 i = 0; i < DEPTH; ++i) values[i] = scaled(begin + i);
 #pragma unroll
-        for (u32 i = 0; i < RUN; ++i) FOR_PIECE(c) sum.at[c] += values[i].at[c];
+        for (u32 i = 0; i < DEPTH; ++i) FOR_PIECE(c) sum.at[c] += values[i].at[c];
     }
 #pragma unroll 1
     for (; begin < end; ++begin) {

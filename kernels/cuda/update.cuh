@@ -89,8 +89,9 @@ DEVICE void update(const UpdateRows& a) {
     FOR_TEAM(i, team, count_of(a.len)) {
         const u32 number = a.rows ? a.rows[i] : i;
         if (number == NONE) continue;
-        Row<N> row{team, a.shape, row_of(a.sums, i), row_of(a.weights, number),
-                   a.undone.flag != nullptr};
+        const u32 lone = a.lone.sources ? a.lone.sources[i] : NONE;
+        const float* sum = lone == NONE ? row_of(a.sums, i) : row_of(a.lone.gradients, lone);
+        Row<N> row{team, a.shape, sum, row_of(a.weights, number), a.undone.flag != nullptr};
         FOR_STATE(s, Rule::ELEMENT_STATES) row.states[s] = row_of(a.states[s], number);
         // The first lane alone touches the row's own state, and shares it with the others.
         const Rows* columns = a.states + Rule::ELEMENT_STATES;

@@ -24,6 +24,8 @@ interface! {
     /// The values that one pass of the sort tells apart.
     const DIGITS = 256;
     /// The most occurrences of a key whose gradients one team adds.
+    const TEAM_RUN = 32;
+    /// The most that one block adds.
     const HOT_RUN = 512;
     /// The most hyperparameters of a rule.
     const MAX_HYPERS = 16;
@@ -44,8 +46,16 @@ interface! {
     struct Scan { counts: Ptr<u32>, spans: u32 }
     /// The buckets of an index.
     struct Index { words: Ptr<u64>, buckets: u32 }
-    /// The row numbers not in use: a stack of freed ones, and all from `end` on.
-    struct Numbers { free: Rows, free_len: u32, end: u32 }
+    /// The row numbers not in use: a stack of freed ones, and all from `end` on. A kernel that
+    /// takes a count of them which the host does not know writes it to `taken`.
+    struct Numbers { free: Rows, free_len: u32, end: u32, taken: Ptr<u32> }
+    /// Whether a batch has the keys of the last. The two words take turns: a kernel may clear `now`,
+    /// and sets `next`.
+    struct Same { now: Ptr<u32>, next: Ptr<u32> }
+    /// Where each group's sum goes: to its place, unless that is null. One above `limit` sets `refused`.
+    struct Sums { rows: Rows, places: Ptr<u32>, refused: Ptr<u32>, limit: f32 }
+    /// For each group the row of `gradients` that is its whole sum, or `NONE`. Null is `NONE` for all.
+    struct Lone { sources: Ptr<u32>, gradients: Rows }
     /// The shows and clicks of CTR rows, and what each adds to the score.
     struct Counts { shows: Rows, clicks: Rows, nonclick_weight: f32, click_weight: f32 }
     /// A row's place in the order of eviction.
@@ -82,8 +92,13 @@ interface! {
     struct CopyWords in words::copy_words { to: Ptr<u32>, from: Ptr<u32>, len: u32 }
 
     /// Copies `keys` to `kept`, and clears `same` unless it may `compare` and finds them equal.
+    /// Sets two `slots` for each key to `NONE`.
     struct DedupKeep in dedup::dedup_keep {
-        keys: Ptr<u64>, kept: Ptr<u64>, same: Ptr<u32>, len: u32, compare: bool,
+        keys: Ptr<u64>, kept: Ptr<u64>, slots: Ptr<u32>, same: Same, len: u32, compare: bool,
+    }
+    /// Clears `same` if `keys` differ from those `kept`.
+    struct DedupCompare in dedup::dedup_compare {
+        keys: Ptr<u64>, kept: Ptr<u64>, same: Same, len: u32,
     }
     /// Enters each key in `slots`, which start as `NONE`, and notes its slot in `firsts`.
     struct DedupClaim in dedup::dedup_claim {
@@ -103,15 +118,21 @@ interface! {
     /// Finds the last position of each group.
     struct DedupLast in dedup::dedup_last { groups: Ptr<u32>, lasts: Ptr<u32>, len: u32 }
 
-    /// Counts the digit at bit `shift` of each label: `DIGITS` counts for each span.
-    struct SortCount in sort::sort_count { labels: Ptr<u32>, scan: Scan, len: Count, shift: u32 }
+    /// Counts the digit at bit `shift` of each label: `DIGITS` counts for each span. Zeroes the
+    /// word at `cleared`, unless that is null.
+    struct SortCount in sort::sort_count {
+        labels: Ptr<u32>, cleared: Ptr<u32>, scan: Scan, len: Count, shift: u32,
+    }
     /// Sorts by that digit. Null `positions` count up from 0. `totals` gets each digit's count.
     struct SortScatter in sort::sort_scatter {
         labels: Ptr<u32>, positions: Ptr<u32>, sorted_labels: Ptr<u32>, sorted_positions: Ptr<u32>,
         totals: Ptr<u32>, scan: Scan, len: Count, shift: u32,
     }
-    /// Finds where each of the sorted labels starts, and where the last one ends.
-    struct SortStarts in sort::sort_starts { labels: Ptr<u32>, starts: Ptr<u32>, len: u32 }
+    /// Finds where each of the sorted labels starts, and where the last one ends. `hot` is a count,
+    /// which starts at zero, and then in no order where each run begins that takes a block.
+    struct SortStarts in sort::sort_starts {
+        labels: Ptr<u32>, starts: Ptr<u32>, hot: Ptr<u32>, len: u32,
+    }
 
     /// Labels each key with its owner, of those that split one of `ranges` ranges of the hash.
     struct PartitionLabel in partition::partition_label {
@@ -128,9 +149,10 @@ interface! {
     struct SelectCount in find::select_count {
         rows: Ptr<u32>, scan: Scan, len: Count, present: bool,
     }
-    /// Lists the positions of those `total` rows.
+    /// Lists the positions of those `total` rows, and writes that number to `report` too.
     struct SelectRank in find::select_rank {
-        rows: Ptr<u32>, chosen: Ptr<u32>, total: Ptr<u32>, scan: Scan, len: Count, present: bool,
+        rows: Ptr<u32>, chosen: Ptr<u32>, total: Ptr<u32>, report: Ptr<u32>, scan: Scan,
+        len: Count, present: bool,
     }
     /// Counts the buckets that are read to find every key, and to find the furthest.
     struct CountProbes in find::count_probes { index: Index, total: Ptr<u64>, longest: Ptr<u32> }
@@ -141,8 +163,10 @@ interface! {
         numbers: Numbers, len: Count,
     }
     /// Writes the first values of the picked rows. `keys` goes by group, as `pick.rows` does.
+    /// Each of `states`, up to the first that is unused, is filled with one of `firsts`.
     struct InitialiseRows in insert::initialise_rows {
         keys: Ptr<u64>, to: Rows, pick: Pick, initial: Initial, len: Count, shape: Shape,
+        states: [Rows; MAX_STATES as usize], firsts: [f32; MAX_STATES as usize],
     }
 
     /// Finds the row of each key and its place in the index.
@@ -167,19 +191,31 @@ interface! {
     struct PoolRows in pool::pool_rows {
         from: Rows, from_pick: Pick, to: Rows, bags: Bags, shape: Shape,
     }
+    /// Sets `refused` unless `bags` are valid for `len` keys.
+    struct CheckBags in pool::check_bags { bags: Bags, refused: Ptr<u32>, len: u32 }
     /// Writes the `sources` and `shares` of pooled [`Gradients`].
     struct SpreadBags in pool::spread_bags {
         bags: Bags, sources: Ptr<u32>, shares: Ptr<f32>, len: u32,
     }
 
-    /// Sums the `runs` of hot keys. `labels` holds the group of each of the `len` sorted positions.
+    /// Sums each run that `hot` lists: to `sums` if it is all of its group, and else to `runs`.
+    /// `labels` holds the group of each sorted position.
     struct ReduceHot in reduce::reduce_hot {
-        gradients: Gradients, labels: Ptr<u32>, runs: Rows, shape: Shape, len: u32,
+        gradients: Gradients, labels: Ptr<u32>, hot: Ptr<u32>, runs: Rows, sums: Sums, shape: Shape,
     }
-    /// Writes each group's sum, at its place unless that is null. One above `limit` sets `refused`.
+    /// Writes the other sums. Unless `lone` is null, it gets the sources of [`Lone`], and the sums
+    /// that have one are checked but not written.
     struct ReduceSums in reduce::reduce_sums {
-        gradients: Gradients, runs: Rows, sums: Rows, places: Ptr<u32>, refused: Ptr<u32>,
-        len: Count, shape: Shape, limit: f32,
+        gradients: Gradients, runs: Rows, sums: Sums, lone: Ptr<u32>, len: Count, shape: Shape,
+    }
+    /// Copies three words `to` the host, and clears the first.
+    struct ReduceReport in reduce::reduce_report {
+        refused: Ptr<u32>, total: Ptr<u32>, same: Ptr<u32>, to: Ptr<u32>,
+    }
+    /// Adds up the `counts` of each group's positions, which are 1 if null, at the group's place.
+    struct ReduceCounts in reduce::reduce_counts {
+        order: Ptr<u32>, starts: Ptr<u32>, counts: Ptr<u32>, places: Ptr<u32>, totals: Ptr<u32>,
+        len: Count,
     }
 
     /// Clips each sum to `norm`.
@@ -229,7 +265,7 @@ interface! {
 
     /// Steps `rows[i]`, or row `i` if that is null, with sum `i`. The per-element states come first.
     struct UpdateRows in rules::update_rows {
-        rows: Ptr<u32>, sums: Rows, weights: Rows, states: [Rows; MAX_STATES as usize],
+        rows: Ptr<u32>, sums: Rows, lone: Lone, weights: Rows, states: [Rows; MAX_STATES as usize],
         hyper: [f32; MAX_HYPERS as usize], len: Count, shape: Shape, undone: Undone,
     }
 }

@@ -70,3 +70,8 @@ impl crate::args::Undone {
     /// For weights that belong to no key.
     pub const UNCHECKED: Self = Self { keys: Ptr::NULL, totals: Ptr::NULL, flag: Ptr::NULL };
 }
+
+impl crate::args::Lone {
+    /// Every group has a sum of its own.
+    pub const NONE: Self = Self { sources: Ptr::NULL, gradients: Rows::UNUSED };
+}

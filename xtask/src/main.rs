@@ -2,7 +2,6 @@
 
 #![forbid(unsafe_code)]
 
-mod build;
 mod bundle;
 mod cargo;
 mod interop;
@@ -20,8 +19,6 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
-    /// Build, also with `--features cuda` where no CUDA toolkit is installed
-    Build(build::Args),
     /// Make the folder that tests and measures a real GPU
     GpuBundle(bundle::Args),
     /// Run ruff on all Python, and mypy on the package
@@ -46,7 +43,6 @@ enum Task {
 
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
-        Task::Build(args) => build::run(&args),
         Task::GpuBundle(args) => bundle::run(&args),
         Task::LintPython => python::lint(),
         Task::Mpi(args) => mpi::run(&args),

@@ -1,6 +1,7 @@
 //! `cargo xtask ptx`: compiles the kernels and the built-in rules to the committed PTX.
 
 use std::fs;
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -14,6 +15,12 @@ use crate::shell;
 /// The release whose output is committed. Its PTX loads on every driver from CUDA 12.0 on.
 const RELEASE: &str = "12.0.140";
 const ARCHITECTURES: [&str; 2] = ["sm_80", "sm_90"];
+
+/// With no more registers, four blocks of a kernel share a multiprocessor.
+const REGISTERS: RangeInclusive<u32> = 1..=64;
+/// A kernel that asks for two blocks may take twice as many. With fewer than these, it cannot hold
+/// its eight loads of 16 bytes and their addresses.
+const DEEP_REGISTERS: RangeInclusive<u32> = 48..=128;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -40,7 +47,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     Ok(())
 }
 
-/// Fails if the committed PTX is stale or spills registers.
+/// Fails if the committed PTX is stale, spills registers or is outside a bound on them.
 pub(crate) fn check() -> Result<()> {
     run(&Args { check: true })
 }
@@ -88,7 +95,8 @@ fn assemble(name: &str, ptx: &str) -> Result<()> {
     let mut line = format!("{name:<34}");
     for architecture in ARCHITECTURES {
         let report = report(&ptxas, architecture, &input)?;
-        let registers = registers(&report).with_context(|| format!("{name} for {architecture}"))?;
+        let registers =
+            registers(ptx, &report).with_context(|| format!("{name} for {architecture}"))?;
         line += &format!("  {architecture}: {registers:>3} registers");
     }
     eprintln!("{line}");
@@ -104,30 +112,53 @@ fn report(ptxas: &Path, architecture: &str, input: &Path) -> Result<String> {
     Ok(report)
 }
 
-/// The most registers in a report of ptxas. It fails if a kernel keeps anything in local memory.
-fn registers(report: &str) -> Result<u32> {
+/// The most registers in ptxas's report on `ptx`. It fails if a kernel keeps anything in local
+/// memory, or is outside its bound.
+fn registers(ptx: &str, report: &str) -> Result<u32> {
     const CLEAN: &str = "0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads";
     if report.lines().any(|line| line.contains("stack frame") && line.trim() != CLEAN) {
         bail!("a kernel spills to local memory:\n{report}");
     }
-    let counts = report.split("Used ").skip(1).filter_map(|rest| rest.split(' ').next());
-    counts.filter_map(|count| count.parse().ok()).max().context("ptxas reported no kernel")
+    let mut most = None;
+    for part in report.split("Compiling entry function '").skip(1) {
+        let name = part.split('\'').next().unwrap_or_default();
+        let used = part.split("Used ").nth(1).and_then(|rest| rest.split(' ').next()?.parse().ok());
+        let used: u32 = used.with_context(|| format!("ptxas reported no registers for {name}"))?;
+        let head = ptx.split(&format!(".entry {name}(")).nth(1).and_then(|at| at.split('{').next());
+        let is_deep = head.is_some_and(|head| head.contains(".minnctapersm 2"));
+        let bound = if is_deep { DEEP_REGISTERS } else { REGISTERS };
+        ensure!(bound.contains(&used), "{name} takes {used} registers, outside its {bound:?}");
+        most = most.max(Some(used));
+    }
+    most.context("ptxas reported no kernel")
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    const PTX: &str = ".entry deep(\n)\n.minnctapersm 2\n{}\n.entry plain(\n)\n{}";
+
+    fn check(kernel: &str, spilled: u32, used: u32) -> Result<u32, String> {
+        let report = format!(
+            "ptxas info    : Compiling entry function '{kernel}' for 'sm_90'\n\
+             0 bytes stack frame, {spilled} bytes spill stores, 0 bytes spill loads\n\
+             ptxas info    : Used {used} registers, 4440 bytes cmem[0]\n"
+        );
+        registers(PTX, &report).map_err(|error| error.to_string())
+    }
+
     #[test]
     fn a_spill_fails_the_check() {
-        let report = |stores| {
-            format!(
-                "    0 bytes stack frame, {stores} bytes spill stores, 0 bytes spill loads\n\
-                 ptxas info    : Used 40 registers, 4440 bytes cmem[0]\n"
-            )
-        };
-        assert_eq!(registers(&report(0)).unwrap(), 40);
-        assert!(registers(&report(10)).unwrap_err().to_string().contains("spills"));
-        assert!(registers("").is_err());
+        assert_eq!(check("plain", 0, 40), Ok(40));
+        assert!(check("plain", 10, 40).unwrap_err().contains("spills"));
+        assert!(registers(PTX, "").is_err());
+    }
+
+    #[test]
+    fn each_kernel_is_held_to_its_own_bound() {
+        assert_eq!(check("deep", 0, 65), Ok(65));
+        assert!(check("plain", 0, 65).unwrap_err().contains("plain takes 65 registers"));
+        assert!(check("deep", 0, 40).unwrap_err().contains("48..=128"));
     }
 }

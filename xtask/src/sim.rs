@@ -8,10 +8,9 @@ use std::{env, fs};
 
 use anyhow::{Context, Result};
 
-use crate::build::cargo_with_cuda;
 use crate::{cargo, ptx, shell};
 
-/// The features that need a driver.
+/// The features that select the tests which need a driver.
 const FEATURES: [&str; 2] = ["cuda", "nccl"];
 
 #[derive(clap::Args)]
@@ -22,8 +21,8 @@ pub(crate) struct Args {
 
 /// Becomes the `heter-ps` binary, in the caller's folder, so that paths, signals and the exit status are its own.
 pub(crate) fn run(args: &Args) -> Result<()> {
-    let mut build = cargo_with_cuda()?;
-    build.args(["build", "--package=heter-cli", "--bin=heter-ps", "--features=cuda"]);
+    let mut build = shell::cargo();
+    build.args(["build", "--package=heter-cli", "--bin=heter-ps"]);
     let binary = cargo::build(&mut build)?.pop().context("cargo built no heter-ps binary")?;
     Err(on_stand_in(&mut Command::new(binary.path))?.args(&args.args).exec().into())
 }
@@ -37,7 +36,7 @@ pub(crate) fn run_tests(args: &Args) -> Result<()> {
     let mut features = gpu_features()?;
     if args.args.iter().any(|arg| arg == "-p" || arg.to_string_lossy().starts_with("--package")) {
         features.retain(|(package, _)| named(package));
-        return test(cargo_with_cuda()?.arg("test").arg(feature_flag(&features)).args(&args.args));
+        return test(shell::cargo().arg("test").arg(feature_flag(&features)).args(&args.args));
     }
     test(gpu_cargo("test")?.args(&args.args))
 }
@@ -55,7 +54,7 @@ fn test(cargo: &mut Command) -> Result<()> {
 
 /// `cargo task` on every package that has a GPU feature, with those features on.
 pub(crate) fn gpu_cargo(task: &str) -> Result<Command> {
-    let (mut cargo, features) = (cargo_with_cuda()?, gpu_features()?);
+    let (mut cargo, features) = (shell::cargo(), gpu_features()?);
     let mut packages: Vec<_> =
         features.iter().map(|(name, _)| format!("--package={name}")).collect();
     packages.dedup();
@@ -90,5 +89,5 @@ pub(crate) fn on_stand_in(command: &mut Command) -> Result<&mut Command> {
     let inherited = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
     let inherited = env::split_paths(&inherited).filter(|path| !path.as_os_str().is_empty());
     let path = env::join_paths(std::iter::once(folder).chain(inherited))?;
-    Ok(command.env("LD_LIBRARY_PATH", path).env_remove("HETER_NCCL"))
+    Ok(command.env("LD_LIBRARY_PATH", path).env_remove("HETER_CUDA").env_remove("HETER_NCCL"))
 }

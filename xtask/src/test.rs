@@ -18,7 +18,7 @@ enum Suite {
     Sim,
     /// Jobs of several processes under real MPI, and clippy on that feature
     Mpi,
-    /// That the committed PTX is fresh, assembles and spills no register
+    /// That the committed PTX is fresh, assembles, and keeps its bounds on registers
     Ptx,
     /// The Python package, on its built wheel
     Python,

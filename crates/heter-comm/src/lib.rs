@@ -14,7 +14,6 @@ mod message;
 #[cfg(feature = "mpi")]
 #[allow(unsafe_code)]
 mod mpi;
-#[cfg(feature = "nccl")]
 #[allow(unsafe_code)]
 mod nccl;
 mod relaunch;
@@ -30,7 +29,6 @@ pub use error::Error;
 pub use group::{Group, Progress, Traffic};
 pub use launch::Launch;
 pub use message::{Message, Sections};
-#[cfg(feature = "nccl")]
 pub use nccl::Nccl;
 pub use threads::{run_threads, threads};
 pub use topology::{Rank, Topology};

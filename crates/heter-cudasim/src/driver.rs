@@ -11,7 +11,7 @@ use crate::memory::{Accessor, Memory};
 use crate::nccl::Fabric;
 use crate::ptx::Program;
 use crate::settings::Settings;
-use crate::streams::{Event, Streams};
+use crate::streams::{Event, FIRST_STREAM, Streams};
 
 /// Names a stream, an event, a module, a function or a communicator. None is reused.
 pub(crate) type Handle = usize;
@@ -66,7 +66,7 @@ static DRIVER: LazyLock<Result<Mutex<Driver>>> = LazyLock::new(|| {
         programs: HashMap::new(),
         fabric: Fabric::default(),
         // The handles up to here are the default streams.
-        last_handle: settings.devices,
+        last_handle: FIRST_STREAM + settings.devices,
     }))
 });
 
@@ -100,11 +100,10 @@ impl Driver {
 
     /// What work queued now on `device` may touch.
     pub(crate) fn user(&self, device: usize) -> Accessor {
-        Accessor { device, reach: self.devices[device].reach, serial: self.streams.next_serial() }
+        Accessor { device, reach: self.devices[device].reach }
     }
 
     pub(crate) fn alloc(&mut self, device: Option<usize>, bytes: usize) -> Result<u64> {
-        self.memory.release(self.streams.oldest_serial());
         let kind = if device.is_some() { "device" } else { "pinned" };
         self.settings.trace(current()?, format_args!("allocate {bytes} {kind} bytes"));
         let free = device.map_or(usize::MAX, |device| self.free_bytes(device));
@@ -113,12 +112,6 @@ impl Driver {
             _ if bytes > free => Err(fault!(OutOfMemory, "out of memory")),
             _ => self.memory.alloc(device, bytes),
         }
-    }
-
-    pub(crate) fn free(&mut self, address: u64) -> Result<()> {
-        self.memory.free(address, self.streams.next_serial())?;
-        self.memory.release(self.streams.oldest_serial());
-        Ok(())
     }
 
     pub(crate) fn free_bytes(&self, device: usize) -> usize {

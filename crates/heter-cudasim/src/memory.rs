@@ -17,6 +17,10 @@ const OFFSET_BITS: u32 = 36;
 /// New memory holds this byte, which makes a wild index and a huge float.
 pub(crate) const GARBAGE: u8 = 0xcd;
 
+pub(crate) fn is_on_device(address: u64) -> bool {
+    address & DEVICE_TAG != 0
+}
+
 /// A run of bytes with the record of who touched them.
 pub(crate) struct Region {
     start: NonNull<u8>,
@@ -78,16 +82,12 @@ pub(crate) struct Accessor {
     pub(crate) device: usize,
     /// A bit for each device whose memory it may touch.
     pub(crate) reach: u64,
-    /// Its place among all the work ever queued.
-    pub(crate) serial: u64,
 }
 
 struct Allocation {
     region: Region,
     /// `None` for pinned memory.
     device: Option<usize>,
-    /// The serial of the first work that was queued after the free.
-    freed_at: Option<u64>,
 }
 
 #[derive(Default)]
@@ -95,8 +95,6 @@ pub(crate) struct Memory {
     /// By number, which is never reused.
     allocations: Vec<Option<Box<Allocation>>>,
     pinned: BTreeMap<u64, usize>,
-    /// Freed, but still there for the work that was queued before.
-    freed: Vec<usize>,
     used: BTreeMap<usize, usize>,
 }
 
@@ -118,34 +116,26 @@ impl Memory {
             self.pinned.insert(region.start.as_ptr() as u64, number);
             region.start.as_ptr() as u64
         };
-        self.allocations.push(Some(Box::new(Allocation { region, device, freed_at: None })));
+        self.allocations.push(Some(Box::new(Allocation { region, device })));
         Ok(address)
     }
 
-    /// A driver waits for the device here. Keeping the bytes for the work queued before `serial`
-    /// has the same effect on them, and hides no missing wait elsewhere.
-    pub(crate) fn free(&mut self, address: u64, serial: u64) -> Result<()> {
+    /// A driver may wait for queued work here, and need not. So the bytes go at once.
+    pub(crate) fn free(&mut self, address: u64) -> Result<()> {
         let invalid = || fault!(InvalidValue, "{address:#x} starts no live allocation");
         let Some((number, 0)) = self.locate(address) else { return Err(invalid()) };
-        let allocation = self.allocations.get_mut(number).and_then(Option::as_mut);
-        let allocation = allocation.filter(|found| found.freed_at.is_none()).ok_or_else(invalid)?;
-        allocation.freed_at = Some(serial);
-        if let Some(device) = allocation.device {
-            *self.used.entry(device).or_default() -= allocation.region.len;
+        let gone = self.allocations.get_mut(number).and_then(Option::take).ok_or_else(invalid)?;
+        match gone.device {
+            Some(device) => *self.used.entry(device).or_default() -= gone.region.len,
+            None => _ = self.pinned.remove(&address),
         }
-        self.freed.push(number);
         Ok(())
     }
 
-    /// Releases what was freed before the work `oldest_queued`.
-    pub(crate) fn release(&mut self, oldest_queued: u64) {
-        self.freed.retain(|&number| {
-            let slot = &mut self.allocations[number];
-            if let Some(gone) = slot.take_if(|found| found.freed_at <= Some(oldest_queued)) {
-                self.pinned.remove(&(gone.region.start.as_ptr() as u64));
-            }
-            slot.is_some()
-        });
+    /// The device whose memory holds `address`.
+    pub(crate) fn home_of(&self, address: u64) -> Option<usize> {
+        let (number, offset) = self.locate(address)?;
+        self.allocations.get(number)?.as_ref().filter(|found| offset < found.region.len)?.device
     }
 
     pub(crate) fn is_pinned(&self, address: u64) -> bool {
@@ -174,9 +164,6 @@ impl Memory {
         });
         let (allocation, offset) = found.ok_or_else(|| illegal("is in no live allocation"))?;
         let home = allocation.device.unwrap_or(user.device);
-        if allocation.freed_at.is_some_and(|freed| freed <= user.serial || home != user.device) {
-            return Err(illegal("has been freed"));
-        }
         if user.reach >> home & 1 == 0 {
             return Err(illegal("is on another device, without peer access"));
         }

@@ -14,6 +14,8 @@ pub(crate) struct Settings {
     pub(crate) seed: u64,
     /// The time slices after which a launch counts as hung.
     pub(crate) max_slices: u64,
+    /// The `CUresult` of `cuInit`, unless it is 0.
+    pub(crate) init_error: i32,
     /// Whether each launch, copy, allocation and wait is printed as the program asks for it.
     trace: bool,
 }
@@ -25,6 +27,7 @@ impl Settings {
             memory_bytes: read("HETER_SIM_MEMORY", 4 << 30)? as usize,
             seed: read("HETER_SIM_SEED", 0)?,
             max_slices: read("HETER_SIM_MAX_SLICES", 16 << 20)?,
+            init_error: read("HETER_SIM_INIT_ERROR", 0)? as i32,
             trace: read("HETER_SIM_TRACE", 0)? != 0,
         })
     }

@@ -6,6 +6,7 @@ use std::fmt;
 use std::sync::{Arc, Once, OnceLock};
 use std::time::Instant;
 
+use crate::counts::{Counts, Sectors};
 use crate::driver::{Driver, Handle, current, unknown};
 use crate::fault::{Fault, Result};
 use crate::machine::Launch;
@@ -14,6 +15,9 @@ use crate::nccl::Transfer;
 
 /// A driver's queues are bounded too.
 const MAX_QUEUED: usize = 1024;
+
+/// The handles below this are CUDA's names for a default stream: null, legacy and per thread.
+pub(crate) const FIRST_STREAM: Handle = 3;
 
 pub(crate) enum Work {
     Launch(Launch),
@@ -69,7 +73,7 @@ pub(crate) struct Event {
 #[derive(Default)]
 struct Stream {
     device: usize,
-    queue: VecDeque<(Work, Accessor)>,
+    queue: VecDeque<(Work, Accessor, Option<Arc<Counts>>)>,
     done: u64,
     /// A GPU loses its whole context to a fault. Here only the stream and those that wait for it
     /// fail, so that one failing test leaves the others in its process alone.
@@ -83,10 +87,10 @@ pub(crate) struct Streams {
 }
 
 impl Streams {
-    /// The default stream of device `d` has the handle `d + 1`.
+    /// The default stream of device `d` has the handle `FIRST_STREAM + d`.
     pub(crate) fn new(devices: usize) -> Self {
         let mut streams = Self { by_handle: BTreeMap::new(), next_serial: 0 };
-        (0..devices).for_each(|device| streams.create(device + 1, device));
+        (0..devices).for_each(|device| streams.create(FIRST_STREAM + device, device));
         streams
     }
 
@@ -98,15 +102,10 @@ impl Streams {
         self.next_serial
     }
 
-    pub(crate) fn oldest_serial(&self) -> u64 {
-        let heads = self.by_handle.values().filter_map(|stream| stream.queue.front());
-        heads.map(|(_, user)| user.serial).min().unwrap_or(self.next_serial)
-    }
-
-    /// The end of the work so far in a stream of the current context. 0 is its default stream.
+    /// The end of the work so far in a stream of the current context.
     pub(crate) fn end(&self, handle: Handle) -> Result<Point> {
         let device = current()?;
-        let handle = if handle == 0 { device + 1 } else { handle };
+        let handle = if handle < FIRST_STREAM { FIRST_STREAM + device } else { handle };
         let stream = self.by_handle.get(&handle).filter(|stream| stream.device == device);
         stream.map(|stream| stream.end(handle)).ok_or_else(|| unknown("stream"))
     }
@@ -117,10 +116,10 @@ impl Streams {
     }
 
     /// The point after each stream's last NCCL transfer.
-    fn transfers(&self) -> Vec<Point> {
+    pub(crate) fn transfers(&self) -> Vec<Point> {
         let last = |(&handle, stream): (&Handle, &Stream)| {
             let at =
-                stream.queue.iter().rposition(|(work, _)| matches!(work, Work::Transfer(_)))?;
+                stream.queue.iter().rposition(|(work, ..)| matches!(work, Work::Transfer(_)))?;
             Some(Point { stream: handle, count: stream.done + at as u64 + 1 })
         };
         self.by_handle.iter().filter_map(last).collect()
@@ -147,9 +146,7 @@ impl Driver {
         // The copy engines reach every device.
         let (device, is_copy) = (stream.device, matches!(work, Work::Copy { .. }));
         let reach = if is_copy { u64::MAX } else { self.devices[device].reach };
-        stream
-            .queue
-            .push_back((work, Accessor { device, reach, serial: self.streams.next_serial }));
+        stream.queue.push_back((work, Accessor { device, reach }, Counts::of_thread()));
         self.streams.next_serial += 1;
         let end = stream.end(end.stream);
         if stream.queue.len() > MAX_QUEUED {
@@ -189,18 +186,22 @@ impl Driver {
         true
     }
 
-    fn advance(&mut self, point: Point) -> bool {
+    pub(crate) fn advance(&mut self, point: Point) -> bool {
         loop {
             let stream = self.streams.by_handle.get_mut(&point.stream);
             let Some(stream) = stream.filter(|s| s.done < point.count) else { return true };
             let (position, failed) = (stream.done, stream.fault.is_some());
-            let Some((mut work, user)) = stream.queue.pop_front() else { return true };
-            let outcome = if failed { Ok(true) } else { self.perform(&mut work, user, position) };
+            let Some((mut work, user, counts)) = stream.queue.pop_front() else { return true };
+            let outcome = if failed {
+                Ok(true)
+            } else {
+                self.perform(&mut work, user, position, counts.as_deref())
+            };
             let Some(stream) = self.streams.by_handle.get_mut(&point.stream) else { return true };
             match outcome {
                 Ok(true) => {}
                 Ok(false) => {
-                    stream.queue.push_front((work, user));
+                    stream.queue.push_front((work, user, counts));
                     return false;
                 }
                 Err(fault) => {
@@ -218,21 +219,42 @@ impl Driver {
     }
 
     /// Does the piece of work at `position` in its stream, unless it is blocked.
-    fn perform(&mut self, work: &mut Work, user: Accessor, position: u64) -> Result<bool> {
+    fn perform(
+        &mut self,
+        work: &mut Work,
+        user: Accessor,
+        position: u64,
+        counts: Option<&Counts>,
+    ) -> Result<bool> {
+        let count = |address, len, writes| counts.iter().for_each(|c| c.add(address, len, writes));
         match work {
             Work::Launch(launch) => {
                 // The schedule depends on no other stream, so it repeats whatever other threads do.
                 let (random, slices) = (self.settings.random(position), self.settings.max_slices);
-                self.machine.run(launch, &mut self.memory, user, random, slices)?;
+                let mut sectors = counts.map(|_| Sectors::default());
+                self.machine.run(
+                    launch,
+                    &mut self.memory,
+                    user,
+                    random,
+                    slices,
+                    sectors.as_mut(),
+                )?;
+                counts.iter().zip(&sectors).for_each(|(counts, all)| counts.add_sectors(all));
             }
             Work::Upload { to, bytes } => {
+                count(bytes.as_ptr() as u64, bytes.len(), false);
+                count(*to, bytes.len(), true);
                 self.memory.bytes(*to, bytes.len(), user)?.copy_from_slice(bytes)
             }
             Work::Copy { to, from, len } => {
+                count(*from, *len, false);
+                count(*to, *len, true);
                 let bytes = self.memory.bytes(*from, *len, user)?.to_vec();
                 self.memory.bytes(*to, *len, user)?.copy_from_slice(&bytes);
             }
             Work::Fill { to, word, len } => {
+                count(*to, *len, true);
                 let (words, rest) = self.memory.bytes(*to, *len, user)?.as_chunks_mut();
                 words.fill(*word);
                 rest.fill(word[0]);

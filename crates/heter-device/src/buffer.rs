@@ -2,15 +2,19 @@
 
 use std::marker::PhantomData;
 use std::ops::{Bound, Range, RangeBounds};
+use std::sync::Arc;
 
 use bytemuck::Pod;
 
-use crate::{Device, Result};
+use crate::stream::RawStream;
+use crate::{Device, Result, Stream};
 
-/// Elements in a device's memory, aligned to 256 bytes. Dropping it waits for the device.
+/// Elements in a device's memory, aligned to 256 bytes. Dropping it waits for the work that may
+/// use it: that of its stream if [a stream allocated it](Stream::alloc), and else all of the device.
 #[derive(Debug)]
 pub struct DeviceBuffer<T> {
     device: Device,
+    stream: Option<Arc<RawStream>>,
     pub(crate) address: u64,
     len: usize,
     element: PhantomData<T>,
@@ -36,7 +40,7 @@ impl Device {
     pub fn alloc<T: Pod>(&self, len: usize) -> Result<DeviceBuffer<T>> {
         let bytes = len.saturating_mul(size_of::<T>());
         let address = if bytes == 0 { 0 } else { self.alloc_bytes(bytes)? };
-        Ok(DeviceBuffer { device: self.clone(), address, len, element: PhantomData })
+        Ok(DeviceBuffer { device: self.clone(), stream: None, address, len, element: PhantomData })
     }
 
     /// Allocates `len` zeros, which every stream sees.
@@ -47,6 +51,16 @@ impl Device {
             unsafe { self.context.fill_bytes(0, buffer.address, 0, buffer.bytes()) }?;
             self.context.synchronize_stream(0)?;
         }
+        Ok(buffer)
+    }
+}
+
+impl Stream {
+    /// As [`Device::alloc`], for a buffer whose free follows this stream alone. Before it is dropped,
+    /// this stream must wait for any other that has used it.
+    pub fn alloc<T: Pod>(&self, len: usize) -> Result<DeviceBuffer<T>> {
+        let mut buffer = self.device().alloc(len)?;
+        buffer.stream = Some(self.raw.clone());
         Ok(buffer)
     }
 }
@@ -100,7 +114,9 @@ impl<T: Pod> DeviceBuffer<T> {
 impl<T> Drop for DeviceBuffer<T> {
     fn drop(&mut self) {
         if self.address != 0 {
-            // SAFETY: the buffer owns the range, and no view outlives it.
+            // The driver's free need not wait. A device that has failed runs nothing more.
+            _ = self.stream.as_ref().map_or_else(|| self.device.synchronize(), |own| own.wait());
+            // SAFETY: the buffer owns the range, no view outlives it, and its work is done.
             unsafe { self.device.free_bytes(self.address, self.len * size_of::<T>()) };
         }
     }

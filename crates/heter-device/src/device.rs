@@ -40,7 +40,7 @@ pub struct Memory {
 /// One GPU. Clones are cheap, and share one account of allocated bytes.
 #[derive(Clone)]
 pub struct Device {
-    pub(crate) context: &'static dyn Context,
+    pub(crate) context: &'static Context,
     account: Arc<Account>,
 }
 
@@ -58,7 +58,7 @@ impl Device {
     /// Opens `cuda:ordinal` with an account of its own, empty and without a limit.
     ///
     /// # Errors
-    /// [`Error::FeatureMissing`] or [`Error::NoSuchDevice`], whichever is the cause.
+    /// [`Error::DriverMissing`] or [`Error::NoSuchDevice`], whichever is the cause.
     pub fn open(ordinal: usize) -> Result<Self> {
         let account =
             Account { allocated: AtomicUsize::new(0), limit: AtomicUsize::new(usize::MAX) };
@@ -99,9 +99,13 @@ impl Device {
 
     /// Runs `work` with this device current on the thread, as libraries such as NCCL expect.
     pub fn with_current<R>(&self, work: impl FnOnce() -> R) -> Result<R> {
-        let (mut work, mut result) = (Some(work), None);
-        self.context.with_current(&mut || result = work.take().map(|work| work()))?;
-        Ok(result.expect("the work ran, since the context was entered"))
+        self.context.with_current(work)
+    }
+
+    /// The ordinal of the device whose memory holds `address`, or `None` if the driver does not
+    /// know the address. It serves to check memory that another library hands over.
+    pub fn home_of(&self, address: u64) -> Result<Option<usize>> {
+        self.context.home_of(address)
     }
 
     pub(crate) fn alloc_bytes(&self, bytes: usize) -> Result<u64> {
@@ -116,7 +120,7 @@ impl Device {
     }
 
     /// # Safety
-    /// The range came from `alloc_bytes` and has no later use.
+    /// The range came from `alloc_bytes`, and neither queued nor later work uses it.
     pub(crate) unsafe fn free_bytes(&self, address: u64, bytes: usize) {
         // SAFETY: the caller gives the range up.
         unsafe { self.context.destroy(Object::Memory(address)) };

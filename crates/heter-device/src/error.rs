@@ -7,9 +7,15 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// The program was built without the `cuda` feature.
-    #[error("this build has no CUDA support: rebuild it with `--features cuda`")]
-    FeatureMissing,
+    /// The CUDA driver cannot be loaded, or is too old.
+    #[error(
+        "cannot load the CUDA driver ({reason}): a GPU needs NVIDIA's driver for CUDA 12.0 or later"
+    )]
+    #[non_exhaustive]
+    DriverMissing {
+        /// What stood in the way.
+        reason: String,
+    },
     /// The driver has no device of that number.
     #[error("there is no device cuda:{ordinal}: the CUDA driver sees {count} device(s)")]
     #[non_exhaustive]

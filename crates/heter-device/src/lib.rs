@@ -26,5 +26,5 @@ use tally::Tally;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::module::launch_packed;
-    pub use crate::tally::Tally;
+    pub use crate::tally::{Moved, Tally};
 }

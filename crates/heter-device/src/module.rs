@@ -148,5 +148,5 @@ pub unsafe fn launch_packed(
     }
     crate::Tally::count(|tally| &mut tally.launches);
     // SAFETY: the caller vouches for the kernel and its arguments.
-    unsafe { stream.device().context.launch(stream.handle, kernel.handle, grid, args) }
+    unsafe { stream.device().context.launch(stream.raw.handle, kernel.handle, grid, args) }
 }

@@ -20,7 +20,7 @@ struct Text {
     get: unsafe extern "C" fn(Program, *mut c_char) -> c_int,
 }
 
-/// Compiles CUDA source to PTX. It needs neither a GPU nor the `cuda` feature.
+/// Compiles CUDA source to PTX. It needs neither a GPU nor a driver.
 #[derive(Debug, Clone)]
 pub struct Nvrtc {
     version: unsafe extern "C" fn(*mut c_int, *mut c_int) -> c_int,
@@ -149,7 +149,8 @@ impl Text {
     }
 }
 
-fn keep_loaded(path: &OsStr) -> Result<&'static Library, libloading::Error> {
-    // SAFETY: NVRTC's initialisers ask nothing of the process, and its finalisers never run early.
+pub(crate) fn keep_loaded(path: &OsStr) -> Result<&'static Library, libloading::Error> {
+    // SAFETY: the initialisers of NVIDIA's libraries ask nothing of the process, and their
+    // finalisers never run early.
     Ok(Box::leak(Box::new(unsafe { Library::new(path) }?)))
 }

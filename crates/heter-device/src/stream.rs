@@ -1,6 +1,7 @@
 //! Queues of copies, fills and launches.
 
 use std::ffi::c_void;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytemuck::Pod;
@@ -15,74 +16,107 @@ use crate::{Device, DeviceSlice, Error, Event, PinnedBuffer, Result};
 /// and in no order with other streams, the default one included.
 #[derive(Debug)]
 pub struct Stream {
-    device: Device,
-    pub(crate) handle: Handle,
+    pub(crate) raw: Arc<RawStream>,
     /// Unlike a handle, never reused.
     pub(crate) id: u64,
     pub(crate) links: Mutex<Links>,
 }
 
+/// The driver's stream, which the buffers that it has allocated keep alive.
+#[derive(Debug)]
+pub(crate) struct RawStream {
+    device: Device,
+    pub(crate) handle: Handle,
+    is_ours: bool,
+}
+
+impl RawStream {
+    pub(crate) fn wait(&self) -> Result<()> {
+        crate::Tally::count(|tally| &mut tally.waits);
+        self.device.context.synchronize_stream(self.handle)
+    }
+}
+
 impl Device {
     /// A new stream.
     pub fn stream(&self) -> Result<Stream> {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         crate::Tally::count(|tally| &mut tally.streams);
-        let (handle, id) = (self.context.create_stream()?, NEXT_ID.fetch_add(1, Ordering::Relaxed));
-        Ok(Stream { device: self.clone(), handle, id, links: Mutex::default() })
+        let handle = self.context.create_stream()?;
+        Ok(Stream::over(RawStream { device: self.clone(), handle, is_ours: true }))
     }
 }
 
 impl Stream {
+    /// A stream that something else owns, such as PyTorch's current one. Null is the default stream.
+    ///
+    /// # Safety
+    /// `stream` is a `CUstream` of the primary context of `device`, and outlives the result.
+    pub unsafe fn from_raw(device: &Device, stream: *mut c_void) -> Self {
+        Self::over(RawStream { device: device.clone(), handle: stream as Handle, is_ours: false })
+    }
+
+    fn over(raw: RawStream) -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
+        Self { raw: raw.into(), id, links: Mutex::default() }
+    }
+
     /// The device that runs it.
     pub fn device(&self) -> &Device {
-        &self.device
+        &self.raw.device
     }
 
     /// Its `CUstream`, for another library.
     pub fn as_raw(&self) -> *mut c_void {
-        self.handle as *mut c_void
+        self.raw.handle as *mut c_void
     }
 
     /// Waits for all its work.
     pub fn synchronize(&self) -> Result<()> {
-        crate::Tally::count(|tally| &mut tally.waits);
-        self.device.context.synchronize_stream(self.handle)
+        self.raw.wait()
     }
 
     /// Whether all its work is done.
     pub fn is_idle(&self) -> Result<bool> {
-        self.device.context.stream_is_idle(self.handle)
+        self.device().context.stream_is_idle(self.raw.handle)
     }
 
     /// Moves `event` to the end of the work queued so far.
     pub fn record(&self, event: &Event) -> Result<()> {
         self.owns("the event", &event.device)?;
-        self.device.context.record_event(self.handle, event.handle)
+        self.device().context.record_event(self.raw.handle, event.handle)
     }
 
     /// A new event at the end of the work queued so far.
     pub fn mark(&self) -> Result<Event> {
-        let event = self.device.event()?;
+        let event = self.device().event()?;
         self.record(&event)?;
         Ok(event)
     }
 
     /// Holds later work until `event`, of any device, is done. The host does not wait.
     pub fn wait(&self, event: &Event) -> Result<()> {
-        self.device.context.wait_event(self.handle, event.handle)
+        self.device().context.wait_event(self.raw.handle, event.handle)
     }
 
-    /// Queues a copy from the host. `from` has been read when this returns.
+    /// Queues a copy from the host. `from` has been read when this returns, for which the driver
+    /// may wait for the stream; [`upload_async`](Self::upload_async) never does.
     pub fn upload<'a, T: Pod>(&self, to: impl Into<DeviceSlice<'a, T>>, from: &[T]) -> Result<()> {
         let to = to.into();
         same_length(from.len(), to.len())?;
         self.owns("the target", to.device())?;
-        let pinned = !from.is_empty() && self.device.context.is_pinned(from.as_ptr().cast())?;
+        let pinned = !from.is_empty() && self.device().context.is_pinned(from.as_ptr().cast())?;
         // SAFETY: the driver stages pageable memory before it returns, and we wait for pinned memory.
         unsafe {
             self.transfer(Route::HostToDevice, to.address, from.as_ptr() as u64, to.bytes())
         }?;
-        if pinned { self.synchronize() } else { Ok(()) }
+        if pinned {
+            return self.synchronize();
+        }
+        if !from.is_empty() {
+            crate::Tally::count(|tally| &mut tally.waits);
+        }
+        Ok(())
     }
 
     /// Copies to the host, and waits for the stream.
@@ -181,7 +215,7 @@ impl Stream {
             return Ok(());
         }
         // SAFETY: the view is device memory.
-        unsafe { self.device.context.fill_bytes(self.handle, to.address, value, to.bytes()) }
+        unsafe { self.device().context.fill_bytes(self.raw.handle, to.address, value, to.bytes()) }
     }
 
     /// Queues setting every element of `to`, of a 32-bit type, to `value`.
@@ -194,12 +228,17 @@ impl Stream {
         }
         // SAFETY: the view is device memory.
         unsafe {
-            self.device.context.fill_words(self.handle, to.address, bytemuck::cast(value), to.len())
+            self.device().context.fill_words(
+                self.raw.handle,
+                to.address,
+                bytemuck::cast(value),
+                to.len(),
+            )
         }
     }
 
     pub(crate) fn owns(&self, what: &'static str, device: &Device) -> Result<()> {
-        let (found, expected) = (device.ordinal(), self.device.ordinal());
+        let (found, expected) = (device.ordinal(), self.device().ordinal());
         if found == expected { Ok(()) } else { Err(Error::WrongDevice { what, found, expected }) }
     }
 
@@ -216,7 +255,7 @@ impl Stream {
             return Ok(());
         }
         // SAFETY: the caller promises the same.
-        unsafe { self.device.context.copy(self.handle, route, to, from, bytes) }
+        unsafe { self.device().context.copy(self.raw.handle, route, to, from, bytes) }
     }
 }
 
@@ -224,9 +263,11 @@ fn same_length(from: usize, to: usize) -> Result<()> {
     if from == to { Ok(()) } else { Err(Error::LengthMismatch { from, to }) }
 }
 
-impl Drop for Stream {
+impl Drop for RawStream {
     fn drop(&mut self) {
-        // SAFETY: the handle dies with `self`, and the driver finishes the queued work.
-        unsafe { self.device.context.destroy(Object::Stream(self.handle)) };
+        if self.is_ours {
+            // SAFETY: the handle dies with `self`, and the driver finishes the queued work.
+            unsafe { self.device.context.destroy(Object::Stream(self.handle)) };
+        }
     }
 }

@@ -25,7 +25,7 @@ pub use heter_optim::{Comparison, Initial, Num, Optimizer, Program, RowView, Rul
 pub use heter_step::{DevicePull, DevicePush, Placement, Pull, Push, Staging};
 pub use heter_store::{Absent, Summary, TableConfig, field};
 pub use heter_store::{Counters, Ctr, Eviction, Expiry, Limit, Memory, Pushed, Selection};
-pub use heter_table::{Bags, Dtype, Field, Init, Pooling, Records};
+pub use heter_table::{Bags, DeviceBags, Dtype, Field, Init, Pooling, Records};
 pub use pass::Pass;
 pub use persist::{Load, Part, Save, Snapshot, TextExport};
 pub use resource::Resource;

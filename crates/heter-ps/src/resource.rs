@@ -37,7 +37,7 @@ impl Resource {
         Self::of(Devices::Cpu { shards })
     }
 
-    /// The NVIDIA GPUs with these ids. It needs the `cuda` feature.
+    /// The NVIDIA GPUs with these ids. Their driver is loaded when a server is built.
     pub fn cuda(ids: impl IntoIterator<Item = usize>) -> Self {
         Self::of(Devices::Cuda { ids: ids.into_iter().collect() })
     }

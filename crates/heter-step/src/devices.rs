@@ -5,6 +5,7 @@
 use heter_store::Pushed;
 use heter_store::internal::{Batches, DeviceBatch, PullCall, PushCall, Update, lookup_on_gpus};
 use heter_table::internal::KeyBatch;
+use heter_table::internal::cuda::OwnedBags;
 
 use crate::error::{Error, Result};
 use crate::{DevicePull, DevicePush, Pull, Push, Tables};
@@ -42,9 +43,11 @@ impl Tables {
         let batches = pushes.iter().map(|push| (push.table, push.batch));
         if self.ranks.is_some() {
             let copies = self.copy_to_host("push_sparse", batches, true)?;
-            let pushes = pushes.iter().zip(&copies).map(|(&DevicePush { table, batch }, own)| {
-                let update =
-                    Update::new(KeyBatch { keys: &own.keys, bags: batch.bags }, &own.values);
+            let pushes = pushes.iter().zip(&copies).map(|(&DevicePush { table, .. }, own)| {
+                let update = Update::new(
+                    KeyBatch { keys: &own.keys, bags: own.bags.as_ref().map(OwnedBags::bags) },
+                    &own.values,
+                );
                 Push { table, update: Update { slots: own.slots.as_deref(), ..update } }
             });
             return self.push(&pushes.collect::<Vec<_>>());
@@ -64,12 +67,11 @@ impl Tables {
     ) -> Result {
         let batches = pulls.iter().map(|pull| (pull.table, pull.batch));
         let mut copies = self.copy_to_host(operation, batches, false)?;
-        let on_host =
-            pulls.iter().zip(&mut copies).map(|(&DevicePull { table, batch }, own)| Pull {
-                table,
-                batch: KeyBatch { keys: &own.keys, bags: batch.bags },
-                out: &mut own.values,
-            });
+        let on_host = pulls.iter().zip(&mut copies).map(|(&DevicePull { table, .. }, own)| Pull {
+            table,
+            batch: KeyBatch { keys: &own.keys, bags: own.bags.as_ref().map(OwnedBags::bags) },
+            out: &mut own.values,
+        });
         read(self, &mut on_host.collect::<Vec<_>>())?;
         pulls.iter().zip(copies).try_for_each(|(&DevicePull { table, batch }, own)| {
             batch.stream.upload(batch.values, &own.values).map_err(|e| Error::table(table, e))
@@ -92,17 +94,19 @@ impl Tables {
 /// The buffers of one batch, on the host.
 struct HostCopy {
     keys: Vec<u64>,
+    bags: Option<OwnedBags>,
     values: Vec<f32>,
     slots: Option<Vec<i32>>,
 }
 
 impl HostCopy {
-    fn of(batch: DeviceBatch, with_values: bool) -> heter_device::Result<Self> {
-        let DeviceBatch { stream, keys, values, slots, .. } = batch;
+    fn of(batch: DeviceBatch, with_values: bool) -> Result<Self, heter_table::Error> {
+        let DeviceBatch { stream, keys, bags, values, slots, .. } = batch;
         // Copying nothing still checks that the buffer lies on the stream's device.
         let mut copy = stream.to_vec(if with_values { values } else { values.slice(..0) })?;
         copy.resize(values.len(), 0.0);
         let slots = slots.map(|slots| stream.to_vec(slots)).transpose()?;
-        Ok(Self { keys: stream.to_vec(keys)?, values: copy, slots })
+        let bags = bags.map(|bags| bags.to_host(stream)).transpose()?;
+        Ok(Self { keys: stream.to_vec(keys)?, bags, values: copy, slots })
     }
 }

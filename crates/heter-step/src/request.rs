@@ -2,8 +2,9 @@
 
 use heter_device::{DeviceSlice, Stream};
 use heter_store::internal::{DeviceBatch, Update};
-use heter_table::Bags;
 use heter_table::internal::KeyBatch;
+use heter_table::internal::cuda::AnyBags;
+use heter_table::{Bags, DeviceBags};
 
 /// The keys of one table, and where their rows go.
 #[derive(Debug)]
@@ -71,12 +72,21 @@ impl<'a> DevicePull<'a> {
         out: impl Into<DeviceSlice<'a, f32>>,
     ) -> Self {
         let (keys, values) = (keys.into(), out.into());
-        Self { table, batch: DeviceBatch { stream, keys, bags: None, values, slots: None } }
+        Self {
+            table,
+            batch: DeviceBatch { stream, keys, bags: None, values, slots: None, counts: None },
+        }
     }
 
     /// Asks for one pooled row for each bag instead. The bags lie on the host.
     pub fn bags(mut self, bags: Bags<'a>) -> Self {
-        self.batch.bags = Some(bags);
+        self.batch.bags = Some(AnyBags::Host(bags));
+        self
+    }
+
+    /// As [`Self::bags`], for bags on the same GPU as the keys.
+    pub fn device_bags(mut self, bags: DeviceBags<'a>) -> Self {
+        self.batch.bags = Some(AnyBags::Device(bags));
         self
     }
 }
@@ -102,7 +112,13 @@ impl<'a> DevicePush<'a> {
 
     /// Gives one gradient for each bag instead: that of its pooled row. The bags lie on the host.
     pub fn bags(mut self, bags: Bags<'a>) -> Self {
-        self.batch.bags = Some(bags);
+        self.batch.bags = Some(AnyBags::Host(bags));
+        self
+    }
+
+    /// As [`Self::bags`], for bags on the same GPU as the keys.
+    pub fn device_bags(mut self, bags: DeviceBags<'a>) -> Self {
+        self.batch.bags = Some(AnyBags::Device(bags));
         self
     }
 

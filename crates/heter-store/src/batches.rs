@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use heter_device::{DeviceSlice, Stream};
-use heter_table::Bags;
+use heter_table::internal::cuda::AnyBags;
 use heter_table::internal::{KeyBatch, check_length, check_size, reserve};
 
 use crate::error::{Error, Result};
@@ -61,25 +61,31 @@ pub struct DeviceBatch<'a> {
     pub stream: &'a Stream,
     /// The keys, duplicates included.
     pub keys: DeviceSlice<'a, u64>,
-    /// Their bags, which lie on the host and so can be checked before any kernel trusts them.
-    pub bags: Option<Bags<'a>>,
+    /// Their bags.
+    pub bags: Option<AnyBags<'a>>,
     /// Where a pull's rows go, or a push's gradients lie.
     pub values: DeviceSlice<'a, f32>,
     /// For CTR rows, the slot of each key.
     pub slots: Option<DeviceSlice<'a, i32>>,
+    /// For admission, how many occurrences each key stands for, if they were summed beforehand.
+    pub counts: Option<DeviceSlice<'a, u32>>,
 }
 
 impl DeviceBatch<'_> {
     /// Checks that the parts of each of `batches` fit each other. `what` names their values.
     pub(crate) fn check_all(batches: &[Self], what: &'static str, width: usize) -> Result {
         check_size(batches.iter().map(|batch| batch.keys.len()).sum())?;
-        for Self { stream, keys, bags, values, slots } in batches {
+        for Self { stream, keys, bags, values, slots, .. } in batches {
             bags.map_or(Ok(()), |bags| bags.check(keys.len()))?;
-            check_length(what, values.len(), bags.map_or(keys.len(), |bags| bags.len()), width)?;
+            check_length(what, values.len(), bags.map_or(keys.len(), |bags| bags.count()), width)?;
             slots.map_or(Ok(()), |slots| check_length("slots", slots.len(), keys.len(), 1))?;
-            let places = [("keys", keys.device()), (what, values.device())];
-            for (what, device) in places.into_iter().chain(slots.map(|all| ("slots", all.device())))
-            {
+            let mut places = vec![("keys", keys.device()), (what, values.device())];
+            places.extend(slots.map(|all| ("slots", all.device())));
+            if let Some(AnyBags::Device(bags)) = bags {
+                places.push(("offsets", bags.offsets.device()));
+                places.extend(bags.weights.map(|all| ("weights", all.device())));
+            }
+            for (what, device) in places {
                 let (found, expected) = (device.ordinal(), stream.device().ordinal());
                 if found != expected {
                     return Err(heter_device::Error::WrongDevice { what, found, expected }.into());

@@ -3,6 +3,7 @@
 //! Each part records kernels on a [`Queue`] and returns. Counts stay on the device, so the host
 //! waits only where it has to decide something.
 
+mod bags;
 mod column;
 mod gather;
 mod groups;
@@ -17,15 +18,16 @@ mod select;
 
 pub use heter_kernels::internal as args;
 
+pub use self::bags::{AnyBags, BagBuffers, DeviceBags, OwnedBags};
 pub use self::column::{Column, Place};
-pub use self::gather::{BagBuffers, Picked, copy_rows, pool_rows};
+pub use self::gather::{Picked, copy_rows, pool_rows};
 pub use self::groups::{Groups, Keys};
 pub use self::index::Index;
 pub use self::numbers::Numbers;
 pub use self::partition::{MAX_OWNERS, Partition};
 pub use self::program::{launch, load};
 pub use self::queue::{Gpu, Queue};
-pub use self::reduce::Reducer;
+pub use self::reduce::{Outcome, Reduced, Reducer, Target};
 pub use self::scratch::{Report, Scratch};
 pub use self::select::{Chosen, Selection};
 

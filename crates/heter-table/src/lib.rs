@@ -31,6 +31,7 @@ mod workers;
 
 pub use bags::{Bags, Pooling};
 pub use column::Column;
+pub use cuda::DeviceBags;
 pub use error::Error;
 pub use hash::{owned_hashes, owner_hash, owner_of};
 pub use index::Index;

@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 
 use super::Lines;
-use crate::{build, cargo, mpi, shell};
+use crate::{cargo, mpi, shell};
 
 /// The implementations that the compiler adds, of which programs rely on these alone.
 const AUTO_TRAITS: [&str; 2] = ["Send for ", "Sync for "];
@@ -16,7 +16,6 @@ const AUTO_TRAITS: [&str; 2] = ["Send for ", "Sync for "];
 pub(super) fn crates() -> Result<BTreeMap<String, Lines>> {
     let names = cargo::published_libraries()?;
     let pages = shell::root().join("target/doc");
-    build::cargo_with_cuda()?;
     let mut doc = mpi::cargo()?;
     doc.args(["doc", "--no-deps", "--lib", "--all-features"]).env("RUSTDOCFLAGS", "-D warnings");
     shell::run(doc.args(names.iter().map(|name| format!("--package={name}"))))?;

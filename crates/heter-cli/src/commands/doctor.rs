@@ -60,6 +60,8 @@ struct Part {
 #[serde(rename_all = "snake_case")]
 enum State {
     NotBuilt,
+    /// The machine lacks it, and the build does not ask for it.
+    Missing,
     Works,
     Broken,
 }
@@ -74,10 +76,18 @@ impl Part {
         };
         Self { state, detail }
     }
+
+    /// The outcome of a check of a library that is loaded at run time, if it `is_there`. Only a build
+    /// that `needs` it is broken without it.
+    fn loaded(is_there: bool, needs: bool, check: Result<String>) -> Self {
+        let part = Self::of(Some(check));
+        if is_there || needs { part } else { Self { state: State::Missing, ..part } }
+    }
 }
 
 fn cuda() -> Part {
-    Part::of(cfg!(feature = "cuda").then(|| {
+    let is_there = heter_device::Device::count().is_ok_and(|count| count > 0);
+    let check = || {
         let (major, minor) = heter_device::driver_version()?;
         let mut found = format!("a driver for CUDA {major}.{minor}");
         let devices = heter_device::Device::count()?;
@@ -88,18 +98,14 @@ fn cuda() -> Part {
             found += &format!("; cuda:{ordinal} is {name}, {free} MiB free");
         }
         Ok(found)
-    }))
+    };
+    Part::loaded(is_there, cfg!(feature = "cuda"), check())
 }
 
 fn nccl() -> Part {
-    Part::of(cfg_select! {
-        feature = "nccl" => Some(
-            heter_comm::Nccl::version()
-                .map(|(major, minor, patch)| format!("{major}.{minor}.{patch}"))
-                .map_err(Into::into)
-        ),
-        _ => None,
-    })
+    let version = heter_comm::Nccl::version();
+    let version = version.map(|(major, minor, patch)| format!("{major}.{minor}.{patch}"));
+    Part::loaded(version.is_ok(), cfg!(feature = "nccl"), version.map_err(Into::into))
 }
 
 fn mpi() -> Part {

@@ -57,10 +57,14 @@ fn a_failure_names_its_cause() {
     }
 }
 
-#[cfg(not(feature = "cuda"))]
 #[test]
-fn a_gpu_without_the_feature_says_so() {
-    Scratch::with_clicks(50).fails("train clicks.csv --device cuda:0", 1, &["cuda", "feature"]);
+fn a_gpu_without_a_driver_says_so() {
+    let scratch = Scratch::with_clicks(50);
+    let mut train = scratch.command("train clicks.csv --device cuda:0");
+    let output = train.env("HETER_CUDA", "/no/such/libcuda.so.1").output().unwrap();
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    assert_eq!(output.status.code(), Some(1));
+    assert!(stderr.contains("cannot load the CUDA driver (/no/such/libcuda.so.1"), "{stderr}");
 }
 
 #[cfg(unix)]

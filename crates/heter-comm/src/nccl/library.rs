@@ -10,8 +10,11 @@ use heter_device::{DeviceSlice, Stream};
 const SUCCESS: c_int = 0;
 const IN_PROGRESS: c_int = 7;
 const UINT8: c_int = 1;
-/// 2.14 brought non-blocking communicators, without which no deadline can be kept.
-const OLDEST_VERSION: c_int = 21_400;
+/// A deadline needs a non-blocking communicator. Before 2.18, starting one writes to the caller's
+/// handle later, from another thread.
+const OLDEST_VERSION: c_int = 21_800;
+/// The version whose fields [`Config`] has.
+const CONFIG_VERSION: c_uint = 21_400;
 const FINALIZE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What NCCL or the driver said.
@@ -74,7 +77,7 @@ impl Library {
             let get = library.get::<unsafe extern "C" fn(*mut c_int) -> c_int>("ncclGetVersion")?;
             get(&mut version);
             if version < OLDEST_VERSION {
-                return Err(format!("version code {version} is older than 2.14").into());
+                return Err(format!("version code {version} is older than 2.18").into());
             }
             Ok(Self {
                 version,
@@ -152,7 +155,7 @@ impl Communicator {
         let mut config = Config {
             size: size_of::<Config>(),
             magic: 0xcafe_beef,
-            version: OLDEST_VERSION as c_uint,
+            version: CONFIG_VERSION,
             blocking: 0,
             unset: c_int::MIN,
         };

@@ -27,7 +27,7 @@ fn gpus() -> usize {
 
 #[test]
 fn one_rank_conforms() {
-    assert!(Nccl::version().unwrap() >= (2, 14, 0));
+    assert!(Nccl::version().unwrap() >= (2, 18, 0));
     on(1, 1, |world| {
         conformance::check(&world).unwrap();
         crate::cuda::check(&world, &Device::open(0).unwrap());

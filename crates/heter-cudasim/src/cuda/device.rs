@@ -36,6 +36,10 @@ fn are_peers(a: usize, b: usize) -> bool {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuInit(_flags: c_uint) -> c_int {
+    if let Ok(code @ 1..) = driver::with(|driver| Ok(driver.settings.init_error)) {
+        status(|| Err(fault!(NotInitialized, "HETER_SIM_INIT_ERROR asks for it")));
+        return code;
+    }
     status(|| {
         if driver::with(|driver| Ok(driver.devices.is_empty()))? {
             return Err(fault!(NoDevice, "no CUDA-capable device is detected"));
@@ -95,11 +99,6 @@ extern "C" fn cuDevicePrimaryCtxRetain(context: Out<'_, Handle>, device: c_int) 
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuDevicePrimaryCtxRelease_v2(device: c_int) -> c_int {
-    status(|| known(device).map(drop))
-}
-
-#[unsafe(no_mangle)]
 extern "C" fn cuCtxGetCurrent(context: Out<'_, Handle>) -> c_int {
     status(|| output(context, CURRENT.get().map_or(0, |device| device + 1)))
 }
@@ -119,7 +118,10 @@ extern "C" fn cuCtxSynchronize() -> c_int {
             driver.settings.random(driver.streams.next_serial()).shuffle(&mut ends);
             Ok(ends)
         })?;
-        ends.drain(..).try_for_each(|end| driver::until(|driver| driver.reach(end)))
+        // One stream's fault does not excuse the others from running.
+        ends.drain(..)
+            .map(|end| driver::until(|driver| driver.reach(end)))
+            .fold(Ok(()), Result::and)
     })
 }
 

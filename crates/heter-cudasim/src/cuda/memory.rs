@@ -3,6 +3,7 @@
 use std::ffi::{c_int, c_uint};
 
 use super::{Out, locked, output, status};
+use crate::counts::Counts;
 use crate::driver::{self, Driver, Handle, current};
 use crate::fault::{Code, Fault, Result, fault};
 use crate::memory::Accessor;
@@ -31,6 +32,15 @@ fn copy(to: u64, from: u64, len: usize, stream: Handle) -> Result<()> {
     queue(stream, &[to, from], len, Work::Copy { to, from, len })
 }
 
+/// A free may wait for the NCCL kernels of every GPU, which hangs if one waits for this thread.
+fn free(address: u64) -> Result<()> {
+    let transfers = driver::with(|driver| Ok(driver.streams.transfers()))?;
+    driver::until(|driver| {
+        Ok(transfers.iter().fold(true, |done, &point| driver.advance(point) & done))
+    })?;
+    driver::with(|driver| driver.memory.free(address))
+}
+
 fn is_pinned(address: *const u8) -> Result<bool> {
     driver::with(|driver| Ok(driver.memory.is_pinned(address as u64)))
 }
@@ -50,7 +60,7 @@ extern "C" fn cuMemAlloc_v2(address: Out<'_, u64>, len: usize) -> c_int {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuMemFree_v2(address: u64) -> c_int {
-    locked(|driver| driver.free(address))
+    status(|| free(address))
 }
 
 #[unsafe(no_mangle)]
@@ -60,7 +70,7 @@ extern "C" fn cuMemHostAlloc(address: Out<'_, u64>, len: usize, _flags: c_uint) 
 
 #[unsafe(no_mangle)]
 extern "C" fn cuMemFreeHost(address: u64) -> c_int {
-    locked(|driver| driver.free(address))
+    status(|| free(address))
 }
 
 #[unsafe(no_mangle)]
@@ -100,6 +110,10 @@ unsafe extern "C" fn cuMemcpyDtoHAsync_v2(
         if is_pinned(to)? {
             return copy(to as u64, from, len, stream);
         }
+        if let Some(counts) = Counts::of_thread() {
+            counts.add(from, len, false);
+            counts.add(to as u64, len, true);
+        }
         // Into pageable memory a driver copies before it returns.
         let end = driver::with(|driver| driver.streams.end(stream))?;
         driver::until(|driver| driver.reach(end))?;
@@ -138,5 +152,19 @@ extern "C" fn cuMemsetD32Async(to: u64, value: u32, count: usize, stream: Handle
     status(|| match to % 4 {
         0 => queue(stream, &[to], len, Work::Fill { to, word, len }),
         _ => Err(fault!(InvalidValue, "the target of a fill is not aligned")),
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuPointerGetAttribute(
+    value: Out<'_, c_int>,
+    attribute: c_int,
+    address: u64,
+) -> c_int {
+    const DEVICE_ORDINAL: c_int = 9;
+    locked(|driver| match (attribute, driver.memory.home_of(address)) {
+        (DEVICE_ORDINAL, Some(device)) => output(value, device as c_int),
+        (DEVICE_ORDINAL, None) => Err(fault!(InvalidValue, "{address:#x} is no device memory")),
+        _ => Err(fault!(InvalidValue, "the stand-in lacks attribute {attribute}")),
     })
 }

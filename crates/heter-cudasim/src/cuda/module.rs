@@ -67,7 +67,7 @@ extern "C" fn cuModuleUnload(module: Handle) -> c_int {
         for function in module.functions.values() {
             driver.functions.remove(function);
         }
-        module.globals.into_iter().try_for_each(|address| driver.free(address))
+        module.globals.into_iter().try_for_each(|address| driver.memory.free(address))
     })
 }
 

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use super::{Out, locked, output, status};
 use crate::driver::{self, Driver, Handle, current, unknown};
 use crate::fault::{Result, fault};
-use crate::streams::{Event, Point, Work};
+use crate::streams::{Event, FIRST_STREAM, Point, Work};
 
 const STREAM_NON_BLOCKING: c_uint = 1;
 const EVENT_DISABLE_TIMING: c_uint = 2;
@@ -43,7 +43,7 @@ extern "C" fn cuStreamCreate(stream: Out<'_, Handle>, flags: c_uint) -> c_int {
 #[unsafe(no_mangle)]
 extern "C" fn cuStreamDestroy_v2(stream: Handle) -> c_int {
     status(|| match stream {
-        0 => Err(unknown("stream")),
+        ..FIRST_STREAM => Err(unknown("stream")),
         _ => driver::until(|driver| Ok(driver.destroy_stream(driver.streams.end(stream)?))),
     })
 }

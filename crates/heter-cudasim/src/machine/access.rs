@@ -4,6 +4,7 @@ use super::race::{Past, Record, Word, Words};
 use super::registers::{Lanes, each, is_uniform};
 use super::warp::{LaneFault, Warp};
 use super::{Block, Run};
+use crate::counts::Sectors;
 use crate::fault::{Result, fault};
 use crate::memory::{Accessor, Memory, Region, bounded};
 use crate::ptx::{
@@ -29,6 +30,7 @@ struct Window<'a> {
     shadow: &'a mut [Word],
     /// Another lane can use the offsets below this one.
     reuse_below: u64,
+    is_global: bool,
 }
 
 /// One instruction of one warp.
@@ -39,6 +41,7 @@ struct WarpAccess<'a> {
     bases: Lanes,
     /// An access by lane 0.
     touch: Record,
+    sectors: Option<&'a mut Sectors>,
 }
 
 impl Spaces<'_> {
@@ -82,7 +85,8 @@ impl Spaces<'_> {
         };
         bounded(offset, len, bytes.len())?;
         let reuse_below = if space == Space::Local { 0 } else { (bytes.len() - len + 1) as u64 };
-        Ok(Window { start: address - offset as u64, bytes, shadow, reuse_below })
+        let is_global = matches!(space, Space::Global | Space::Generic);
+        Ok(Window { start: address - offset as u64, bytes, shadow, reuse_below, is_global })
     }
 }
 
@@ -96,7 +100,7 @@ impl WarpAccess<'_> {
         writes: bool,
         mut work: impl FnMut(usize, &mut [u8], Words<'_>) -> Result<()>,
     ) -> Result<(), LaneFault> {
-        let Self { spaces, past, access, bases, touch } = self;
+        let Self { spaces, past, access, bases, touch, sectors } = self;
         // A shared address has 32 bits, whatever lies above them in the register.
         let bits = if access.space == Space::Shared { u32::MAX.into() } else { u64::MAX };
         let mut window = Window::default();
@@ -108,6 +112,9 @@ impl WarpAccess<'_> {
                 window = spaces
                     .window(access.space, address, len, lane, writes)
                     .map_err(|fault| (lane, fault))?;
+            }
+            if let Some(sectors) = sectors.as_mut().filter(|_| window.is_global) {
+                sectors.touch(address, writes);
             }
             let offset = (address - window.start) as usize;
             let words = Words::under(window.shadow, offset, len, touch.by_lane(lane), past);
@@ -159,6 +166,7 @@ macro_rules! visit {
             access: $access,
             bases: *$warp.registers.get($access.base),
             touch: Record::new($block.serial, $block.time, $warp.first_thread, $access.order),
+            sectors: $run.sectors.as_deref_mut(),
         }
     };
 }

@@ -15,6 +15,7 @@ pub(crate) use race::Word;
 pub(crate) use registers::{Lanes, Registers, lanes_where};
 use warp::{State, Warp};
 
+use crate::counts::Sectors;
 use crate::fault::{Fault, Result, fault};
 use crate::memory::{Accessor, Memory, Region};
 use crate::ptx::{BarrierVote, Constant, Entry, Op};
@@ -101,6 +102,7 @@ struct Run<'a> {
     random: Rng,
     first_block: u32,
     fences: HashMap<u32, u32>,
+    sectors: Option<&'a mut Sectors>,
 }
 
 /// What the warps of a block share.
@@ -120,14 +122,23 @@ impl Machine {
         user: Accessor,
         random: Rng,
         max_slices: u64,
+        sectors: Option<&mut Sectors>,
     ) -> Result<()> {
         if self.blocks_started > Record::MAX_BLOCK - MAX_BLOCKS as u32 {
             memory.clear_shadows();
             self.blocks_started = 0;
         }
         let (first_block, params) = (self.blocks_started + 1, launch.params.clone());
-        let mut run =
-            Run { launch, params, memory, user, random, first_block, fences: HashMap::new() };
+        let mut run = Run {
+            launch,
+            params,
+            memory,
+            user,
+            random,
+            first_block,
+            fences: HashMap::new(),
+            sectors,
+        };
         let mut waiting: Vec<u32> = (0..launch.blocks.iter().product()).collect();
         run.random.shuffle(&mut waiting);
         let (mut resident, name) = (Vec::new(), &launch.function.entry.name);

@@ -51,7 +51,7 @@ fn communicator(driver: &mut Driver, handle: Handle) -> Result<&mut Communicator
 
 #[unsafe(no_mangle)]
 extern "C" fn ncclGetVersion(version: Out<'_, c_int>) -> c_int {
-    call(SUCCESS, |_| output(version, 21_403))
+    call(SUCCESS, |_| output(version, 21_803))
 }
 
 #[unsafe(no_mangle)]
@@ -81,6 +81,10 @@ extern "C" fn ncclCommInitRankConfig(
     call(IN_PROGRESS, |driver| {
         if !matches!(config, Some(Config { magic: CONFIG_MAGIC, blocking: 0, .. })) {
             return Err(fault!(InvalidValue, "the stand-in has only non-blocking communicators"));
+        }
+        // NCCL reads the fields that the version in a configuration promises.
+        if config.is_some_and(|config| config.version >= 21_700 && config.size <= 24) {
+            return Err(fault!(InvalidValue, "the configuration is too short for its version"));
         }
         let (device, handle, job) =
             (current()?, driver.new_handle(), Handle::from_le_bytes(id.0.as_chunks().0[0]));

@@ -162,3 +162,28 @@ fn two_gpus_copy_both_ways_in_stream_order() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_free_follows_the_work_that_uses_the_buffer() -> Result<()> {
+    let device = Device::open(0)?;
+    let (stream, kept) = (device.stream()?, device.zeros::<u32>(4)?);
+    for (freed, value) in [(device.alloc(4)?, 1), (stream.alloc(4)?, 2)] {
+        stream.fill(&freed, value)?;
+        stream.copy(&kept, &freed)?;
+        drop(freed);
+        assert_eq!(stream.to_vec(&kept)?, [value; 4]);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_borrowed_stream_is_the_same_queue_and_stays_alive() -> Result<()> {
+    let device = Device::open(0)?;
+    let (stream, buffer) = (device.stream()?, device.zeros::<u32>(4)?);
+    // SAFETY: the stream is of this device, and outlives the statement.
+    unsafe { heter_device::Stream::from_raw(&device, stream.as_raw()) }.fill(&buffer, 3)?;
+    assert_eq!(stream.to_vec(&buffer)?, [3; 4]);
+    assert_eq!(device.home_of(buffer.address() + 4)?, Some(0));
+    assert_eq!(device.home_of(&raw const stream as u64)?, None);
+    Ok(())
+}

@@ -68,6 +68,7 @@ impl DeviceRule {
             Step {
                 rows: Ptr::NULL,
                 sums,
+                lone: args::Lone::NONE,
                 len: Count::known(rows),
                 undone: args::Undone::UNCHECKED,
             },
@@ -85,6 +86,8 @@ pub struct Step {
     pub rows: Ptr<u32>,
     /// A sum for each.
     pub sums: Rows,
+    /// The gradients that stand for some of those.
+    pub lone: args::Lone,
     /// How many there are.
     pub len: Count,
     /// Where an update that overflows is noted.
@@ -95,17 +98,20 @@ pub(super) fn arguments(
     optimizer: &Optimizer,
     weights: Rows,
     pieces: impl Iterator<Item = Rows>,
-    Step { rows, sums, len, undone }: Step,
+    Step { rows, sums, lone, len, undone }: Step,
 ) -> UpdateRows {
     let (mut states, mut hyper) = ([Rows::UNUSED; MAX_STATES as usize], [0.0; MAX_HYPERS as usize]);
     states.iter_mut().zip(pieces).for_each(|(to, piece)| *to = piece);
     hyper.iter_mut().zip(&optimizer.spec.values).for_each(|(to, value)| *to = *value);
-    let mut in_pieces = [weights; MAX_STATES as usize + 2];
+    let mut in_pieces = [weights; MAX_STATES as usize + 3];
     let per_element = optimizer.spec.per_element.len();
     in_pieces[..per_element].copy_from_slice(&states[..per_element]);
     in_pieces[per_element] = sums;
+    if lone.sources.address() != 0 {
+        in_pieces[per_element + 1] = lone.gradients;
+    }
     let shape = Shape::new(weights.stride as usize, &in_pieces);
-    UpdateRows { rows, sums, weights, states, hyper, len, shape, undone }
+    UpdateRows { rows, sums, lone, weights, states, hyper, len, shape, undone }
 }
 
 fn compile(rule: &str) -> heter_device::Result<String> {

@@ -1,8 +1,6 @@
 //! The optimizer state of the rows on one GPU.
 
-use heter_table::internal::Initializer;
-use heter_table::internal::cuda::args::Ptr;
-use heter_table::internal::cuda::{Chosen, Column, Place, Queue};
+use heter_table::internal::cuda::{Column, Place, Queue};
 
 use super::rule::{DeviceRule, Step, arguments};
 use crate::{Error, Optimizer};
@@ -62,22 +60,17 @@ impl DeviceState {
         self.pieces.iter_mut().map(|(column, _)| column)
     }
 
-    /// Records giving the `chosen` of `rows` the state of a new row.
-    pub fn reset(&self, queue: &mut Queue, rows: Ptr<u32>, chosen: Chosen) {
-        for (column, first) in &self.pieces {
-            let constant = Initializer { stream: 0, bell: false, offset: *first, scale: 0.0 };
-            column.initialise(queue, &constant, Ptr::NULL, rows, chosen);
-        }
+    /// Each column, and what a new row holds in it.
+    pub fn first_values(&self) -> impl Iterator<Item = (&Column, f32)> {
+        self.pieces.iter().map(|(column, first)| (column, *first))
     }
 
-    /// Records a step of `weights` and their state, which does nothing if `veto` is set.
-    pub fn update(&self, queue: &mut Queue, veto: Ptr<u32>, weights: &Column, step: Step) {
+    /// Records a step of `weights` and their state.
+    pub fn update(&self, queue: &mut Queue, weights: &Column, step: Step) {
         let args =
             arguments(&self.optimizer, weights.rows(), self.columns().map(Column::rows), step);
         // SAFETY: the step's rows are those of `weights`, for which the state has reserved room.
-        unsafe {
-            queue.run_loaded(self.rule.0, veto, args.shape.threads(step.len.at_most()), args)
-        };
+        unsafe { queue.run_loaded(self.rule.0, args.shape.threads(step.len.at_most()), args) };
     }
 
     /// Moves the state to pinned host memory, and frees its device memory.

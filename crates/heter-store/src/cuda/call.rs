@@ -70,9 +70,9 @@ impl<'a> GpuCalls<'a> {
     pub(crate) fn submit(&mut self) -> Result<(), Failure> {
         let mut seen = Vec::new();
         self.each(|call, shards| {
-            shards.begin(call.kind, &call.on_host, call.on_device)?;
             call.new_streams(&mut seen).try_for_each(|stream| shards.wait_for_caller(stream))
         })?;
+        self.each(|call, shards| shards.begin(call.kind, &call.on_host, call.on_device))?;
         GpuShards::PLAN.into_iter().try_for_each(|phase| self.each(|_, shards| phase(shards)))
     }
 

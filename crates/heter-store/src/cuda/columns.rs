@@ -95,12 +95,16 @@ impl Columns {
         }
     }
 
+    /// Whether an update changes the sums before it uses them.
+    pub(super) fn rewrites_sums(&self) -> bool {
+        self.clip.is_some() || self.ctr.is_some()
+    }
+
     /// Records the `effect` of a push on its rows, but for their usage. CTR rows take `slots` unless null.
     pub(super) fn update(
         &mut self,
         queue: &mut Queue,
         (effect, slots): (Effect, Ptr<u32>),
-        veto: Ptr<u32>,
         step: DeviceStep,
     ) {
         if let Some(norm) = self.clip.filter(|_| effect.trains()) {
@@ -111,8 +115,8 @@ impl Columns {
             unsafe { queue.run(shape.threads(len.at_most()), ClipSums { sums, len, shape, norm }) };
         }
         match &mut self.ctr {
-            Some(ctr) => ctr.update(queue, &self.weights, (effect, slots), veto, step),
-            None if effect.trains() => self.weights.update(queue, veto, step),
+            Some(ctr) => ctr.update(queue, &self.weights, (effect, slots), step),
+            None if effect.trains() => self.weights.update(queue, step),
             None => {}
         }
     }

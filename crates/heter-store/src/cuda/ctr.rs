@@ -136,10 +136,9 @@ impl CtrRows {
         queue: &mut Queue,
         scalars: &Vectors,
         (effect, new_slots): (Effect, Ptr<u32>),
-        veto: Ptr<u32>,
         step: DeviceStep,
     ) {
-        let DeviceStep { rows, sums, len, undone } = step;
+        let DeviceStep { rows, sums, len, undone, .. } = step;
         let (found, marks) = (self.find(queue, rows, len), self.marks.ptr());
         let count = CtrCount {
             counts: self.counts(),
@@ -165,7 +164,7 @@ impl CtrRows {
                 // SAFETY: `found` and `marks` were fitted to the step, which has a whole sum for each row.
                 unsafe { queue.run(shape.threads(len.at_most()), divide) };
             }
-            weights.update(queue, veto, DeviceStep { rows, sums: sums.skip_words(at), ..step });
+            weights.update(queue, DeviceStep { rows, sums: sums.skip_words(at), ..step });
         }
         if effect.counts() {
             self.attach_marked(queue, Keys { keys: undone.keys, len }, rows);
@@ -193,7 +192,6 @@ impl CtrRows {
     ) -> Result {
         self.mark(queue, (rows, len), wanted, false);
         self.selection.select(queue, self.marks.ptr(), len, true);
-        self.selection.send(queue);
         let losing = self.selection.receive(queue)?;
         self.numbers.settle(queue)?;
         let (vectors, numbers) = (self.links.rows(), self.numbers.args());
@@ -225,7 +223,7 @@ impl CtrRows {
             queue.run(len.at_most(), CtrAttach { vectors, rows, chosen, found, numbers, len })
         };
         self.vectors.create(queue, keys.keys, found, gaining);
-        self.numbers.take(queue, len);
+        self.numbers.take(len);
     }
 
     /// The size of all but the columns of the fields.

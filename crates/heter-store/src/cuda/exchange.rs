@@ -2,60 +2,12 @@
 //! with one sum or for one row, and each owner takes what arrives as a batch of its own.
 
 use bytemuck::Pod;
-use heter_table::internal::cuda::args::{Pick, Ptr, Rows};
-use heter_table::internal::cuda::{Groups, Partition, Picked, Queue, Reducer, Scratch, check_size};
+use heter_table::internal::cuda::{Queue, Scratch};
 
-use super::shard::{GpuBatch, Kind};
+use super::route::Route;
+use super::shard::Kind;
 use super::shards::{Caller, GpuShards};
 use crate::error::Result;
-
-/// A batch's distinct keys by owner, and a row for each, owner after owner.
-pub(super) struct Route {
-    groups: Groups,
-    partition: Partition,
-    reducer: Reducer,
-    values: Scratch<f32>,
-    slots: Scratch<u32>,
-    /// Where the keys of each owner start, and where those of the last end.
-    starts: Vec<usize>,
-}
-
-impl Route {
-    fn new(queue: &mut Queue, owners: usize) -> Result<Self> {
-        Ok(Self {
-            groups: Groups::new(queue)?,
-            partition: Partition::new(queue, owners)?,
-            reducer: Reducer::new(queue)?,
-            values: Scratch::new(queue)?,
-            slots: Scratch::new(queue)?,
-            starts: vec![0; owners + 1],
-        })
-    }
-
-    pub(super) fn bytes(&self) -> usize {
-        let plans = self.groups.bytes() + self.partition.bytes() + self.reducer.bytes();
-        plans + self.values.bytes() + self.slots.bytes()
-    }
-}
-
-/// What one owner is sent, batch after batch.
-pub(super) struct Inbox {
-    pub(super) batch: GpuBatch,
-    keys: Scratch<u64>,
-    values: Scratch<f32>,
-    slots: Scratch<u32>,
-}
-
-impl Inbox {
-    pub(super) fn new(queue: &Queue) -> Result<Self> {
-        let (keys, values) = (Scratch::new(queue)?, Scratch::new(queue)?);
-        Ok(Self { batch: GpuBatch::EMPTY, keys, values, slots: Scratch::new(queue)? })
-    }
-
-    pub(super) fn bytes(&self) -> usize {
-        self.keys.bytes() + self.values.bytes() + self.slots.bytes()
-    }
-}
 
 /// The keys of one batch that one owner has: where they start in its route and in the inbox.
 struct Share<'a> {
@@ -67,8 +19,7 @@ struct Share<'a> {
 
 fn shares(callers: &[Caller], owner: usize) -> impl Iterator<Item = Share<'_>> {
     let shares = callers.iter().flat_map(|caller| &caller.route).scan(0, move |end, route| {
-        let (in_route, in_inbox) = (route.starts[owner], *end);
-        let len = route.starts[owner + 1] - in_route;
+        let ((in_route, len), in_inbox) = (route.share(owner), *end);
         *end += len;
         Some(Share { route, in_route, in_inbox, len })
     });
@@ -94,42 +45,30 @@ impl GpuShards {
     /// Records sorting the distinct keys of each batch by owner.
     pub(super) fn route(&mut self) -> Result {
         let (routed, owners) = (self.routed(), self.shards.len());
-        for Caller { at, batch, route, .. } in &mut self.callers[..routed] {
+        for Caller { at, intake, route } in &mut self.callers[..routed] {
             let queue = &mut self.shards[*at].queue;
             let route = match route {
                 Some(route) => route,
                 None => route.insert(Route::new(queue, owners)?),
             };
-            route.groups.plan(queue, batch.keys, batch.len)?;
-            route.partition.plan(queue, &route.groups, self.ranks)?;
+            route.plan(queue, &intake.batch, self.ranks)?;
         }
         Ok(())
     }
 
     /// Waits for the number of keys of each owner, and records summing the gradients of a push.
     pub(super) fn count(&mut self) -> Result {
-        let (routed, width) = (self.routed(), self.width);
+        let routed = self.routed();
         if routed > 0 {
             self.flush()?;
         }
-        for Caller { at, route, .. } in &mut self.callers[..routed] {
+        for Caller { at, intake, route } in &mut self.callers[..routed] {
             let (queue, Some(route)) = (&mut self.shards[*at].queue, route) else { continue };
-            for (owner, &count) in route.partition.counts(queue)?.iter().enumerate() {
-                route.starts[owner + 1] = route.starts[owner] + count as usize;
-            }
+            route.count(queue, &intake.batch)?;
         }
-        for Caller { at, batch, route, .. } in &mut self.callers[..routed] {
-            let (queue, Some(route)) = (&mut self.shards[*at].queue, route) else { continue };
-            let (distinct, places) =
-                (route.starts[route.starts.len() - 1], route.partition.places());
-            let sums = Rows::packed(route.values.fit(queue, distinct * width)?, width);
-            let slots = route.slots.fit(queue, if batch.has_slots() { distinct } else { 0 })?;
-            if self.kind == Kind::Push {
-                // A batch's sum may be too large and the total not, so the owners alone judge.
-                let grads = (batch.values, batch.bags);
-                let firsts = route.reducer.reduce(queue, &route.groups, grads, (sums, places))?;
-                let to = Picked { rows: Rows::packed(slots, 1), pick: Pick::rows(places) };
-                batch.copy_slots(queue, to, firsts, route.groups.distinct().len);
+        for Caller { at, intake, route } in &mut self.callers[..routed] {
+            if let (Kind::Push, Some(route)) = (self.kind, route) {
+                route.sum(&mut self.shards[*at].queue, &intake.batch)?;
             }
         }
         Ok(())
@@ -141,15 +80,10 @@ impl GpuShards {
             return Ok(());
         }
         let (callers, width) = (&self.callers[..self.open], self.width);
-        let has_slots = callers.iter().any(|caller| caller.batch.has_slots());
+        let has_slots = callers.iter().any(|caller| caller.intake.batch.has_slots());
         for (owner, (shard, inbox)) in self.shards.iter_mut().zip(&mut self.inboxes).enumerate() {
-            let (queue, len) =
-                (&mut shard.queue, shares(callers, owner).map(|share| share.len).sum());
-            check_size(len)?;
-            let keys = inbox.keys.fit(queue, len)?;
-            let values = Rows::packed(inbox.values.fit(queue, len * width)?, width);
-            let slots = if has_slots { inbox.slots.fit(queue, len)? } else { Ptr::NULL };
-            inbox.batch = GpuBatch { keys, len, bags: None, values, slots };
+            let len = shares(callers, owner).map(|share| share.len).sum();
+            inbox.open(&mut shard.queue, (len, width), has_slots)?;
         }
         self.barrier(Barrier::OwnersWait)?;
         for (owner, (shard, inbox)) in self.shards.iter_mut().zip(&self.inboxes).enumerate() {
@@ -188,11 +122,8 @@ impl GpuShards {
 
     /// Records writing the rows of each batch, from those that came back.
     pub(super) fn expand(&mut self) -> Result {
-        for Caller { at, batch, route, .. } in &self.callers[..self.routed()] {
-            let Some(Route { groups, partition, values, .. }) = route else { continue };
-            let (rows, pick) =
-                (Rows::packed(values.ptr(), self.width), groups.spread(partition.places()));
-            batch.write(&mut self.shards[*at].queue, Picked { rows, pick });
+        for Caller { at, intake, route } in &self.callers[..self.routed()] {
+            route.iter().for_each(|route| route.expand(&mut self.shards[*at].queue, &intake.batch));
         }
         Ok(())
     }

@@ -25,6 +25,10 @@ pub(super) struct Plan {
     pub(super) rows: Scratch<u32>,
     pub(super) selection: Selection,
     pub(super) missing: Missing,
+    /// Whether pulls are followed by pushes of their keys, so that sorting ahead is of use.
+    pub(super) repeats: bool,
+    /// Whether the last batch that was grouped is that of a pull.
+    pulled: bool,
 }
 
 impl Plan {
@@ -36,6 +40,8 @@ impl Plan {
             rows: Scratch::new(queue)?,
             selection: Selection::new(queue)?,
             missing: Missing::Stale,
+            repeats: true,
+            pulled: false,
         })
     }
 
@@ -64,6 +70,36 @@ impl Plan {
         Ok(())
     }
 
+    /// Plans the distinct keys of a pull, and sorts them beside it if a push is likely to need that.
+    pub(super) fn take_pull(&mut self, queue: &mut Queue, keys: Ptr<u64>, len: usize) -> Result {
+        self.repeats &= !std::mem::replace(&mut self.pulled, true);
+        self.take(queue, keys, len, true)?;
+        if self.repeats {
+            self.groups.sort_ahead(queue);
+        }
+        Ok(())
+    }
+
+    /// Plans the distinct keys of a push. Returns whether it has kept the groups and rows of a pull,
+    /// on the assumption that the keys are the same.
+    pub(super) fn take_push(
+        &mut self,
+        queue: &mut Queue,
+        keys: Ptr<u64>,
+        len: usize,
+    ) -> Result<bool> {
+        self.pulled = false;
+        if !self.groups.assume_same(queue, keys, len)? {
+            return self.take(queue, keys, len, true).map(|()| false);
+        }
+        // A lookup in between has left the groups, but not the rows.
+        if !self.grouped {
+            (self.grouped, self.missing) = (true, Missing::Stale);
+        }
+        self.keys = self.groups.distinct();
+        Ok(true)
+    }
+
     /// Records finding the rows and listing the keys that have none, unless that still holds.
     pub(super) fn find(&mut self, queue: &mut Queue, index: &Index) -> Chosen {
         if let Missing::Listed(missing) | Missing::Counted(missing) = self.missing {
@@ -71,7 +107,6 @@ impl Plan {
         }
         index.find(queue, self.keys, self.rows.ptr());
         let missing = self.selection.select(queue, self.rows.ptr(), self.keys.len, false);
-        self.selection.send(queue);
         self.missing = Missing::Listed(missing);
         missing
     }

@@ -139,7 +139,6 @@ impl GpuShard {
             let (keys, rows) = (plan.keys, plan.rows.ptr());
             columns.index.locate(queue, keys, rows, places);
             plan.selection.select(queue, rows, keys.len, true);
-            plan.selection.send(queue);
             let present = plan.selection.receive(queue)?;
             columns.index.numbers.settle(queue)?;
 

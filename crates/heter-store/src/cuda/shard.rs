@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use heter_optim::internal::DeviceStep;
 use heter_table::MAX_GRADIENT;
-use heter_table::internal::cuda::args::{Bags, Count, Pick, Ptr, Rows};
-use heter_table::internal::cuda::{Gpu, Picked, Place, Queue, Reducer, Scratch, check_size};
-use heter_table::internal::cuda::{copy_rows, pool_rows};
+use heter_table::internal::cuda::args::{Lone, Ptr, Rows};
+use heter_table::internal::cuda::{
+    Gpu, Picked, Place, Queue, Reducer, Scratch, Target, check_size,
+};
 
 use super::columns::Columns;
+use super::intake::GpuBatch;
 use super::overflow::OverflowLog;
 use super::plan::{Missing, Plan};
 use super::records::ListBuffers;
@@ -28,44 +30,6 @@ pub(crate) enum Kind {
     Push,
 }
 
-/// A batch on a device.
-#[derive(Clone, Copy)]
-pub(super) struct GpuBatch {
-    pub(super) keys: Ptr<u64>,
-    pub(super) len: usize,
-    pub(super) bags: Option<Bags>,
-    /// Where a pull's rows go, or a push's gradients lie.
-    pub(super) values: Rows,
-    /// The slot of each key, or null.
-    pub(super) slots: Ptr<u32>,
-}
-
-impl GpuBatch {
-    pub(super) const EMPTY: Self =
-        Self { keys: Ptr::NULL, len: 0, bags: None, values: Rows::UNUSED, slots: Ptr::NULL };
-
-    /// Records writing the row that `from` picks for each key, pooled if there are bags.
-    pub(super) fn write(&self, queue: &mut Queue, from: Picked) {
-        let (width, len) = (self.values.stride as usize, Count::known(self.len));
-        match self.bags {
-            Some(bags) => pool_rows(queue, self.values, from, bags),
-            None => copy_rows(queue, Picked::each(self.values), from, width, len),
-        }
-    }
-
-    /// Records copying the slot at each of `len` positions to `to`, if there are slots.
-    pub(super) fn copy_slots(&self, queue: &mut Queue, to: Picked, positions: Pick, len: Count) {
-        if self.has_slots() {
-            let from = Picked { rows: Rows::packed(self.slots, 1), pick: positions };
-            copy_rows(queue, to, from, 1, len);
-        }
-    }
-
-    pub(super) fn has_slots(&self) -> bool {
-        self.slots.address() != 0
-    }
-}
-
 pub(super) struct GpuShard {
     pub(super) queue: Queue,
     pub(super) columns: Columns,
@@ -75,6 +39,10 @@ pub(super) struct GpuShard {
     /// The buffers of every other call.
     pub(super) lists: ListBuffers,
     reducer: Reducer,
+    /// The gradients of the push that stand for sums.
+    lone: Lone,
+    /// Whether the push has gone ahead with its pull's plan, and the host has yet to hear if it fits.
+    pub(super) assumes: bool,
     /// For each distinct key: a push's sum or a pull's assembled CTR row, and a push's slot.
     values: Scratch<f32>,
     slots: Scratch<u32>,
@@ -92,7 +60,9 @@ impl GpuShard {
             step: Plan::new(&mut queue)?,
             lists: ListBuffers::new(&mut queue, &mut columns)?,
             columns,
-            reducer: Reducer::new(&queue)?,
+            reducer: Reducer::new(&mut queue)?,
+            lone: Lone::NONE,
+            assumes: false,
             values: Scratch::new(&queue)?,
             slots: Scratch::new(&queue)?,
             tight: false,
@@ -106,8 +76,12 @@ impl GpuShard {
         let Self { queue, columns, step, .. } = self;
         let (len, width) = (batch.len, batch.values.stride as usize);
         check_size(len)?;
-        self.batch = batch;
-        step.take(queue, batch.keys, len, kind != Kind::Lookup)?;
+        (self.batch, self.assumes) = (batch, false);
+        match kind {
+            Kind::Lookup => step.take(queue, batch.keys, len, false)?,
+            Kind::Pull => step.take_pull(queue, batch.keys, len)?,
+            Kind::Push => self.assumes = step.take_push(queue, batch.keys, len)?,
+        }
         columns.ctr.as_mut().map_or(Ok(()), |ctr| ctr.fit(queue, len))?;
         if kind == Kind::Push || columns.ctr.is_some() {
             self.values.fit(queue, len * width)?;
@@ -118,11 +92,30 @@ impl GpuShard {
         }
         step.find(queue, &columns.index);
         if kind == Kind::Push {
-            let slots = self.slots.fit(queue, if batch.has_slots() { len } else { 0 })?;
-            let sums = (Rows::packed(self.values.ptr(), width), Ptr::NULL);
-            let firsts =
-                self.reducer.reduce(queue, &step.groups, (batch.values, batch.bags), sums)?;
-            batch.copy_slots(queue, Picked::each(Rows::packed(slots, 1)), firsts, step.keys.len);
+            let target = if columns.rewrites_sums() { Target::All } else { Target::Repeated };
+            self.reduce(target)?;
+        }
+        Ok(())
+    }
+
+    fn reduce(&mut self, target: fn(Rows) -> Target) -> Result {
+        let Self { queue, step, batch, reducer, .. } = self;
+        let slots = self.slots.fit(queue, if batch.has_slots() { batch.len } else { 0 })?;
+        let sums = target(Rows::packed(self.values.ptr(), batch.values.stride as usize));
+        let reduced = reducer.reduce(queue, &mut step.groups, (batch.values, batch.bags), sums)?;
+        reducer.report(queue, &step.groups);
+        let slots = Picked::each(Rows::packed(slots, 1));
+        batch.copy_slots(queue, slots, reduced.firsts, step.keys.len);
+        self.lone = reduced.lone;
+        Ok(())
+    }
+
+    /// Waits to hear whether a push has the keys that it assumed, and records planning it anew if not.
+    pub(super) fn confirm(&mut self) -> Result {
+        if std::mem::take(&mut self.assumes)
+            && !self.reducer.outcome(&mut self.queue)?.has_same_keys
+        {
+            self.plan(Kind::Push, self.batch)?;
         }
         Ok(())
     }
@@ -185,8 +178,12 @@ impl GpuShard {
 
     /// Waits for the sums of a push. Gives the lowest key whose sum is refused, with the value.
     pub(super) fn refused(&mut self) -> Result<Option<(u64, f32)>> {
-        let Err(distinct) = self.reducer.outcome(&mut self.queue)? else { return Ok(None) };
-        let width = self.batch.values.stride as usize;
+        let outcome = self.reducer.outcome(&mut self.queue)?;
+        if !outcome.is_refused {
+            return Ok(None);
+        }
+        self.reduce(Target::All)?;
+        let (width, distinct) = (self.batch.values.stride as usize, outcome.distinct);
         let keys = self.step.groups.distinct_buffer().to_vec(&mut self.queue, distinct)?;
         let sums = self.values.to_vec(&mut self.queue, distinct * width)?;
         let bad = keys.into_iter().zip(sums.chunks_exact(width)).filter_map(|(key, sum)| {
@@ -198,7 +195,9 @@ impl GpuShard {
     /// Goes on with a push whose sums have passed, and makes room for the vectors that it may add.
     pub(super) fn accept(&mut self) -> Result {
         self.overflows.fetch(&mut self.queue)?;
-        let (Ok(distinct) | Err(distinct)) = self.reducer.outcome(&mut self.queue)?;
+        let outcome = self.reducer.outcome(&mut self.queue)?;
+        let distinct = outcome.distinct;
+        self.step.repeats = outcome.has_same_keys;
         self.step.keys.len.bound = distinct as u32;
         let ctr = self.columns.ctr.as_mut();
         ctr.map_or(Ok(()), |ctr| ctr.reserve_vectors(&mut self.queue, distinct))
@@ -211,8 +210,9 @@ impl GpuShard {
         let slots = if batch.has_slots() { self.slots.ptr() } else { Ptr::NULL };
         let sums = Rows::packed(self.values.ptr(), batch.values.stride as usize);
         let undone = self.overflows.of(step.keys.keys);
-        let update = DeviceStep { rows: step.rows.ptr(), sums, len: step.keys.len, undone };
-        columns.update(queue, (effect, slots), self.reducer.refused(), update);
+        let (rows, lone, len) = (step.rows.ptr(), self.lone, step.keys.len);
+        let update = DeviceStep { rows, sums, lone, len, undone };
+        columns.update(queue, (effect, slots), update);
         if effect.counts() {
             columns.note(queue, step, Use::Pushed, now);
         }

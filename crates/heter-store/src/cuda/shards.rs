@@ -3,13 +3,12 @@
 use std::sync::Arc;
 
 use heter_device::Stream;
-use heter_table::Bags;
-use heter_table::internal::cuda::args::{Ptr, Rows};
-use heter_table::internal::cuda::{BagBuffers, Gpu, Place, Queue, Scratch, check_size};
+use heter_table::internal::cuda::{Gpu, Place, Queue};
 use heter_table::internal::{Overflow, Peak};
 
-use super::exchange::{Inbox, Route};
-use super::shard::{GpuBatch, GpuShard, Kind};
+use super::intake::Intake;
+use super::route::{Inbox, Route};
+use super::shard::{GpuShard, Kind};
 use crate::RowLayout;
 use crate::batches::{DeviceBatch, Update};
 use crate::clock::Clock;
@@ -24,32 +23,14 @@ pub(crate) type Phase = fn(&mut GpuShards) -> Result;
 pub(super) struct Caller {
     /// The shard on whose device it lies.
     pub(super) at: usize,
-    pub(super) batch: GpuBatch,
+    pub(super) intake: Intake,
     /// Its way to the owners, once it has needed one.
     pub(super) route: Option<Route>,
-    bags: BagBuffers,
-    /// Copies of host slices.
-    keys: Scratch<u64>,
-    values: Scratch<f32>,
-    slots: Scratch<u32>,
 }
 
 impl Caller {
-    fn new(at: usize, queue: &Queue) -> Result<Self> {
-        Ok(Self {
-            at,
-            batch: GpuBatch::EMPTY,
-            route: None,
-            bags: BagBuffers::new(queue)?,
-            keys: Scratch::new(queue)?,
-            values: Scratch::new(queue)?,
-            slots: Scratch::new(queue)?,
-        })
-    }
-
     fn bytes(&self) -> usize {
-        let copies = self.keys.bytes() + self.values.bytes() + self.slots.bytes();
-        copies + self.bags.bytes() + self.route.as_ref().map_or(0, Route::bytes)
+        self.intake.bytes() + self.route.as_ref().map_or(0, Route::bytes)
     }
 }
 
@@ -69,7 +50,8 @@ pub(crate) struct GpuShards {
 
 impl GpuShards {
     /// The phases that bring the keys to their owners and find their rows. None changes a row.
-    pub(crate) const PLAN: [Phase; 4] = [Self::route, Self::count, Self::send, Self::plan];
+    pub(crate) const PLAN: [Phase; 5] =
+        [Self::route, Self::count, Self::send, Self::plan, Self::confirm];
     /// The phases that then bring the rows to the callers.
     pub(crate) const DELIVER: [Phase; 3] = [Self::gather, Self::reply, Self::expand];
 
@@ -107,13 +89,23 @@ impl GpuShards {
             self.free_buffers()?;
         }
         (self.kind, self.open) = (kind, 0);
-        on_host.iter().try_for_each(|&update| self.add_from_host(update))?;
-        on_device.iter().try_for_each(|batch| self.add_from_device(batch))
+        let width = self.width;
+        for &update in on_host {
+            let (intake, queue) = self.open_caller(0)?;
+            intake.take_host(queue, update, width)?;
+        }
+        for batch in on_device {
+            let (intake, queue) = self.open_caller(self.position(batch.stream)?)?;
+            intake.take_device(queue, batch, width)?;
+        }
+        Ok(())
     }
 
     /// Gives back the buffers that grew for a batch far larger than the latest.
     fn free_buffers(&mut self) -> Result {
-        self.shards.iter_mut().try_for_each(|shard| shard.queue.wait())?;
+        for GpuShard { queue, .. } in &mut self.shards {
+            queue.join().and_then(|()| queue.wait())?;
+        }
         self.callers.clear();
         for (shard, inbox) in self.shards.iter_mut().zip(&mut self.inboxes) {
             *inbox = Inbox::new(&shard.queue)?;
@@ -122,33 +114,10 @@ impl GpuShards {
         Ok(())
     }
 
-    fn add_from_host(&mut self, update: Update) -> Result {
-        let (Update { batch, grads, slots, .. }, width) = (update, self.width);
-        let (caller, queue) = self.open_caller(0, batch.keys.len(), batch.bags)?;
-        caller.values.fit(queue, batch.rows() * width)?;
-        caller.batch.values = Rows::packed(caller.values.upload(queue, grads)?, width);
-        caller.batch.keys = caller.keys.upload(queue, batch.keys)?;
-        if let Some(slots) = slots.filter(|slots| !slots.is_empty()) {
-            caller.batch.slots = caller.slots.upload(queue, bytemuck::cast_slice(slots))?;
-        }
-        Ok(())
-    }
-
     /// Waits for the rows of the call's batch of this `number`, which came from the host.
     pub(crate) fn download(&mut self, number: usize, out: &mut [f32]) -> Result {
         let caller = &self.callers[number];
-        Ok(caller.values.download(&mut self.shards[caller.at].queue, out)?)
-    }
-
-    fn add_from_device(&mut self, batch: &DeviceBatch) -> Result {
-        let (at, width) = (self.position(batch.stream)?, self.width);
-        let (caller, _) = self.open_caller(at, batch.keys.len(), batch.bags)?;
-        caller.batch.keys = Ptr::new(batch.keys.address());
-        caller.batch.values = Rows::packed(Ptr::<f32>::new(batch.values.address()), width);
-        if let Some(slots) = batch.slots.filter(|slots| !slots.is_empty()) {
-            caller.batch.slots = Ptr::new(slots.address());
-        }
-        Ok(())
+        caller.intake.download(&mut self.shards[caller.at].queue, out)
     }
 
     /// Holds the tables' later work on the device of `caller` until its work so far is done.
@@ -239,10 +208,22 @@ impl GpuShards {
 
     fn plan(&mut self) -> Result {
         if self.is_direct() {
-            return self.shards[0].plan(self.kind, self.callers[0].batch);
+            return self.shards[0].plan(self.kind, self.callers[0].intake.batch);
         }
         let mut owners = self.shards.iter_mut().zip(&self.inboxes);
         owners.try_for_each(|(shard, inbox)| shard.plan(self.kind, inbox.batch))
+    }
+
+    /// Waits for what the plan took on trust: bags on the device, and that a push has its pull's keys.
+    fn confirm(&mut self) -> Result {
+        let has_bags = self.callers[..self.open].iter().any(|one| one.intake.bags.is_unconfirmed());
+        if has_bags || self.shards.iter().any(|shard| shard.assumes) {
+            self.flush()?;
+        }
+        for Caller { at, intake, .. } in &mut self.callers[..self.open] {
+            intake.bags.confirm(&mut self.shards[*at].queue)?;
+        }
+        self.shards.iter_mut().try_for_each(GpuShard::confirm)
     }
 
     fn gather(&mut self) -> Result {
@@ -259,25 +240,16 @@ impl GpuShards {
         ordinals.position(|ordinal| ordinal == device.ordinal()).ok_or_else(elsewhere)
     }
 
-    /// Gives the call's next batch its buffers on the device of shard `at`, and copies its bags there.
-    fn open_caller(
-        &mut self,
-        at: usize,
-        len: usize,
-        bags: Option<Bags>,
-    ) -> Result<(&mut Caller, &mut Queue)> {
-        check_size(len)?;
+    /// Gives the call's next batch its buffers on the device of shard `at`.
+    fn open_caller(&mut self, at: usize) -> Result<(&mut Intake, &mut Queue)> {
         let queue = &mut self.shards[at].queue;
         let spare = (self.open..self.callers.len()).find(|&caller| self.callers[caller].at == at);
         if spare.is_none() {
-            self.callers.push(Caller::new(at, queue)?);
+            self.callers.push(Caller { at, intake: Intake::new(queue)?, route: None });
         }
         let spare = spare.unwrap_or(self.callers.len() - 1);
         self.callers.swap(self.open, spare);
-        let caller = &mut self.callers[self.open];
-        let bags = bags.map(|bags| caller.bags.upload(queue, bags)).transpose()?;
-        caller.batch = GpuBatch { len, bags, ..GpuBatch::EMPTY };
         self.open += 1;
-        Ok((caller, queue))
+        Ok((&mut self.callers[self.open - 1].intake, queue))
     }
 }

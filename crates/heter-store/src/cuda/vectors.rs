@@ -56,13 +56,13 @@ impl Vectors {
 
     /// Records giving first values to the `chosen` of `rows`, which belong to `keys`.
     pub(super) fn create(&self, queue: &mut Queue, keys: Ptr<u64>, rows: Ptr<u32>, chosen: Chosen) {
-        self.column.initialise(queue, &self.initializer, keys, rows, chosen);
-        self.state.reset(queue, rows, chosen);
+        let state = self.state.first_values();
+        self.column.initialise(queue, &self.initializer, (keys, rows, chosen), state);
     }
 
-    /// Records a step, which does nothing if `veto` is set.
-    pub(super) fn update(&self, queue: &mut Queue, veto: Ptr<u32>, step: DeviceStep) {
-        self.state.update(queue, veto, &self.column, step);
+    /// Records a step.
+    pub(super) fn update(&self, queue: &mut Queue, step: DeviceStep) {
+        self.state.update(queue, &self.column, step);
     }
 }
 

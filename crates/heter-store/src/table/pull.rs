@@ -206,7 +206,8 @@ pub fn lookup_on_gpus(lookups: &[(&Table, &[DeviceBatch])]) -> Result<(), Failur
     {
         let look_up = |&DeviceBatch { stream, keys, bags, values, .. }: &DeviceBatch| {
             let mut rows = filled(0.0, values.len())?;
-            table.lookup(&stream.to_vec(keys)?, bags, &mut rows)?;
+            let bags = bags.map(|bags| bags.to_host(stream)).transpose()?;
+            table.lookup(&stream.to_vec(keys)?, bags.as_ref().map(|own| own.bags()), &mut rows)?;
             Ok(stream.upload(values, &rows)?)
         };
         batches.iter().try_for_each(look_up).map_err(|error| (at, error))?;

@@ -8,7 +8,7 @@ use heter_table::internal::{KeyBatch, Overflow};
 
 use super::Table;
 use super::room::{Entry, Room};
-use crate::batches::{Batches, Gradients, Update};
+use crate::batches::{Batches, DeviceBatch, Gradients, Update};
 use crate::cuda::GpuCall;
 use crate::engine::Effect;
 use crate::error::{Error, Result};
@@ -144,8 +144,15 @@ impl Call for PushCall<'_, '_> {
             return Ok(());
         }
         if self.table.is_selective() && !self.table.in_pass() {
+            let fetched;
             let counts = match self.gradients {
                 Batches::Host(update) => update.counts,
+                Batches::Device([DeviceBatch { stream, counts: Some(all), .. }])
+                    if !self.unknown.is_empty() =>
+                {
+                    fetched = stream.to_vec(*all)?;
+                    Some(&fetched[..])
+                }
                 Batches::Device(_) => None,
             };
             let room =

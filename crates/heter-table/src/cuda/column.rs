@@ -1,12 +1,17 @@
 //! Rows of one width that a GPU can reach. They lie in pages, so growth moves none.
 
-use heter_device::{Device, DeviceBuffer, PinnedBuffer};
-use heter_kernels::internal::{Initial, InitialiseRows, PAGE_ROWS, Pick, Ptr, Rows, Shape};
+use heter_device::{DeviceBuffer, PinnedBuffer};
+use heter_kernels::internal::{Initial, InitialiseRows, MAX_STATES, PAGE_ROWS, THREADS};
+use heter_kernels::internal::{Pick, Ptr, Rows, Shape};
 
 use super::{Chosen, Queue, Result, with_slack};
 use crate::init::Initializer;
 
 const PAGE: usize = PAGE_ROWS as usize;
+
+/// The blocks for each multiprocessor that initialise rows whose number the host does not know. In
+/// a steady step there are few, and every block takes time to start.
+const UNCOUNTED_BLOCKS: usize = 2;
 
 /// Where the pages of a column lie.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,10 +29,10 @@ enum Slab {
 }
 
 impl Slab {
-    fn new(device: &Device, place: Place, words: usize) -> heter_device::Result<Self> {
+    fn new(queue: &Queue, place: Place, words: usize) -> heter_device::Result<Self> {
         match place {
-            Place::Device => device.alloc(words).map(Self::Device),
-            Place::Pinned => device.pinned(words).map(Self::Pinned),
+            Place::Device => queue.alloc(words).map(Self::Device),
+            Place::Pinned => queue.device().pinned(words).map(Self::Pinned),
         }
     }
 
@@ -52,7 +57,7 @@ pub struct Column {
 impl Column {
     /// A column of no rows.
     pub fn new(queue: &Queue, words: usize, place: Place) -> Result<Self> {
-        let list = queue.device().alloc(0)?;
+        let list = queue.alloc(0)?;
         Ok(Self { words, place, slabs: Vec::new(), pages: Vec::new(), list })
     }
 
@@ -84,7 +89,7 @@ impl Column {
             return Ok(());
         }
         let slab = with_slack(wanted - held, held / 8, |pages| {
-            Slab::new(queue.device(), self.place, pages * PAGE * self.words)
+            Slab::new(queue, self.place, pages * PAGE * self.words)
         })?;
         self.list_pages(queue, held, std::slice::from_ref(&slab))?;
         self.slabs.push(slab);
@@ -110,7 +115,7 @@ impl Column {
         if place == self.place {
             return Ok(());
         }
-        let twin = |slab: &Slab| Slab::new(queue.device(), place, slab.address_and_words().1);
+        let twin = |slab: &Slab| Slab::new(queue, place, slab.address_and_words().1);
         let mut slabs = self.slabs.iter().map(twin).collect::<heter_device::Result<Vec<_>>>()?;
         let stream = queue.stream()?;
         for pair in slabs.iter_mut().zip(&self.slabs) {
@@ -133,31 +138,37 @@ impl Column {
         for (address, words) in slabs.iter().map(Slab::address_and_words) {
             pages.extend((address..address + 4 * words as u64).step_by(PAGE * 4 * self.words));
         }
-        let list = queue.device().alloc(pages.len())?;
+        let list = queue.alloc(pages.len())?;
         queue.stream()?.upload(&list, &pages)?;
         (self.pages, self.list) = (pages, list);
         Ok(())
     }
 
-    /// Records writing the first value of the `chosen` of `keys` to those of `rows`.
-    pub fn initialise(
+    /// Records writing the first value of the `chosen` of `keys` to those of `rows`. The same launch
+    /// fills those rows of each column of `state`, of this width or of one word, with its value.
+    pub fn initialise<'a>(
         &self,
         queue: &mut Queue,
         initializer: &Initializer,
-        keys: Ptr<u64>,
-        rows: Ptr<u32>,
-        chosen: Chosen,
+        (keys, rows, chosen): (Ptr<u64>, Ptr<u32>, Chosen),
+        state: impl Iterator<Item = (&'a Self, f32)>,
     ) {
         let &Initializer { stream, bell, offset, scale } = initializer;
         let (to, len, pick) = (self.rows(), chosen.len, Pick { groups: chosen.positions, rows });
         let (shape, initial) =
             (Shape::new(self.words, &[to]), Initial { stream, offset, scale, bell });
-        // SAFETY: the column has room for the chosen rows.
-        unsafe {
-            queue.run(
-                shape.threads(len.at_most()),
-                InitialiseRows { keys, to, pick, initial, len, shape },
-            )
-        };
+        let (mut states, mut firsts) =
+            ([Rows::UNUSED; MAX_STATES as usize], [0.0; MAX_STATES as usize]);
+        for (at, (column, first)) in state.enumerate() {
+            (states[at], firsts[at]) = (column.rows(), first);
+        }
+        let mut threads = shape.threads(len.at_most());
+        if len.exact.address() != 0 {
+            let blocks = UNCOUNTED_BLOCKS * queue.device().properties().multiprocessors as usize;
+            threads = threads.min(blocks * THREADS as usize);
+        }
+        let args = InitialiseRows { keys, to, pick, initial, len, shape, states, firsts };
+        // SAFETY: every column has room for the chosen rows.
+        unsafe { queue.run(threads, args) };
     }
 }

@@ -1,9 +1,8 @@
 //! Rows copied or pooled on a GPU.
 
-use heter_kernels::internal::{self as args, CopyRows, Count, Pick, PoolRows, Ptr, Rows, Shape};
+use heter_kernels::internal::{self as args, CopyRows, Count, Pick, PoolRows, Rows, Shape};
 
-use super::{Queue, Result, Scratch, check_size};
-use crate::{Bags, Pooling};
+use super::Queue;
 
 /// The rows that one team of `copy_rows` keeps in flight.
 const RUN: usize = 4;
@@ -41,32 +40,4 @@ pub fn pool_rows(queue: &mut Queue, to: Rows, from: Picked, bags: args::Bags) {
     unsafe {
         queue.run(shape.threads(bags.len as usize), PoolRows { from, from_pick, to, bags, shape })
     };
-}
-
-/// Room on the device for the offsets and weights of a batch's bags.
-pub struct BagBuffers {
-    offsets: Scratch<u64>,
-    weights: Scratch<f32>,
-}
-
-impl BagBuffers {
-    /// No room yet.
-    pub fn new(queue: &Queue) -> Result<Self> {
-        Ok(Self { offsets: Scratch::new(queue)?, weights: Scratch::new(queue)? })
-    }
-
-    /// Copies `bags`, which have been checked, to the device.
-    pub fn upload(&mut self, queue: &mut Queue, bags: Bags) -> Result<args::Bags> {
-        check_size(bags.len())?;
-        // CUDA has 64-bit hosts only, where a `usize` is a `u64`.
-        let offsets = self.offsets.upload(queue, bytemuck::cast_slice(bags.offsets))?;
-        let weights = bags.weights.map_or(Ok(Ptr::NULL), |all| self.weights.upload(queue, all))?;
-        let mean = bags.pooling == Pooling::Mean;
-        Ok(args::Bags { offsets, weights, len: bags.len() as u32, mean })
-    }
-
-    /// The size of the buffers.
-    pub fn bytes(&self) -> usize {
-        self.offsets.bytes() + self.weights.bytes()
-    }
 }

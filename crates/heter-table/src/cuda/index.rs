@@ -25,7 +25,7 @@ impl Index {
     /// An empty index.
     pub fn new(queue: &mut Queue) -> Result<Self> {
         let (keys, numbers) = (Column::new(queue, 2, Place::Device)?, Numbers::new(queue)?);
-        let buckets = queue.device().alloc(BUCKET_WORDS)?;
+        let buckets = queue.alloc(BUCKET_WORDS)?;
         queue.stream()?.fill_bytes(&buckets, 0)?;
         Ok(Self { buckets, keys, numbers })
     }
@@ -44,7 +44,7 @@ impl Index {
             return Ok(());
         }
         let generous = (2 * held).min(args::MAX_ITEMS as usize);
-        let buckets = with_slack(wanted, generous, |n| queue.device().alloc(n * BUCKET_WORDS))?;
+        let buckets = with_slack(wanted, generous, |n| queue.alloc(n * BUCKET_WORDS))?;
         queue.stream()?.fill_bytes(&buckets, 0)?;
         // SAFETY: both arrays of buckets live until the flush, and the new one is larger.
         unsafe {
@@ -83,7 +83,7 @@ impl Index {
                 InsertKeys { index, keys, missing, rows, row_keys, numbers, len },
             )
         };
-        self.numbers.take(queue, len);
+        self.numbers.take(len);
     }
 
     /// Records writing the row of each key, and its place for [`Self::erase`].

@@ -70,16 +70,18 @@ impl Numbers {
             free: self.free.rows(),
             free_len: self.free_len as u32,
             end: self.end as u32,
+            taken: self.report.ptr(),
         }
     }
 
     /// Notes that a recorded kernel takes `count` numbers, which were reserved.
-    pub fn take(&mut self, queue: &mut Queue, count: Count) {
+    pub fn take(&mut self, count: Count) {
         if count.exact.address() == 0 {
-            return self.advance(count.at_most());
+            self.advance(count.at_most());
+        } else {
+            // For no items there is no kernel.
+            self.owed = count.at_most() > 0;
         }
-        self.report.send(queue, count.exact);
-        self.owed = true;
     }
 
     /// Notes that a recorded kernel gives `count` numbers back.

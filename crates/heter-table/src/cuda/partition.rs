@@ -33,7 +33,13 @@ impl Partition {
         let (labels, ranges, owners) = (from.labels, ranges as u32, self.owners as u32);
         // SAFETY: the buffers were just fitted to the distinct keys.
         unsafe { queue.run(len.at_most(), PartitionLabel { keys, labels, len, ranges, owners }) };
-        groups.sort_pass(queue, (to, Pairs { labels, positions: Ptr::NULL }), len, 0, totals);
+        groups.sort_pass(
+            queue,
+            (to, Pairs { labels, positions: Ptr::NULL }),
+            len,
+            0,
+            (totals, Ptr::NULL),
+        );
         let (order, places) = (to.positions, self.places());
         // SAFETY: the buffers were just fitted to the distinct keys.
         unsafe {

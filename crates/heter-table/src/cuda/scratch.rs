@@ -12,14 +12,14 @@ pub struct Scratch<T>(DeviceBuffer<T>);
 impl<T: Pod> Scratch<T> {
     /// A buffer of nothing.
     pub fn new(queue: &Queue) -> Result<Self> {
-        Ok(Self(queue.device().alloc(0)?))
+        Ok(Self(queue.alloc(0)?))
     }
 
     /// Makes room for `len` elements. If it grows its contents are lost; if it cannot, it is unchanged.
     pub fn fit(&mut self, queue: &mut Queue, len: usize) -> Result<Ptr<T>> {
         if len > self.0.len() {
             queue.flush()?;
-            self.0 = with_slack(len, len + len / 8, |len| queue.device().alloc(len))?;
+            self.0 = with_slack(len, len + len / 8, |len| queue.alloc(len))?;
         }
         Ok(self.ptr())
     }
@@ -71,9 +71,14 @@ impl Report {
         Ok(Self(queue.device().pinned(words)?))
     }
 
+    /// Where a kernel writes them.
+    pub fn ptr(&self) -> Ptr<u32> {
+        Ptr::new(self.0.address())
+    }
+
     /// Records copying the words at `from`.
     pub fn send(&mut self, queue: &mut Queue, from: Ptr<u32>) {
-        let (to, len) = (Ptr::new(self.0.address()), self.0.len());
+        let (to, len) = (self.ptr(), self.0.len());
         // SAFETY: `from` has as many words as this report.
         unsafe { queue.run(len, CopyWords { to, from, len: len as u32 }) };
     }
@@ -82,5 +87,11 @@ impl Report {
     pub fn receive(&self, queue: &mut Queue) -> Result<&[u32]> {
         queue.wait()?;
         Ok(self.0.host()?)
+    }
+
+    /// Waits for the queue, and says whether a kernel has set the first word, which it clears.
+    pub fn take_flag(&mut self, queue: &mut Queue) -> Result<bool> {
+        queue.wait()?;
+        Ok(std::mem::take(&mut self.0.host_mut()?[0]) != 0)
     }
 }

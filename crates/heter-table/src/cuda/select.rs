@@ -42,31 +42,28 @@ impl Selection {
         self.positions.fit(queue, len).map(drop)
     }
 
-    /// Records listing those of `rows` that are `present`, or those that are `NONE`.
+    /// Records listing those of `rows` that are `present`, or those that are `NONE`, and sending
+    /// their number to the host.
     pub fn select(&self, queue: &mut Queue, rows: Ptr<u32>, len: Count, present: bool) -> Chosen {
         assert!(len.at_most() <= self.positions.capacity(), "a selection is fitted first");
         let (chosen, total) = (self.positions.ptr(), self.counts.ptr());
         let scan = Scan { counts: total.skip(1), spans: spans_for(len.at_most()) };
         // SAFETY: the positions and counts have room for `len`, as was just asserted.
         unsafe { queue.run_spans(Ptr::NULL, scan.spans, SelectCount { rows, scan, len, present }) };
-        let rank = SelectRank { rows, chosen, total, scan, len, present };
+        let rank =
+            SelectRank { rows, chosen, total, report: self.report.ptr(), scan, len, present };
         // SAFETY: the positions and counts have room for `len`, as was just asserted.
         unsafe { queue.run_spans(Ptr::NULL, scan.spans, rank) };
         Chosen { positions: chosen, len: Count { exact: total, ..len } }
     }
 
-    /// Records sending the size of the last selection to the host.
-    pub fn send(&mut self, queue: &mut Queue) {
-        self.report.send(queue, self.counts.ptr());
-    }
-
-    /// Waits for the selection that was sent.
+    /// Waits for the last selection.
     pub fn receive(&self, queue: &mut Queue) -> Result<Chosen> {
         let len = Count::known(self.report.receive(queue)?[0] as usize);
         Ok(Chosen { positions: self.positions.ptr(), len })
     }
 
-    /// Waits for the selection that was sent, and gives its positions.
+    /// Waits for the last selection, and gives its positions.
     pub fn to_vec(&self, queue: &mut Queue) -> Result<Vec<u32>> {
         match self.receive(queue)?.len.at_most() {
             0 => Ok(Vec::new()),

@@ -1,8 +1,10 @@
 //! What a steady step may cost in launches, waits and allocations.
 
-use heter_ps::device::internal::Tally;
+use std::collections::BTreeSet;
+
+use heter_ps::device::internal::{Moved, Tally};
 use heter_ps::{Adam, Ctr, DevicePull, DevicePush, HeterPs, Pull, Push, Resource, Staging};
-use heter_ps::{Builder, TableConfig};
+use heter_ps::{Bags, Builder, DeviceBags, Pooling, TableConfig};
 
 use super::{assert_same_rows, server, stream, upload};
 use crate::data::{Draw, T, range};
@@ -41,6 +43,84 @@ fn a_step_waits_once_allocates_nothing_and_launches_as_often_for_any_number_of_t
         assert_eq!((one.waits, one.allocations), (1, 0));
         assert_eq!(five, one);
     }
+}
+
+/// The cost of the third Adam step on `keys`, one list for each table of `dim`.
+fn third_step(dim: usize, keys: &[Vec<u64>]) -> (Tally, Option<Moved>) {
+    let table = |n| TableConfig::new(format!("t{n}"), dim).optimizer(Adam::new(0.1));
+    let builder = HeterPs::builder().resource(Resource::cuda([0])).threads(1);
+    let builder = builder.capacity(2 * keys[0].len());
+    let (ps, stream) = ((0..keys.len()).map(table).fold(builder, Builder::table), stream(0));
+    let ps = ps.build().unwrap();
+    let buffers =
+        |keys: &Vec<u64>| (upload(&stream, keys), upload(&stream, &vec![0.0; keys.len() * dim]));
+    let buffers: Vec<_> = keys.iter().map(buffers).collect();
+    let parts = ps.table_names().iter().zip(&buffers);
+    let pulls = Vec::from_iter(parts.clone().map(|(t, (k, v))| DevicePull::new(&stream, t, k, v)));
+    let pushes = Vec::from_iter(parts.map(|(t, (k, v))| DevicePush::new(&stream, t, k, v)));
+    let step = |_| {
+        (_, _) = (Tally::take(), Moved::take());
+        ps.pull_many_on_devices(&pulls).unwrap();
+        ps.push_many_on_devices(&pushes).unwrap();
+        let tally = Tally::take();
+        stream.synchronize().unwrap();
+        (tally, Moved::take())
+    };
+    [0, 1, 2].map(step)[2]
+}
+
+/// Keys under the benchmark's power law, of which about a third are distinct, as there.
+fn skewed(seed: u64, len: usize) -> Vec<u64> {
+    let top = (2.0 * len as f64).powf(-0.05);
+    let share = |at: u64| heter_table::owner_hash(seed << 32 | at) as f64 / u64::MAX as f64;
+    (0..len as u64).map(|at| (1.0 + share(at) * (top - 1.0)).powi(-20) as u64).collect()
+}
+
+/// As in the benchmark, there are ten tables and the sort takes three passes.
+#[test]
+fn the_adam_step_takes_at_most_24_launches_and_one_wait() {
+    let keys = Vec::from_iter((0..10).map(|n| skewed(n, if n == 0 { 66_000 } else { 40 })));
+    let (tally, _) = third_step(4, &keys);
+    assert_eq!((tally.launches, tally.waits, tally.allocations), (23, 1, 0));
+}
+
+#[test]
+fn on_the_stand_in_the_adam_step_moves_little_more_than_it_must() {
+    const DIM: usize = 128;
+    let keys = [0, 1].map(|seed| skewed(seed, 4000));
+    let all = keys.iter().map(Vec::len).sum::<usize>();
+    let distinct = keys.iter().map(|own| BTreeSet::from_iter(own).len()).sum::<usize>();
+    assert!((0.3..0.37).contains(&(distinct as f64 / all as f64)), "{distinct} of {all}");
+    // The pull reads each key and each distinct row, and writes a row for each key. The push reads
+    // each key and its gradient, and reads and writes each distinct row with its two moments.
+    let least = (2 * 8 * all + 4 * DIM * (2 * all + 7 * distinct)) as f64 / 32.0;
+    let moved = third_step(DIM, &keys).1.expect("only the stand-in driver counts sectors");
+    let ratio = (moved.sectors_read + moved.sectors_written) as f64 / least;
+    println!("{moved:?} against {least} sectors for {distinct} of {all} keys: {ratio:.3}");
+    assert!((1.0..=1.25).contains(&ratio), "{ratio}");
+    assert!(moved.bytes_from_host == 0 && moved.bytes_to_host <= 2 * 3 * 32, "{moved:?}");
+}
+
+#[test]
+fn bags_cost_no_wait_from_the_host_and_one_on_the_device() {
+    let (ps, stream) = (tables(&[0], 1, |table| table).build().unwrap(), stream(0));
+    let (keys, values) = (upload(&stream, &[1, 2, 1]), upload(&stream, &[0.0; 8]));
+    let offsets = upload(&stream, &[0, 1, 3]);
+    let (on_host, on_device) =
+        (Bags::new(&[0, 1, 3], Pooling::Mean), DeviceBags::new(&offsets, Pooling::Mean));
+    let pull = DevicePull::new(&stream, "t0", &keys, &values);
+    let push = DevicePush::new(&stream, "t0", &keys, &values);
+    let cost = |pull, push| {
+        let step = |_| {
+            ps.pull_many_on_devices(&[pull]).unwrap();
+            ps.push_many_on_devices(&[push]).unwrap();
+            Tally::take()
+        };
+        let third = [0, 1, 2].map(step)[2];
+        (third.waits, third.allocations)
+    };
+    assert_eq!(cost(pull.bags(on_host), push.bags(on_host)), (1, 0));
+    assert_eq!(cost(pull.device_bags(on_device), push.device_bags(on_device)), (2, 0));
 }
 
 #[test]

@@ -1,9 +1,11 @@
 //! What only GPUs have: device buffers, a budget of launches and waits, and device memory.
 
+mod bags;
 mod budget;
 mod buffers;
 mod callers;
 mod memory;
+mod reuse;
 mod sizes;
 
 use heter_ps::device::{Device, DeviceBuffer, Stream};
