@@ -58,7 +58,7 @@ pub(crate) fn test() -> Result<()> {
     };
     shell::run(cargo("clippy").args(["--all-targets", "--", "-D", "warnings"]))?;
     let mut tests = cargo("test");
-    tests.env("HETER_MPIEXEC", mpi.launcher.join("\n".as_ref()));
+    tests.env("HETER_MPIEXEC", mpi.launcher.join("\n".as_ref())).envs(crate::sim::variables()?);
     // One job at a time: each has more ranks than a small machine has cores.
     shell::run(tests.args(["--tests", "--", "mpi::", "--test-threads", "1"]))
 }

@@ -122,7 +122,8 @@ pub(crate) fn build_package(python: &Path, profile: &str) -> Result<PathBuf> {
 pub(crate) fn test() -> Result<()> {
     let python = TORCH.ready(SURROUNDINGS)?;
     let site = build_package(&python, "dev")?;
-    shell::run(shell::command(&python).args(["-m", "pytest"]).env("PYTHONPATH", site))
+    let mut pytest = shell::command(&python);
+    shell::run(pytest.args(["-m", "pytest"]).env("PYTHONPATH", site).envs(crate::sim::variables()?))
 }
 
 /// `cargo xtask lint-python`.

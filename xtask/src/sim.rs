@@ -74,10 +74,21 @@ fn feature_flag(features: &[(String, String)]) -> String {
     format!("--features={}", names.join(","))
 }
 
+/// Builds the stand-in, and gives its file.
+pub(crate) fn stand_in() -> Result<PathBuf> {
+    let built = cargo::build(shell::cargo().args(["build", "--package=heter-cudasim"]))?.pop();
+    Ok(built.context("cargo built no stand-in driver")?.path)
+}
+
+/// The variables that name the stand-in as the driver and as NCCL, whatever the library path.
+pub(crate) fn variables() -> Result<[(&'static str, PathBuf); 2]> {
+    let library = stand_in()?;
+    Ok(["HETER_CUDA", "HETER_NCCL"].map(|name| (name, library.clone())))
+}
+
 /// Builds the stand-in, and makes `command` find it in place of the driver and of NCCL.
 pub(crate) fn on_stand_in(command: &mut Command) -> Result<&mut Command> {
-    let built = cargo::build(shell::cargo().args(["build", "--package=heter-cudasim"]))?.pop();
-    let library = built.context("cargo built no stand-in driver")?.path;
+    let library = stand_in()?;
     let folder = library.with_file_name("sim");
     fs::create_dir_all(&folder)?;
     // Both names lead to one file, so the loader maps it once and NCCL shares the driver's state.

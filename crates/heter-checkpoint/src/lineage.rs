@@ -38,6 +38,12 @@ impl Default for Lineage {
 }
 
 impl Lineage {
+    /// Trades histories with `other`, as a server does with the one that takes its place.
+    #[doc(hidden)]
+    pub fn swap(&self, other: &Self) {
+        std::mem::swap(&mut *self.0.lock(), &mut *other.0.lock());
+    }
+
     /// That of tables which have never been saved or loaded.
     pub fn new() -> Self {
         Self::default()

@@ -2,11 +2,9 @@
 
 use std::time::Duration;
 
-use heter_device::{Device, DeviceSlice, Stream};
-
 use crate::{Error, Message, Rank};
 
-/// One rank's end of a transport: threads, MPI, NCCL, or your own.
+/// One rank's end of a transport: threads, MPI, or your own.
 ///
 /// [`Group`](crate::Group) builds every collective on [`all_to_all`](Self::all_to_all). Test an
 /// implementation with [`conformance::check`](crate::conformance::check).
@@ -33,24 +31,6 @@ pub trait Collective: Send {
         outgoing: &mut [Message],
         incoming: &mut [Message],
     ) -> Result<(), Error>;
-
-    /// The GPU whose memory it can send without the host's help. All ranks have one, or none has.
-    fn device(&self) -> Option<&Device> {
-        None
-    }
-
-    /// As [`all_to_all`](Self::all_to_all) for the memory of that [`device`](Self::device), after
-    /// the work in `stream`. Both ends of each part agree on its length, which may be 0.
-    fn all_to_all_on_device(
-        &mut self,
-        call: &Call<'_>,
-        stream: &Stream,
-        outgoing: &[DeviceSlice<'_, u8>],
-        incoming: &[DeviceSlice<'_, u8>],
-    ) -> Result<(), Error> {
-        let _ = (stream, outgoing, incoming);
-        Err(call.failed("the backend names a device but cannot send its memory"))
-    }
 
     /// This rank has given up. A backend that can tell the others does, without waiting for them,
     /// so that they fail with the same cause before their deadlines.

@@ -4,10 +4,11 @@ use std::fmt::{self, Write};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use heter_device::{Device, DeviceSlice, Stream};
+use heter_device::{Device, Stream};
 use parking_lot::Mutex;
 
 use crate::call_tag::{CallTag, first_outlier};
+use crate::nccl::{Nccl, Parts};
 use crate::{Call, Collective, Error, Message, Rank, Topology};
 
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -19,6 +20,8 @@ const LONGEST_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
 /// Clones and subgroups share one connection.
 #[derive(Clone)]
 pub struct Group {
+    /// What carries device memory, if that does not pass through the host.
+    pub(crate) nccl: Option<Arc<Mutex<Nccl>>>,
     shared: Arc<Shared>,
     ranks: Arc<[Rank]>,
     position: usize,
@@ -86,7 +89,8 @@ impl Group {
             scratch: Mutex::default(),
         };
         let ranks = (0..topology.ranks()).map(Rank).collect();
-        Self { shared: Arc::new(shared), ranks, position, topology, timeout: Self::DEFAULT_TIMEOUT }
+        let (shared, timeout) = (Arc::new(shared), Self::DEFAULT_TIMEOUT);
+        Self { nccl: None, shared, ranks, position, topology, timeout }
     }
 
     /// A job of one rank, whose collectives send nothing.
@@ -262,26 +266,13 @@ impl Group {
         Ok(())
     }
 
-    /// The ordinal of the GPU whose memory the backend can send.
-    pub(crate) fn link_device(&self) -> Option<usize> {
-        self.shared.link.lock().backend.device().map(Device::ordinal)
+    pub(crate) fn with_nccl(self, nccl: Option<Arc<Mutex<Nccl>>>) -> Self {
+        Self { nccl, ..self }
     }
 
-    /// Sends that GPU's memory, after a round that has checked the call.
-    pub(crate) fn swap_on_device(
-        &self,
-        operation: &str,
-        stream: &Stream,
-        outgoing: &[DeviceSlice<'_, u8>],
-        incoming: &[DeviceSlice<'_, u8>],
-    ) -> Result<(), Error> {
-        let mut link = self.shared.link.lock();
-        link.broken.clone().map_or(Ok(()), Err)?;
-        let call = self.call(operation);
-        self.record(&call, |at| outgoing[at].len());
-        let outcome = link.backend.all_to_all_on_device(&call, stream, outgoing, incoming);
-        self.shared.activity.lock().0.waiting_since = None;
-        outcome.map_err(|error| link.fail(error))
+    /// The GPU whose memory goes to the other ranks' GPUs, if the group is [connected](Nccl::connect).
+    pub fn nccl_device(&self) -> Option<Device> {
+        self.nccl.as_ref().map(|nccl| nccl.lock().device().clone())
     }
 
     fn call<'a>(&'a self, operation: &'a str) -> Call<'a> {
@@ -299,6 +290,30 @@ impl Group {
             *bytes += bytes_to(at) as u64;
         }
     }
+}
+
+/// Sends `outgoing[p]` to the other member at position `p` over NCCL, after the work in `stream`, and
+/// waits until its parts fill `incoming[p]`. Both ends of a part agree on its length.
+///
+/// It must follow a round of the group with no allocation and no free between.
+pub fn swap_on_device(
+    group: &Group,
+    operation: &str,
+    stream: &Stream,
+    outgoing: &[Parts<'_>],
+    incoming: &[Parts<'_>],
+) -> Result<(), Error> {
+    let mut link = group.shared.link.lock();
+    link.broken.clone().map_or(Ok(()), Err)?;
+    if group.size() == 1 {
+        return Ok(());
+    }
+    let call = group.call(operation);
+    let Some(nccl) = &group.nccl else { return Err(call.failed("the group has no NCCL")) };
+    group.record(&call, |at| outgoing[at].iter().map(|part| part.len()).sum());
+    let outcome = nccl.lock().swap(&call, stream, outgoing, incoming);
+    group.shared.activity.lock().0.waiting_since = None;
+    outcome.map_err(|error| link.fail(error))
 }
 
 fn check_tags(call: &Call<'_>, ours: CallTag, incoming: &[Message]) -> Result<(), Error> {

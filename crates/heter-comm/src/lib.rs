@@ -38,5 +38,7 @@ pub use topology::{Rank, Topology};
 pub mod internal {
     pub use crate::collectives::agree;
     pub use crate::device::Vectors;
+    pub use crate::group::swap_on_device;
+    pub use crate::nccl::Parts;
     pub use crate::relaunch::{launcher, test_as_ranks};
 }

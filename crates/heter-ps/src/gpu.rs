@@ -1,10 +1,10 @@
 //! Pulls, lookups and pushes whose keys and rows lie in device memory.
 
 use heter_device::{DeviceSlice, Stream};
-use heter_store::Pushed;
+use heter_store::{Absent, Pushed};
 
 use crate::error::Result;
-use crate::{DevicePull, DevicePush, HeterPs};
+use crate::{DevicePull, DevicePush, HeterPs, Pushes};
 
 /// A server whose calls take device buffers, in the order of one stream. See [`HeterPs::on`].
 #[derive(Clone, Copy, Debug)]
@@ -56,7 +56,8 @@ impl HeterPs {
     }
 
     /// As [`Self::pull_many`], on device buffers. The tables share each kernel launch. Between
-    /// ranks, the keys and rows of this and the next two calls pass through host memory.
+    /// ranks, the keys and rows of this and the next two calls pass through host memory, unless the
+    /// server [uses NCCL](Self::uses_nccl).
     ///
     /// # Errors
     /// Also if a buffer does not lie on its stream's device, or that is not one of the server's.
@@ -70,6 +71,24 @@ impl HeterPs {
     /// As [`Self::pull_many_on_devices`].
     pub fn lookup_many_on_devices(&self, pulls: &[DevicePull]) -> Result {
         Ok(self.tables.lookup_on_devices(pulls)?)
+    }
+
+    /// As [`Self::lookup_many_or`], on device buffers. A table that has to make up rows other than
+    /// zeros answers through the host.
+    ///
+    /// # Errors
+    /// As [`Self::pull_many_on_devices`].
+    pub fn lookup_many_on_devices_or(&self, absent: Absent, pulls: &[DevicePull]) -> Result {
+        Ok(self.tables.lookup_on_devices_or(absent, pulls)?)
+    }
+
+    /// As [`Self::push_together`], where some servers may get device buffers.
+    ///
+    /// # Errors
+    /// As that and [`Self::push_many_on_devices`].
+    pub fn push_together_anywhere(steps: &[(&Self, Pushes)]) -> Result<Pushed> {
+        let steps: Vec<_> = steps.iter().map(|&(server, own)| (&server.tables, own)).collect();
+        Ok(heter_step::push_together_anywhere(&steps)?)
     }
 
     /// As [`Self::push_many`], on device buffers. With a push from each GPU it is one step of data

@@ -12,13 +12,20 @@ impl HeterPs {
         self.tables.job().cloned().unwrap_or_else(Group::alone)
     }
 
+    /// Whether the keys, rows and gradients of a step cross between the ranks' GPUs over NCCL. They
+    /// do if the group is [connected](heter_comm::Nccl::connect) on the server's one GPU.
+    pub fn uses_nccl(&self) -> bool {
+        self.tables.uses_nccl()
+    }
+
     /// The number of rows on all ranks, with each row counted once.
     pub fn global_len(&self, table: &str) -> Result<usize> {
         Ok(self.tables.global_len(table)?)
     }
 
     /// Joins a job under Paddle's name for it: `inner` is this node's ranks, `inter` has this rank's
-    /// place on every node, and there are `nodes` nodes. The groups may be of any backend. It equals
+    /// place on every node, and there are `nodes` nodes. The groups may be of any backend, and
+    /// [with NCCL](Self::uses_nccl) or without. It equals
     /// [`Builder::group`](crate::Builder::group), and follows the builder's placement.
     ///
     /// # Errors

@@ -1,14 +1,14 @@
 //! Pulls, lookups and pushes of device buffers.
 //!
-//! Messages between ranks lie in host memory, so in a job the batches are copied there.
+//! In a job without NCCL the messages between ranks lie in host memory, so the batches are copied there.
 
-use heter_store::Pushed;
-use heter_store::internal::{Batches, DeviceBatch, PullCall, PushCall, Update, lookup_on_gpus};
+use heter_store::internal::{Batches, DeviceBatch, Input, PullCall, Update, lookup_on_gpus};
+use heter_store::{Absent, Pushed};
 use heter_table::internal::KeyBatch;
 use heter_table::internal::cuda::OwnedBags;
 
 use crate::error::{Error, Result};
-use crate::{DevicePull, DevicePush, Pull, Push, Tables};
+use crate::{DevicePull, DevicePush, Pull, Pushes, Tables, push_together_anywhere};
 
 impl Tables {
     /// As [`Self::pull`]. The tables share each kernel launch.
@@ -17,7 +17,7 @@ impl Tables {
     /// Also if a buffer does not lie on its stream's device, or the tables do not use that device.
     pub fn pull_on_devices(&self, pulls: &[DevicePull]) -> Result {
         if self.ranks.is_some() {
-            return self.read_through_host("pull_sparse", pulls, Self::pull);
+            return self.read_in_job(None, pulls);
         }
         let batches = self.by_table(pulls.iter().map(|pull| (pull.table, pull.batch)))?;
         let mut tables = self.lock(&batches);
@@ -28,71 +28,55 @@ impl Tables {
 
     /// As [`Self::lookup`] and [`Self::pull_on_devices`].
     pub fn lookup_on_devices(&self, pulls: &[DevicePull]) -> Result {
+        self.lookup_on_devices_or(Absent::Zeros, pulls)
+    }
+
+    /// As [`Self::lookup_or`] and [`Self::pull_on_devices`]. A table that has to make up rows other
+    /// than zeros answers through the host.
+    pub fn lookup_on_devices_or(&self, absent: Absent, pulls: &[DevicePull]) -> Result {
         if self.ranks.is_some() {
-            return self.read_through_host("lookup", pulls, Self::lookup);
+            return self.read_in_job(Some(absent), pulls);
         }
         let batches = self.by_table(pulls.iter().map(|pull| (pull.table, pull.batch)))?;
         let tables: Vec<_> = batches.keys().map(|&number| self.tables[number].read()).collect();
         let lookups = tables.iter().zip(batches.values()).map(|(table, own)| (&**table, &own[..]));
-        lookup_on_gpus(&lookups.collect::<Vec<_>>())
+        lookup_on_gpus(absent, &lookups.collect::<Vec<_>>())
             .map_err(|(at, cause)| Error::table(tables[at].name(), cause))
     }
 
     /// As [`Self::push`] and [`Self::pull_on_devices`].
     pub fn push_on_devices(&self, pushes: &[DevicePush]) -> Result<Pushed> {
-        let batches = pushes.iter().map(|push| (push.table, push.batch));
-        if self.ranks.is_some() {
-            let copies = self.copy_to_host("push_sparse", batches, true)?;
-            let pushes = pushes.iter().zip(&copies).map(|(&DevicePush { table, .. }, own)| {
-                let update = Update::new(
-                    KeyBatch { keys: &own.keys, bags: own.bags.as_ref().map(OwnedBags::bags) },
-                    &own.values,
-                );
-                Push { table, update: Update { slots: own.slots.as_deref(), ..update } }
-            });
-            return self.push(&pushes.collect::<Vec<_>>());
-        }
-        let batches = self.by_table(batches)?;
-        let mut tables = self.lock(&batches);
-        let calls = tables.iter_mut().zip(batches.values());
-        let calls = calls.map(|(table, own)| PushCall::new(table, Batches::Device(own)));
-        self.transact("push_sparse", None, calls.collect())
+        push_together_anywhere(&[(self, Pushes::Device(pushes))])
     }
 
-    fn read_through_host(
-        &self,
-        operation: &str,
-        pulls: &[DevicePull],
-        read: fn(&Self, &mut [Pull]) -> Result,
-    ) -> Result {
+    /// A lookup in which an unknown key reads as `absent`, or without that a pull.
+    fn read_in_job(&self, absent: Option<Absent>, pulls: &[DevicePull]) -> Result {
         let batches = pulls.iter().map(|pull| (pull.table, pull.batch));
-        let mut copies = self.copy_to_host(operation, batches, false)?;
-        let on_host = pulls.iter().zip(&mut copies).map(|(&DevicePull { table, .. }, own)| Pull {
-            table,
+        if self.uses_nccl() {
+            let input = |(number, own)| (number, Input::Device(own));
+            let inputs = self.by_table(batches).map(|all| all.into_iter().map(input).collect());
+            return self.read_over_nccl(absent, inputs);
+        }
+        let operation = if absent.is_some() { "lookup" } else { "pull_sparse" };
+        let mut copies = self.agree(operation, HostCopy::of_all(batches, false))?;
+        let on_host = pulls.iter().zip(&mut copies).map(|(pull, own)| Pull {
+            table: pull.table,
             batch: KeyBatch { keys: &own.keys, bags: own.bags.as_ref().map(OwnedBags::bags) },
             out: &mut own.values,
         });
-        read(self, &mut on_host.collect::<Vec<_>>())?;
+        let mut on_host: Vec<_> = on_host.collect();
+        match absent {
+            Some(absent) => self.lookup_or(absent, &mut on_host)?,
+            None => self.pull(&mut on_host)?,
+        }
         pulls.iter().zip(copies).try_for_each(|(&DevicePull { table, batch }, own)| {
             batch.stream.upload(batch.values, &own.values).map_err(|e| Error::table(table, e))
         })
     }
-
-    /// Copies the batches, or fails on all ranks.
-    fn copy_to_host<'a>(
-        &self,
-        operation: &str,
-        batches: impl Iterator<Item = (&'a str, DeviceBatch<'a>)>,
-        with_values: bool,
-    ) -> Result<Vec<HostCopy>> {
-        let copy =
-            |(table, batch)| HostCopy::of(batch, with_values).map_err(|e| Error::table(table, e));
-        self.agree(operation, batches.map(copy).collect())
-    }
 }
 
 /// The buffers of one batch, on the host.
-struct HostCopy {
+pub(crate) struct HostCopy {
     keys: Vec<u64>,
     bags: Option<OwnedBags>,
     values: Vec<f32>,
@@ -100,6 +84,15 @@ struct HostCopy {
 }
 
 impl HostCopy {
+    pub(crate) fn of_all<'a>(
+        batches: impl Iterator<Item = (&'a str, DeviceBatch<'a>)>,
+        with_values: bool,
+    ) -> Result<Vec<Self>> {
+        let copy =
+            |(table, batch)| Self::of(batch, with_values).map_err(|e| Error::table(table, e));
+        batches.map(copy).collect()
+    }
+
     fn of(batch: DeviceBatch, with_values: bool) -> Result<Self, heter_table::Error> {
         let DeviceBatch { stream, keys, bags, values, slots, .. } = batch;
         // Copying nothing still checks that the buffer lies on the stream's device.
@@ -108,5 +101,10 @@ impl HostCopy {
         let slots = slots.map(|slots| stream.to_vec(slots)).transpose()?;
         let bags = bags.map(|bags| bags.to_host(stream)).transpose()?;
         Ok(Self { keys: stream.to_vec(keys)?, bags, values: copy, slots })
+    }
+
+    pub(crate) fn update(&self) -> Update<'_> {
+        let batch = KeyBatch { keys: &self.keys, bags: self.bags.as_ref().map(OwnedBags::bags) };
+        Update { slots: self.slots.as_deref(), ..Update::new(batch, &self.values) }
     }
 }

@@ -16,7 +16,7 @@ mod verdict;
 pub use callers::Caller;
 pub use error::Error;
 pub use names::Names;
-pub use push::push_together;
+pub use push::{Pushes, push_together, push_together_anywhere};
 pub use ranks::Placement;
 pub use request::{DevicePull, DevicePush, Pull, Push};
 pub use rows::{PassKeys, Staging};

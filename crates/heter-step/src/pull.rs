@@ -1,13 +1,14 @@
-//! Pulls and lookups of host slices.
+//! Pulls and lookups of host slices, and those of any kind that cross over NCCL.
 
 use std::collections::BTreeMap;
 use std::iter::repeat;
 
 use heter_store::Absent;
-use heter_store::internal::{Batches, PullCall, Read, Transaction, run};
+use heter_store::internal::{Batches, Input, PullCall, Read, Transaction, lookup_on_gpus, run};
+use heter_table::internal::Workers;
 
 use crate::error::{Error, Result};
-use crate::ranks::Fetch;
+use crate::ranks::{Fetch, Hop, Inputs, Purpose, Way};
 use crate::{Pull, Tables};
 
 impl Tables {
@@ -16,8 +17,12 @@ impl Tables {
     /// # Errors
     /// If a table is unknown, an output does not fit its keys, or the new rows do not fit a table.
     pub fn pull(&self, pulls: &mut [Pull]) -> Result {
+        if self.uses_nccl() {
+            return self.read_over_nccl(None, self.reads(pulls).map(inputs));
+        }
         let mut network = self.lock_network();
-        let (hops, mut link) = self.connect("pull_sparse", &mut network);
+        let (way, mut link) = self.connect("pull_sparse", &mut network);
+        let hops = hops(way);
         let workers = self.workers_for(pulls.iter().map(|pull| pull.batch));
         let reads = link.outcome.note(self.reads(pulls)).unwrap_or_default();
         let mut tables = self.lock(&reads);
@@ -42,8 +47,12 @@ impl Tables {
     /// # Errors
     /// As that.
     pub fn lookup_or(&self, absent: Absent, pulls: &mut [Pull]) -> Result {
+        if self.uses_nccl() {
+            return self.read_over_nccl(Some(absent), self.reads(pulls).map(inputs));
+        }
         let mut network = self.lock_network();
-        let (hops, mut link) = self.connect("lookup", &mut network);
+        let (way, mut link) = self.connect("lookup", &mut network);
+        let hops = hops(way);
         // Nothing changes, so the replicas need not hear of it.
         let needed = hops.iter().take_while(|hop| !hop.reaches_replicas()).count();
         let workers = self.workers_for(pulls.iter().map(|pull| pull.batch));
@@ -62,7 +71,47 @@ impl Tables {
         outcome.conclude(holders, tables.iter().map(|table| &**table))
     }
 
+    /// A lookup in which an unknown key reads as `absent`, or without that a pull.
+    pub(crate) fn read_over_nccl(&self, absent: Option<Absent>, inputs: Result<Inputs>) -> Result {
+        let mut network = self.lock_network();
+        let operation = if absent.is_some() { "lookup" } else { "pull_sparse" };
+        let (Some(Way::Relays(relays)), mut link) = self.connect(operation, &mut network) else {
+            unreachable!("tables that use NCCL have relays");
+        };
+        let mut inputs = link.outcome.note(inputs).unwrap_or_default();
+        let Some(absent) = absent else {
+            let mut tables = self.lock(&inputs);
+            relays.send(&mut link.outcome, Purpose::Pull, &tables, &inputs);
+            let arrived = relays.arrived(&link.outcome);
+            let calls = tables.iter_mut().zip(&arrived);
+            let calls = calls.map(|(table, own)| PullCall::new(table, Batches::Device(own)));
+            let (calls, workers) = (calls.collect(), &Workers::default());
+            run(&mut [Transaction { calls, workers, link: &mut link }]);
+            relays.reply(&mut link.outcome, &mut inputs);
+            return link.outcome.conclude(self.job(), tables.iter().map(|table| &**table));
+        };
+        let outcome = &mut link.outcome;
+        let tables: Vec<_> = inputs.keys().map(|&number| self.tables[number].read()).collect();
+        relays.send(outcome, Purpose::Lookup, &tables, &inputs);
+        let arrived = relays.arrived(outcome);
+        let lookups = tables.iter().zip(&arrived).map(|(table, own)| (&**table, &own[..]));
+        let found = lookup_on_gpus(absent, &lookups.collect::<Vec<_>>());
+        outcome.note(found.map_err(|(at, cause)| Error::table(tables[at].name(), cause)));
+        relays.reply(outcome, &mut inputs);
+        let holders = self.ranks.as_ref().map(|ranks| &ranks.holders);
+        outcome.conclude(holders, tables.iter().map(|table| &**table))
+    }
+
     fn reads<'a>(&self, pulls: &'a mut [Pull]) -> Result<BTreeMap<usize, Vec<Read<'a>>>> {
         self.by_table(pulls.iter_mut().map(|pull| (pull.table, (pull.batch, &mut *pull.out))))
     }
+}
+
+fn inputs(reads: BTreeMap<usize, Vec<Read<'_>>>) -> Inputs<'_> {
+    reads.into_iter().map(|(number, own)| (number, Input::Reads(own))).collect()
+}
+
+/// Alone there are none.
+fn hops(way: Option<&mut Way>) -> &mut [Hop] {
+    if let Some(Way::Hops(hops)) = way { hops } else { &mut [] }
 }

@@ -7,10 +7,13 @@ mod inbox;
 mod link;
 mod pull;
 mod push;
+mod relays;
 mod settings;
 
+use heter_comm::internal::agree;
 use heter_comm::{Group, Reduce};
 use heter_store::Table;
+use heter_table::internal::cuda::MAX_OWNERS;
 use parking_lot::Mutex;
 
 pub(crate) use self::channel::Channel;
@@ -18,6 +21,7 @@ pub(crate) use self::hop::Hop;
 pub(crate) use self::link::RankLink;
 pub(crate) use self::pull::Fetch;
 pub(crate) use self::push::send_updates;
+pub(crate) use self::relays::{Inputs, Purpose, Relays};
 pub(crate) use self::settings::describe;
 use crate::error::{Error, Result};
 
@@ -47,19 +51,29 @@ impl Placement {
 pub(crate) struct Ranks {
     pub(crate) job: Group,
     pub(crate) holders: Group,
+    /// Whether the network has relays.
+    pub(crate) uses_nccl: bool,
     pub(crate) network: Mutex<Network>,
 }
 
 /// The way from a caller to the ranks that hold its keys.
 pub(crate) struct Network {
-    hops: Vec<Hop>,
+    way: Way,
     /// The same way for decisions, which are taken while rows lie in the hops' messages.
     channels: Vec<Channel>,
 }
 
+/// What carries keys and rows.
+pub(crate) enum Way {
+    /// Messages in host memory.
+    Hops(Vec<Hop>),
+    /// NCCL, if each rank's tables lie on the one GPU that it has connected.
+    Relays(Relays),
+}
+
 impl Network {
-    pub(crate) fn split(&mut self) -> (&mut [Hop], &mut [Channel]) {
-        (&mut self.hops, &mut self.channels)
+    pub(crate) fn split(&mut self) -> (Option<&mut Way>, &mut [Channel]) {
+        (Some(&mut self.way), &mut self.channels)
     }
 }
 
@@ -70,9 +84,16 @@ impl Ranks {
             return Err(Error::option("group", format!("{job:?} is only a part of its job")));
         }
         let settings = describe(tables.iter().map(|table| &**table));
+        let gpus = tables.first().map(|table| table.gpus()).unwrap_or_default();
+        let gpu = match (&gpus[..], job.nccl_device()) {
+            ([own], Some(connected)) if own.ordinal() == connected.ordinal() => Some(own),
+            _ => None,
+        };
+        let gpu = gpu.filter(|_| topology.nodes().max(topology.devices()) <= MAX_OWNERS);
+        let uses_nccl = gpu.is_some();
         job.check_same(
             "the server",
-            &format!("{topology}\nplacement = {placement:?}\n{settings}"),
+            &format!("{topology}\nplacement = {placement:?}\n{settings}\nover NCCL = {uses_nccl}"),
         )?;
         // Each channel, and the ranges of the owner hash that its members split among them.
         let (nodes, shards) = (topology.nodes(), Channel::new);
@@ -86,11 +107,18 @@ impl Ranks {
             }
         };
         let channels = way.iter().map(|(channel, _)| channel.clone()).collect();
-        let hops = way.into_iter().map(|(channel, ranges)| Hop::new(channel, ranges, tables.len()));
-        let network = Network { hops: hops.collect(), channels }.into();
+        let way = if let Some(gpu) = gpu {
+            let relays = Relays::new(gpu, &way, tables.len());
+            let relays = relays.map_err(|cause| Error::table(tables[0].name(), cause));
+            Way::Relays(agree(&job, "build", relays)?)
+        } else {
+            let hop = |(channel, ranges)| Hop::new(channel, ranges, tables.len());
+            Way::Hops(way.into_iter().map(hop).collect())
+        };
+        let network = Network { way, channels }.into();
         let holders = placement.holders(&job);
         tables.iter_mut().for_each(|table| table.set_ranks(holders.size()));
-        Ok(Self { job, holders, network })
+        Ok(Self { job, holders, uses_nccl, network })
     }
 
     /// The sum of the holders' counts.

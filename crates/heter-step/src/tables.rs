@@ -11,7 +11,7 @@ use parking_lot::{MutexGuard, RwLock, RwLockWriteGuard};
 
 use crate::error::{Error, Result};
 use crate::names::Names;
-use crate::ranks::{Hop, Network, Placement, RankLink, Ranks};
+use crate::ranks::{Network, Placement, RankLink, Ranks, Way};
 use crate::verdict::Outcome;
 
 /// The tables that take their steps together. Threads may share them.
@@ -60,6 +60,11 @@ impl Tables {
     /// The job, if it has more than one rank.
     pub fn job(&self) -> Option<&Group> {
         self.ranks.as_ref().map(|ranks| &ranks.job)
+    }
+
+    /// Whether the keys, rows and gradients of a step cross between the ranks' GPUs over NCCL.
+    pub fn uses_nccl(&self) -> bool {
+        self.ranks.as_ref().is_some_and(|ranks| ranks.uses_nccl)
     }
 
     /// The names of the tables.
@@ -141,15 +146,15 @@ impl Tables {
         self.ranks.as_ref().map(|ranks| ranks.network.lock())
     }
 
-    /// The hops that carry a call's rows, and the link that decides it. Alone there are no hops.
+    /// The way of a call's rows, of which there is none alone, and the link that decides it.
     pub(crate) fn connect<'a>(
         &'a self,
         operation: &'static str,
         network: &'a mut NetworkGuard,
-    ) -> (&'a mut [Hop], RankLink<'a>) {
+    ) -> (Option<&'a mut Way>, RankLink<'a>) {
         let outcome = Outcome::new(operation, self.job().map_or(Rank(0), Group::rank), &self.names);
-        let (hops, channels) = network.as_deref_mut().map(Network::split).unwrap_or_default();
-        (hops, RankLink::new(outcome, self.ranks.as_ref(), channels))
+        let (way, channels) = network.as_deref_mut().map(Network::split).unwrap_or_default();
+        (way, RankLink::new(outcome, self.ranks.as_ref(), channels))
     }
 
     /// Runs `calls`, whose rows are this rank's own, in turn.

@@ -11,6 +11,7 @@ mod overflow;
 mod overlap;
 mod plan;
 mod records;
+mod relay;
 mod route;
 mod shard;
 mod shards;
@@ -26,6 +27,7 @@ use heter_table::internal::cuda::{Gpu, MAX_OWNERS, Place};
 pub use self::call::GpuCall;
 pub(crate) use self::call::GpuCalls;
 pub use self::engine::GpuEngine;
+pub use self::relay::{Direction, Input, Piece, Relay, Share};
 pub(crate) use self::shard::Kind;
 use self::shards::GpuShards;
 use crate::RowLayout;
@@ -53,6 +55,10 @@ impl Backend for Gpus {
     fn engine(&self, layout: &RowLayout, ranks: usize) -> Result<Engine> {
         let shards = GpuShards::new(&self.gpus, layout, self.state, ranks)?;
         GpuEngine::new(shards, layout).map(Engine::Gpu)
+    }
+
+    fn gpus(&self) -> Vec<Device> {
+        self.gpus.iter().map(|gpu| gpu.device().clone()).collect()
     }
 }
 

@@ -22,6 +22,11 @@ use crate::rows::Rows;
 pub trait Backend: Send + Sync {
     /// An empty engine there, for the keys of one of `ranks` ranks.
     fn engine(&self, layout: &RowLayout, ranks: usize) -> Result<Engine>;
+
+    /// The GPUs that its engines work on.
+    fn gpus(&self) -> Vec<heter_device::Device> {
+        Vec::new()
+    }
 }
 
 /// [`Rows`] that pulls and pushes can use. Every call but an update works while the optimizer's

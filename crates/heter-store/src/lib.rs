@@ -38,7 +38,7 @@ pub mod internal {
     pub use crate::clock::{Aging, Clock};
     pub use crate::config::Options;
     pub use crate::ctr::CTR_HEAD;
-    pub use crate::cuda::Gpus;
+    pub use crate::cuda::{Direction, Gpus, Input, Piece, Relay, Share};
     pub use crate::cuda::{GpuCall, GpuEngine};
     pub use crate::engine::{Backend, Engine};
     pub use crate::host::Host;

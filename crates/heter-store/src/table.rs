@@ -9,6 +9,7 @@ macro_rules! span {
 
 mod assign;
 mod maintenance;
+mod moving;
 mod offload;
 mod pass;
 mod pull;
@@ -207,6 +208,11 @@ impl Table {
         let mut twin = Self::place(self.config.clone(), seed, self.placement.clone())?;
         twin.set_ranks(self.ranks);
         Ok(twin)
+    }
+
+    /// The GPUs on which its rows are trained.
+    pub fn gpus(&self) -> Vec<heter_device::Device> {
+        self.placement.device.gpus()
     }
 
     /// The seed of the rows' first values.

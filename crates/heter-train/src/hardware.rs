@@ -2,7 +2,8 @@
 
 use std::num::NonZero;
 
-use heter_comm::Group;
+use heter_comm::{Group, Nccl};
+use heter_ps::device::Device;
 use heter_ps::{Builder, HeterPs, Resource};
 use heter_table::internal::Workers;
 
@@ -35,6 +36,33 @@ impl Hardware {
             Resource::cuda(gpus.ids().into_iter().skip(node.position() * each).take(each))
         });
         Self { threads, resource: own.or_else(|| self.resource.clone()) }
+    }
+
+    /// The group for tables on the GPUs of `job`, of which this is one rank's [share](Self::share_of):
+    /// over NCCL if each rank has a GPU of its own. Otherwise it is `job`, with the reason why rows
+    /// then cross in host memory. For GPUs, it is a collective.
+    pub fn connect(&self, job: &Group) -> (Group, Option<String>) {
+        let Some(gpus) = self.gpus().filter(|_| job.size() > 1) else { return (job.clone(), None) };
+        let connect = || {
+            let device = match gpus.ids()[..] {
+                [id] => Device::open(id).map_err(|error| error.to_string()),
+                _ => Err(format!("it has the GPUs {gpus}, and NCCL takes one a rank")),
+            };
+            let device = job.agree("NCCL start-up", device)?;
+            let node = job.inner().all_gather("NCCL start-up", &[device.ordinal() as u64])?;
+            let shared = node.iter().filter(|id| **id == [device.ordinal() as u64]).count() > 1;
+            job.agree(
+                "NCCL start-up",
+                if shared { Err(format!("it shares {device}")) } else { Ok(()) },
+            )?;
+            Nccl::connect(job, &device)
+        };
+        match connect() {
+            Ok(group) => (group, None),
+            Err(why) => {
+                (job.clone(), Some(format!("rows cross between ranks in host memory: {why}")))
+            }
+        }
     }
 
     /// A parameter server in this place, still without tables.

@@ -72,7 +72,9 @@ fn measure(args: &Args, ranks: &Ranks) -> Result<Rates> {
     let Args { rows, dim, dist, .. } = *args;
     let table = TableConfig::new(TABLE, dim).optimizer(Optimizer::by_name(&args.optimizer)?);
     let hardware = args.hardware.hardware()?.share_of(&ranks.group().inner());
-    let builder = hardware.builder().group(ranks.group().clone()).placement(ranks.placement());
+    let (group, detour) = hardware.connect(ranks.group());
+    detour.iter().for_each(|line| note(format_args!("warning: {line}")));
+    let builder = hardware.builder().group(group).placement(ranks.placement());
     let ps = builder.table(table).build()?;
     let slice = |keys: Vec<u64>| -> Vec<u64> {
         keys.into_iter().skip(ranks.rank()).step_by(ranks.size()).collect()

@@ -1,13 +1,14 @@
 //! The all-to-all under every collective on device memory.
 //!
 //! It starts with a round on the host, which shows that all ranks make the same call with lengths
-//! that match. That round carries the values too, unless the backend can move them itself.
+//! that match. That round carries the values too, unless NCCL moves them.
 
 use std::fmt::Arguments;
 
 use heter_device::{DeviceSlice, Stream};
 
 use super::DeviceGroup;
+use crate::group::swap_on_device;
 use crate::{Element, Error, Message};
 
 type Parts<'a, 'b> = &'a [DeviceSlice<'b, u8>];
@@ -23,12 +24,14 @@ impl DeviceGroup {
     ) -> Result<(), Error> {
         let outgoing: Vec<_> = outgoing.iter().map(|part| part.cast()).collect();
         let incoming: Vec<_> = incoming.iter().map(|part| part.cast()).collect();
-        let link = self.group.link_device();
+        let link = self.group.nccl_device().map(|device| device.ordinal());
         self.check(link, stream, &outgoing, &incoming).map_err(self.failed(operation))?;
         let kind = format_args!("{kind}, {} on devices", T::NAME);
         self.round(operation, kind, link.is_none().then_some(stream), &outgoing, &incoming)?;
-        if link.is_some() && self.group.size() > 1 {
-            self.group.swap_on_device(operation, stream, &outgoing, &incoming)?;
+        if link.is_some() {
+            let [sent, received] = [&outgoing, &incoming]
+                .map(|all| Vec::from_iter(all.iter().map(|&part| vec![part])));
+            swap_on_device(&self.group, operation, stream, &sent, &received)?;
         }
         let (from, to) = (outgoing[self.group.position()], incoming[self.group.position()]);
         if from.address() != to.address() {

@@ -36,7 +36,7 @@ struct Config {
 }
 
 type Comm = *mut c_void;
-type Transfer = unsafe extern "C" fn(u64, usize, c_int, c_int, Comm, *mut c_void) -> c_int;
+type Move = unsafe extern "C" fn(u64, usize, c_int, c_int, Comm, *mut c_void) -> c_int;
 
 pub(super) struct Library {
     pub(super) version: c_int,
@@ -46,8 +46,8 @@ pub(super) struct Library {
     state: unsafe extern "C" fn(Comm, *mut c_int) -> c_int,
     group_start: unsafe extern "C" fn() -> c_int,
     group_end: unsafe extern "C" fn() -> c_int,
-    send: Transfer,
-    receive: Transfer,
+    send: Move,
+    receive: Move,
     finalize: unsafe extern "C" fn(Comm) -> c_int,
     destroy: unsafe extern "C" fn(Comm) -> c_int,
     abort: unsafe extern "C" fn(Comm) -> c_int,
@@ -131,12 +131,11 @@ pub(super) fn poll(deadline: Instant, mut done: impl FnMut() -> Result<bool>) ->
     Ok(true)
 }
 
-/// One send and one receive with a peer.
+/// The way that some bytes take between this rank and a peer.
 #[derive(Clone, Copy)]
-pub(super) struct Swap<'a> {
-    pub(super) peer: usize,
-    pub(super) send: DeviceSlice<'a, u8>,
-    pub(super) receive: DeviceSlice<'a, u8>,
+pub(super) enum Transfer {
+    Send,
+    Receive,
 }
 
 /// A non-blocking communicator. Dropping it aborts it, which ends its kernels.
@@ -174,30 +173,29 @@ impl Communicator {
         self.library.check("the communicator", state).map(|()| state == SUCCESS)
     }
 
-    /// Starts `swaps` as one group. They are in `stream` once the communicator is settled.
+    /// Starts `transfers`, each with its peer, as one group. They are in `stream` once the
+    /// communicator is settled.
     ///
     /// # Safety
     /// The views stay allocated until the stream has done them or the communicator is dropped.
-    pub(super) unsafe fn swap<'a>(
+    pub(super) unsafe fn start_group(
         &self,
         stream: &Stream,
-        mut swaps: impl Iterator<Item = Swap<'a>>,
+        transfers: &[(Transfer, usize, DeviceSlice<'_, u8>)],
     ) -> Result<()> {
         let (library, stream) = (self.library, stream.as_raw());
-        let call = |name, function: Transfer, view: DeviceSlice<'_, u8>, peer| {
-            if view.is_empty() {
-                return Ok(());
-            }
+        // SAFETY: the group ends below, on this thread, whatever fails inside it.
+        library.check("ncclGroupStart", unsafe { (library.group_start)() })?;
+        let mut transfers = transfers.iter().filter(|(.., view)| !view.is_empty());
+        let added = transfers.try_for_each(|&(transfer, peer, view)| {
+            let (name, function) = match transfer {
+                Transfer::Send => ("ncclSend", library.send),
+                Transfer::Receive => ("ncclRecv", library.receive),
+            };
             // SAFETY: the communicator and the stream are live, and the caller keeps the view so.
             library.check(name, unsafe {
                 function(view.address(), view.len(), UINT8, peer as c_int, self.comm, stream)
             })
-        };
-        // SAFETY: the group ends below, on this thread, whatever fails inside it.
-        library.check("ncclGroupStart", unsafe { (library.group_start)() })?;
-        let added = swaps.try_for_each(|Swap { peer, send, receive }| {
-            call("ncclSend", library.send, send, peer)?;
-            call("ncclRecv", library.receive, receive, peer)
         });
         // SAFETY: this thread started the group.
         added.and(library.check("ncclGroupEnd", unsafe { (library.group_end)() }))

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use heter_comm::internal::swap_on_device;
 use heter_comm::{Error, Group, Nccl, Rank, Topology, conformance, run_threads};
 use heter_device::Device;
 use parking_lot::Mutex;
@@ -62,16 +63,32 @@ fn two_gpus_or_more_name_the_late_rank() {
 
 #[test]
 fn two_gpus_name_a_rank_that_has_left_and_stay_failed() {
-    let timeout = Duration::from_millis(300);
     let errors = on(1, 2, |world| {
-        let world = (world.rank() == Rank(1)).then(|| world.with_timeout(timeout))?;
+        let world = (world.rank() == Rank(1)).then_some(world)?;
         let error = world.barrier("push").unwrap_err();
         assert_eq!(world.barrier("save"), Err(error.clone()));
         Some(error)
     });
-    let error = errors[1].as_ref().unwrap();
-    // A real NCCL may notice the closed connection before the deadline.
-    assert!(error.rank() == Some(Rank(0)) || error.to_string().contains("NCCL error 6"), "{error}");
+    assert_eq!(errors[1], Some(Error::Left { rank: Rank(0), operation: "push".into() }));
+}
+
+#[test]
+fn two_gpus_name_a_rank_that_stops_just_before_a_transfer() {
+    let (timeout, has_failed) = (Duration::from_millis(300), std::sync::Barrier::new(2));
+    on(1, 2, |world| {
+        if world.rank() == Rank(1) {
+            let (stream, nothing) = (Device::open(1).unwrap().stream().unwrap(), [vec![], vec![]]);
+            let world = world.clone().with_timeout(timeout);
+            let outcome = swap_on_device(&world, "push", &stream, &nothing, &nothing);
+            has_failed.wait();
+            assert_eq!(
+                outcome,
+                Err(Error::Timeout { rank: Rank(0), operation: "push".into(), timeout })
+            );
+        } else {
+            has_failed.wait();
+        }
+    });
 }
 
 #[test]

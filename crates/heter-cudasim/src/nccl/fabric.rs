@@ -1,7 +1,8 @@
 //! Communicators, and the messages on their way between ranks.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 
+use super::job::Job;
 use crate::driver::Handle;
 use crate::fault::{Result, fault};
 use crate::memory::{Accessor, Memory};
@@ -24,8 +25,7 @@ pub(crate) struct Transfer {
 }
 
 pub(super) struct Communicator {
-    pub(super) job: Handle,
-    pub(super) rank: usize,
+    pub(super) job: Job,
     pub(super) device: usize,
     /// Whether the caller has been told that every rank has joined.
     pub(super) ready: bool,
@@ -33,18 +33,8 @@ pub(super) struct Communicator {
     pub(super) pending: Option<(Point, Transfer)>,
 }
 
-/// The ranks that share a unique id.
-#[derive(Default)]
-pub(super) struct Job {
-    /// The device of each rank that has joined.
-    pub(super) devices: Vec<Option<usize>>,
-    /// By sender and receiver.
-    in_flight: HashMap<(usize, usize), VecDeque<Vec<u8>>>,
-}
-
 #[derive(Default)]
 pub(crate) struct Fabric {
-    pub(super) jobs: HashMap<Handle, Job>,
     pub(super) communicators: HashMap<Handle, Communicator>,
 }
 
@@ -57,23 +47,23 @@ impl Fabric {
         memory: &mut Memory,
         user: Accessor,
     ) -> Result<bool> {
-        let Some(&Communicator { job, rank, .. }) = self.communicators.get(&transfer.communicator)
+        let Some(Communicator { job, .. }) = self.communicators.get_mut(&transfer.communicator)
         else {
             return Ok(true);
         };
-        let in_flight = &mut self.jobs.entry(job).or_default().in_flight;
         for Part { peer, address, len } in transfer.sends.drain(..) {
-            let bytes = memory.bytes(address, len, user)?.to_vec();
-            in_flight.entry((rank, peer)).or_default().push_back(bytes);
+            job.send(peer, memory.bytes(address, len, user)?)?;
         }
         for part @ Part { peer, address, len } in std::mem::take(&mut transfer.receives) {
-            match in_flight.get_mut(&(peer, rank)).and_then(VecDeque::pop_front) {
+            // A peer's messages fill its receives in their order.
+            let is_next = transfer.receives.iter().all(|earlier| earlier.peer != peer);
+            match if is_next { job.receive(peer)? } else { None } {
                 None => transfer.receives.push(part),
                 Some(bytes) if bytes.len() == len => {
                     memory.bytes(address, len, user)?.copy_from_slice(&bytes)
                 }
                 Some(bytes) => {
-                    let sent = bytes.len();
+                    let (sent, rank) = (bytes.len(), job.rank);
                     return Err(fault!(
                         LaunchFailed,
                         "NCCL: rank {peer} sent {sent} bytes, and rank {rank} expects {len}"
@@ -81,8 +71,6 @@ impl Fabric {
                 }
             }
         }
-        let unread =
-            in_flight.iter().any(|(&(from, _), messages)| from == rank && !messages.is_empty());
-        Ok(transfer.receives.is_empty() && !unread)
+        Ok(transfer.receives.is_empty() && !job.has_unread())
     }
 }

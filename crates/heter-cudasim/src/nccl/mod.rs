@@ -1,4 +1,4 @@
-//! The point-to-point part of NCCL, for ranks that are threads of one process.
+//! The point-to-point part of NCCL, for ranks that are threads or processes of one machine.
 //!
 //! It is in the driver's library, which is also linked to under the name `libnccl.so.2`. Only
 //! non-blocking communicators exist, since no other kind lets a caller keep a deadline.
@@ -6,12 +6,15 @@
 #![allow(non_snake_case, reason = "the names are NCCL's")]
 
 mod fabric;
+mod job;
 
 use std::cell::RefCell;
 use std::ffi::{c_char, c_int, c_uint};
+use std::hash::{BuildHasher, RandomState};
 
-use fabric::{Communicator, Job, Part};
+use fabric::{Communicator, Part};
 pub(crate) use fabric::{Fabric, Transfer};
+use job::Job;
 
 use crate::cuda::{Out, last_message, locked, output};
 use crate::driver::{Driver, Handle, current, unknown};
@@ -61,11 +64,9 @@ extern "C" fn ncclGetErrorString(_status: c_int) -> *const c_char {
 
 #[unsafe(no_mangle)]
 extern "C" fn ncclGetUniqueId(id: Out<'_, UniqueId>) -> c_int {
-    call(SUCCESS, |driver| {
-        let (job, mut bytes) = (driver.new_handle(), [0; 128]);
-        driver.fabric.jobs.insert(job, Job::default());
-        bytes[..8].copy_from_slice(&job.to_le_bytes());
-        bytes[8..12].copy_from_slice(&std::process::id().to_le_bytes());
+    call(SUCCESS, |_| {
+        let mut bytes = [0; 128];
+        bytes.fill_with(|| RandomState::new().hash_one(0) as u8);
         output(id, UniqueId(bytes))
     })
 }
@@ -86,25 +87,13 @@ extern "C" fn ncclCommInitRankConfig(
         if config.is_some_and(|config| config.version >= 21_700 && config.size <= 24) {
             return Err(fault!(InvalidValue, "the configuration is too short for its version"));
         }
-        let (device, handle, job) =
-            (current()?, driver.new_handle(), Handle::from_le_bytes(id.0.as_chunks().0[0]));
-        let ours = id.0[8..12] == std::process::id().to_le_bytes();
-        let found = driver.fabric.jobs.get_mut(&job).filter(|_| ours);
-        let Some(Job { devices, .. }) = found else {
-            return Err(fault!(InvalidValue, "the stand-in joins only ranks of one process"));
-        };
-        if devices.is_empty() {
-            devices.resize(size.clamp(0, 1 << 16) as usize, None);
+        if !(0..size).contains(&rank) {
+            return Err(fault!(InvalidValue, "rank {rank} is not one of {size}"));
         }
-        let rank = rank as usize;
-        if devices.len() != size as usize || devices.get(rank) != Some(&None) {
-            return Err(fault!(InvalidValue, "the ranks disagree on their number or their places"));
-        }
-        if devices.contains(&Some(device)) {
-            return Err(fault!(InvalidValue, "duplicate GPU detected"));
-        }
-        devices[rank] = Some(device);
-        let communicator = Communicator { job, rank, device, ready: false, pending: None };
+        let (device, handle) = (current()?, driver.new_handle());
+        let id = u128::from_le_bytes(id.0.as_chunks().0[0]);
+        let job = Job::join(id, rank as usize, size as usize, device)?;
+        let communicator = Communicator { job, device, ready: false, pending: None };
         driver.fabric.communicators.insert(handle, communicator);
         output(out, handle)
     })
@@ -113,9 +102,8 @@ extern "C" fn ncclCommInitRankConfig(
 #[unsafe(no_mangle)]
 extern "C" fn ncclCommGetAsyncError(handle: Handle, state: Out<'_, c_int>) -> c_int {
     call(SUCCESS, |driver| {
-        let job = communicator(driver, handle)?.job;
-        let ready = !driver.fabric.jobs[&job].devices.contains(&None);
         let communicator = communicator(driver, handle)?;
+        let ready = communicator.ready || communicator.job.is_whole();
         communicator.ready = ready;
         if let Some((stream, transfer)) = communicator.pending.take() {
             driver.submit(stream, Work::Transfer(transfer))?;
@@ -170,12 +158,12 @@ fn add(
     stream: Handle,
 ) -> c_int {
     call(SUCCESS, |driver| {
-        let &mut Communicator { job, device, ready, ref pending, .. } =
+        let &mut Communicator { ref job, device, ready, ref pending } =
             communicator(driver, handle)?;
         if !ready || pending.is_some() {
             return Err(fault!(InvalidValue, "the communicator's last call is still in progress"));
         }
-        if device != current()? || part.peer >= driver.fabric.jobs[&job].devices.len() {
+        if device != current()? || part.peer >= job.size {
             return Err(fault!(
                 InvalidValue,
                 "the current device or the peer is not the communicator's"

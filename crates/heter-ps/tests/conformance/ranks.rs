@@ -3,6 +3,8 @@
 mod disagreement;
 mod faults;
 mod handles;
+#[cfg(feature = "nccl")]
+mod nccl;
 mod placement;
 
 use std::time::Duration;
@@ -33,7 +35,11 @@ impl Job {
     }
 
     fn builder(&self, shards: usize) -> Builder {
-        builder(shards).group(self.group.clone()).placement(self.placement)
+        let own = match self.group.nccl_device() {
+            Some(gpu) => builder(1).resource(heter_ps::Resource::cuda([gpu.ordinal()])),
+            None => builder(shards),
+        };
+        own.group(self.group.clone()).placement(self.placement)
     }
 
     #[track_caller]
@@ -82,13 +88,22 @@ fn on_every_job(case: fn(&Job)) {
     }
 }
 
-/// Declares cases that leave their job whole: a test on threads for each, and one under MPI.
+/// Declares cases that leave their job whole: for each a test on threads and one over NCCL, and one
+/// under MPI for all.
 macro_rules! cases {
     ($($case:ident),* $(,)?) => {
         mod threads {
             $(#[test]
             fn $case() {
                 crate::ranks::on_every_job(super::$case);
+            })*
+        }
+
+        #[cfg(feature = "nccl")]
+        mod nccl_on_two_gpus_or_more {
+            $(#[test]
+            fn $case() {
+                crate::ranks::nccl::on_both_placements(super::$case);
             })*
         }
 

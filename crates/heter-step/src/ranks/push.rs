@@ -18,9 +18,6 @@ pub(crate) fn send_updates(
     tables: &[impl Deref<Target = Table>],
     own: &[(usize, Joined)],
 ) {
-    if hops.is_empty() {
-        return;
-    }
     let numbered = own.iter().map(|&(number, _)| number).zip(tables.iter().map(Deref::deref));
     let shape = CallShape::of(numbered.clone());
     for ((number, own), table) in own.iter().zip(tables) {

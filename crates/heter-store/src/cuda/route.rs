@@ -9,11 +9,13 @@ use crate::error::Result;
 
 /// A batch's distinct keys by owner, and a row for each, owner after owner.
 pub(super) struct Route {
-    pub(super) groups: Groups,
+    groups: Groups,
     pub(super) partition: Partition,
     reducer: Reducer,
     pub(super) values: Scratch<f32>,
     pub(super) slots: Scratch<u32>,
+    /// The occurrences of each key, if they are counted.
+    pub(super) counts: Scratch<u32>,
     /// Where the keys of each owner start, and where those of the last end.
     starts: Vec<usize>,
 }
@@ -26,6 +28,7 @@ impl Route {
             reducer: Reducer::new(queue)?,
             values: Scratch::new(queue)?,
             slots: Scratch::new(queue)?,
+            counts: Scratch::new(queue)?,
             starts: vec![0; owners + 1],
         })
     }
@@ -46,7 +49,7 @@ impl Route {
         Ok(())
     }
 
-    pub(super) fn distinct(&self) -> usize {
+    fn distinct(&self) -> usize {
         self.starts[self.starts.len() - 1]
     }
 
@@ -66,6 +69,19 @@ impl Route {
         Ok(reduced)
     }
 
+    /// Records adding up the `counts` of the positions of each key that was summed, or counting the
+    /// positions if that is null.
+    pub(super) fn count_keys(
+        &mut self,
+        queue: &mut Queue,
+        sums: Reduced,
+        counts: Ptr<u32>,
+    ) -> Result {
+        let totals = self.counts.fit(queue, self.distinct())?;
+        sums.count(queue, &self.groups, counts, (totals, self.partition.places()));
+        Ok(())
+    }
+
     /// Records writing the rows of `batch`, from those that have come back.
     pub(super) fn expand(&self, queue: &mut Queue, batch: &GpuBatch) {
         let pick = self.groups.spread(self.partition.places());
@@ -78,7 +94,7 @@ impl Route {
 
     pub(super) fn bytes(&self) -> usize {
         let plans = self.groups.bytes() + self.partition.bytes() + self.reducer.bytes();
-        plans + self.values.bytes() + self.slots.bytes()
+        plans + self.values.bytes() + self.slots.bytes() + self.counts.bytes()
     }
 }
 

@@ -60,7 +60,7 @@ impl Table {
         out: &mut [f32],
     ) -> Result {
         self.lookup(keys, bags, out)?;
-        if absent == Absent::Zeros || absent == Absent::AsPulled && !self.pull_creates() {
+        if self.reads_zeros(absent) {
             return Ok(());
         }
         let (width, unknown) = (self.width(), self.rows.missing(keys)?);
@@ -81,6 +81,11 @@ impl Table {
         let rows = Vec::from_iter((0..keys.len() as u32).map(Row));
         gather(&Workers::default(), &Packed { values: &values, width }, &rows, bags, out);
         Ok(())
+    }
+
+    /// Whether a lookup gives zeros for an `absent` key.
+    fn reads_zeros(&self, absent: Absent) -> bool {
+        absent == Absent::Zeros || absent == Absent::AsPulled && !self.pull_creates()
     }
 
     /// Whether a pull creates the rows of unknown keys.
@@ -187,7 +192,7 @@ impl Call for PullCall<'_, '_> {
 ///
 /// # Errors
 /// With the position of the table that failed.
-pub fn lookup_on_gpus(lookups: &[(&Table, &[DeviceBatch])]) -> Result<(), Failure> {
+pub fn lookup_on_gpus(absent: Absent, lookups: &[(&Table, &[DeviceBatch])]) -> Result<(), Failure> {
     let mut calls = Vec::new();
     for (at, &(table, batches)) in lookups.iter().enumerate() {
         let reads: Reads = Batches::Device(batches);
@@ -199,15 +204,21 @@ pub fn lookup_on_gpus(lookups: &[(&Table, &[DeviceBatch])]) -> Result<(), Failur
         let engine = table.rows.engine().on_gpus();
         calls.push(engine.map(|engine| GpuCall::on_device(engine, Kind::Lookup, batches)));
     }
-    let answered = GpuCalls::from_iter(calls).look_up(|at| lookups[at].0.in_pass())?;
-    // Rows outside a pass lie at home, and take the way of host slices.
+    let has_more = |at: usize| lookups[at].0.in_pass() || !lookups[at].0.reads_zeros(absent);
+    let answered = GpuCalls::from_iter(calls).look_up(has_more)?;
+    // Rows outside a pass lie at home, and take the way of host slices. So do those that are made up.
     for (at, (table, batches)) in
         lookups.iter().enumerate().filter(|(at, _)| !answered.contains(at))
     {
         let look_up = |&DeviceBatch { stream, keys, bags, values, .. }: &DeviceBatch| {
             let mut rows = filled(0.0, values.len())?;
             let bags = bags.map(|bags| bags.to_host(stream)).transpose()?;
-            table.lookup(&stream.to_vec(keys)?, bags.as_ref().map(|own| own.bags()), &mut rows)?;
+            table.lookup_or(
+                absent,
+                &stream.to_vec(keys)?,
+                bags.as_ref().map(|own| own.bags()),
+                &mut rows,
+            )?;
             Ok(stream.upload(values, &rows)?)
         };
         batches.iter().try_for_each(look_up).map_err(|error| (at, error))?;

@@ -74,6 +74,8 @@ pub struct PushCall<'t, 'a> {
     room: Option<Room>,
     /// Whether the plan has brought the optimizer's state back.
     reloaded: bool,
+    /// Whether it waits for the update, and so reports an overflow at once.
+    waits: bool,
     took: Duration,
 }
 
@@ -85,7 +87,14 @@ impl<'t, 'a> PushCall<'t, 'a> {
             Batches::Device(_) => Cow::default(),
         };
         let (unknown, room, reloaded, took) = Default::default();
-        Self { table, gradients, keys, unknown, room, reloaded, took }
+        let waits = matches!(gradients, Batches::Host(_));
+        Self { table, gradients, keys, unknown, room, reloaded, waits, took }
+    }
+
+    /// Whether it `waits` for the update, as by default it does for gradients on the host.
+    #[must_use]
+    pub fn waiting(self, waits: bool) -> Self {
+        Self { waits, ..self }
     }
 
     fn is_frozen(&self) -> bool {
@@ -197,7 +206,7 @@ impl Call for PushCall<'_, '_> {
     }
 
     fn finish(&mut self) -> Result {
-        self.table.report_overflow(matches!(self.gradients, Batches::Host(_)))
+        self.table.report_overflow(self.waits)
     }
 
     fn cancel(&mut self, decision: Decision) {

@@ -55,7 +55,9 @@ impl<'a> Learner<'a> {
             (&options.ranks, options.hardware.share_of(&options.ranks.group.inner()));
         let network = Network::new(card, hardware.workers()?);
         let builder = hardware.builder().by_passes(options.pass_size.is_some());
-        let builder = builder.group(ranks.group.clone()).placement(ranks.placement);
+        let (group, detour) = hardware.connect(&ranks.group);
+        detour.into_iter().for_each(|line| context.warn(line));
+        let builder = builder.group(group).placement(ranks.placement);
         let ps = Arc::new(network.declare(builder)?.build()?);
         let mut dense =
             network.dense()?.group(ranks.group.clone()).strategy(options.sharding).build()?;

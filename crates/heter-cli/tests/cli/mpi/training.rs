@@ -185,3 +185,23 @@ fn bench_counts_the_bytes_that_a_step_sends() {
         "{result}"
     );
 }
+
+/// `cargo xtask test mpi` names the stand-in as the driver and as NCCL. It has four GPUs.
+#[test]
+fn ranks_with_a_gpu_each_train_over_nccl_and_others_say_why_not() {
+    let scratch = Scratch::with_clicks(300);
+    let train = "train clicks.csv --holdout 0.2 --model fm --batch 120 --json";
+    let alone = scratch.json(train.trim_end_matches(" --json"));
+    for (devices, prelude, detour) in [
+        ("cuda:0,1", "", None),
+        ("cuda", "", Some("it shares cuda:0")),
+        ("cuda:0,1", "export HETER_NCCL=/no/such", Some("on rank 1: cannot load NCCL")),
+    ] {
+        let prelude = format!("export HETER_SIM_TRACE=1; {prelude}");
+        let ended = scratch.launch(2, &prelude, &format!("{train} --device {devices}")).end();
+        assert_eq!(ended.code, Some(0), "{}", ended.stderr);
+        assert_agree(&serde_json::from_str(&ended.stdout).unwrap(), &alone);
+        assert_eq!(ended.stderr.contains("transfer by NCCL"), detour.is_none());
+        assert!(ended.stderr.contains(detour.unwrap_or_default()), "{}", ended.stderr);
+    }
+}

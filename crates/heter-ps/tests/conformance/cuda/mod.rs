@@ -19,7 +19,7 @@ fn stream(ordinal: usize) -> Stream {
 }
 
 /// A buffer whose values are queued on `stream`, and may not have arrived.
-fn upload<V: bytemuck::Pod>(stream: &Stream, values: &[V]) -> DeviceBuffer<V> {
+pub(crate) fn upload<V: bytemuck::Pod>(stream: &Stream, values: &[V]) -> DeviceBuffer<V> {
     let buffer = stream.device().alloc(values.len()).unwrap();
     stream.upload(&buffer, values).unwrap();
     buffer

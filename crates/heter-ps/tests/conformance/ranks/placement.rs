@@ -1,6 +1,6 @@
 //! A job does what one process does with the batches of all its ranks.
 
-use heter_ps::comm::Traffic;
+use heter_ps::comm::{Group, Traffic};
 use heter_ps::{Adam, Bags, Ctr, Eviction, HeterPs, Limit, Placement, Pooling, Pull, Push};
 use heter_ps::{Records, Staging, TableConfig, field};
 
@@ -167,7 +167,7 @@ fn passes_equal_those_of_one_process(job: &Job) {
 }
 
 fn a_job_can_be_joined_under_paddles_name(job: &Job) {
-    let mut ps = builder(1).placement(job.placement).table(tally(2)).build().unwrap();
+    let mut ps = job.builder(1).group(Group::alone()).table(tally(2)).build().unwrap();
     let (inner, inter) = (job.group.inner(), job.group.inter());
     let wrong = inter.size() + usize::from(job.is_last());
     let error = ps.set_nccl_comm_and_size(&inner, &inter, wrong).unwrap_err().to_string();
@@ -175,6 +175,7 @@ fn a_job_can_be_joined_under_paddles_name(job: &Job) {
     assert!(ps.set_nccl_comm_and_size(&inter, &inner, inner.size()).is_err());
 
     ps.set_nccl_comm_and_size(&inner, &inter, inter.size()).unwrap();
+    assert_eq!(ps.uses_nccl(), job.group.nccl_device().is_some());
     let whole = server(1, tally(2));
     step_both(job, &ps, &whole, 1);
     job.assert_holds_its_share(&ps, &whole, T);
