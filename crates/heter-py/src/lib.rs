@@ -9,6 +9,7 @@ mod description;
 mod error;
 mod fork;
 mod hash;
+mod model;
 mod persist;
 mod ranks;
 mod request;
@@ -25,6 +26,8 @@ mod native {
     use crate::fork::{after_fork_in_child, after_fork_in_parent, before_fork};
     #[pymodule_export]
     use crate::hash::hash_ids;
+    #[pymodule_export]
+    use crate::model::Model;
     #[pymodule_export]
     use crate::persist::{Saved, export, save};
     #[pymodule_export]

@@ -130,10 +130,11 @@ pub(crate) fn export(
     dir: PathBuf,
     prefix: PathBuf,
     paddle: bool,
+    dtype: &str,
     ranks: usize,
     overwrite: bool,
 ) -> PyResult<Vec<PathBuf>> {
     let format = if paddle { Format::Paddle } else { Format::Safetensors };
     let options = ExportOptions::new().format(format).ranks(ranks).overwrite(overwrite);
-    work(py, || Ok(Checkpoint::open(dir)?.export(prefix, &options)?.files))
+    work(py, || Ok(Checkpoint::open(dir)?.export(prefix, &options.dtype(dtype.parse()?))?.files))
 }

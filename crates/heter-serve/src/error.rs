@@ -40,6 +40,22 @@ pub enum Error {
         /// What does not fit.
         reason: String,
     },
+    /// The budget cannot hold even the index.
+    #[error(
+        "a budget of {given} bytes of memory is too small: the index of {keys} rows and the buffers need {needed}"
+    )]
+    #[non_exhaustive]
+    Budget {
+        /// [`Options::memory_bytes`](crate::Options::memory_bytes).
+        given: usize,
+        /// The rows of all tables.
+        keys: usize,
+        /// The least budget that would do.
+        needed: usize,
+    },
+    /// The file of the rows beyond the budget could not be made, written or read.
+    #[error(transparent)]
+    Spill(#[from] heter_spill::Error),
     /// A table has two rows for one key.
     #[error("{}: table '{table}' has key {key} twice", path.display())]
     #[non_exhaustive]

@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 use heter_checkpoint::Checkpoint;
 use heter_checkpoint::internal::stamp;
 
+use crate::budget::Budget;
 use crate::model::Saved;
-use crate::{Model, Result, Server, Table};
+use crate::{Model, Options, Result, Server, Table};
 
 /// What failed is tried again after so long, since it may have been half copied...
 const RETRY_WAIT: Duration = Duration::from_secs(1);
@@ -22,6 +23,7 @@ const RETRY_FACTOR: u32 = 10;
 #[derive(Debug)]
 pub struct Follower {
     path: PathBuf,
+    budget: Budget,
     server: Arc<Server>,
     /// The last model that it has read. A caller may have swapped another into the server.
     model: Arc<Model>,
@@ -36,10 +38,18 @@ pub struct Follower {
 impl Follower {
     /// Starts with what [`Model::open`] finds at `path`.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref().to_owned();
+        Self::open_with(path, &Options::new())
+    }
+
+    /// As [`open`](Self::open), within a budget of memory. It has room for the version that is served
+    /// and for the next; an older one that is still held comes on top.
+    pub fn open_with(path: impl AsRef<Path>, options: &Options) -> Result<Self> {
+        let (path, budget) = (path.as_ref().to_owned(), Budget::new(options, true)?);
         let seen = stamp(&path).ok().flatten();
-        let server = Arc::new(Server::new(Model::open(&path)?));
-        Ok(Self { path, model: server.current(), server, seen, retry_at: None, fold_at: None })
+        let first = Model::load(&Saved::open(&path, &budget)?, None, &budget)?;
+        let server = Arc::new(Server::new(first));
+        let model = server.current();
+        Ok(Self { path, budget, server, model, seen, retry_at: None, fold_at: None })
     }
 
     /// The server that it keeps up to date, for the threads that answer requests.
@@ -49,7 +59,8 @@ impl Follower {
 
     /// Folds what it can, and swaps in anything newer. Returns whether it has swapped.
     ///
-    /// With nothing new it costs one listing of the folder, so call it as often as every 20 ms.
+    /// With nothing new it costs one listing of the folder, so call it as often as every 20 ms. If
+    /// a lookup has found rows on disk damaged, it loads all rows anew.
     ///
     /// # Errors
     /// If the newest checkpoint or export is damaged, foreign to its base, or gone. The server then
@@ -65,12 +76,12 @@ impl Follower {
         }
         // If the folder cannot be listed, the attempt below says why.
         let found = stamp(&self.path).ok().flatten();
-        let is_due = self.retry_at.map_or(found.is_none(), |at| at <= started);
+        let is_due = self.retry_at.map_or(found.is_none() || self.has_failed(), |at| at <= started);
         if found == self.seen && !is_due {
             return Ok(false);
         }
         self.seen = found;
-        let outcome = Saved::open(&self.path).and_then(|saved| self.take(saved));
+        let outcome = self.take(&self.path.clone());
         if outcome.is_err() {
             self.take_until_fault();
         }
@@ -78,15 +89,22 @@ impl Follower {
         outcome
     }
 
-    fn take(&mut self, saved: Saved) -> Result<bool> {
-        let model = match saved {
-            Saved::Checkpoint(new) if Some(new.id()) != self.model.checkpoint.as_ref() => {
-                Model::from_checkpoint(&new, Some(&self.model))?
-            }
-            Saved::Export(new) if new.id() != self.model.version() => Model::from_export(new)?,
-            _ => return Ok(false),
-        };
-        self.model = Arc::new(model);
+    fn has_failed(&self) -> bool {
+        self.model.tables().iter().any(Table::has_failed)
+    }
+
+    /// Swaps in what is at `path`, unless that is being served.
+    fn take(&mut self, path: &Path) -> Result<bool> {
+        let saved = Saved::open(path, &self.budget)?;
+        let earlier = Some(&*self.model).filter(|_| !self.has_failed());
+        let is_served = earlier.is_some_and(|model| match &saved {
+            Saved::Checkpoint(new) => model.checkpoint.as_ref() == Some(new.id()),
+            Saved::Export(new) => model.version() == new.id(),
+        });
+        if is_served {
+            return Ok(false);
+        }
+        self.model = Arc::new(Model::load(&saved, earlier, &self.budget)?);
         self.server.replace(self.model.clone());
         Ok(true)
     }
@@ -97,7 +115,7 @@ impl Follower {
         listed.pop();
         listed.retain(|own| own.as_path() > self.model.path());
         for own in listed {
-            if Saved::open(&own).and_then(|saved| self.take(saved)).is_err() {
+            if self.take(&own).is_err() {
                 return;
             }
         }

@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 #![forbid(unsafe_code)]
 
+mod budget;
 mod error;
 mod follower;
 mod layer;
@@ -8,6 +9,7 @@ mod model;
 mod overlay;
 mod table;
 
+pub use budget::Options;
 pub use error::Error;
 use error::Result;
 pub use follower::Follower;

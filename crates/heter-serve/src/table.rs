@@ -1,13 +1,15 @@
 //! One version of a table: a base that versions share, under an overlay of its own.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use heter_checkpoint::internal::{LookupView, RowChange};
-use heter_checkpoint::{Checkpoint, CheckpointId, Export, ExportDtype, SavedTable};
-use heter_table::internal::{KeyBatch, MAX_WIDTH, Packed, Workers, check_length, filled, gather};
+use heter_checkpoint::{CheckpointId, ExportDtype, ExportedTable};
+use heter_table::internal::{KeyBatch, Packed, Workers, check_length, filled, gather};
 use heter_table::{Bags, Row};
 use parking_lot::{Mutex, RwLock};
 
+use crate::budget::{Need, Room};
 use crate::layer::{Layer, Shape};
 use crate::overlay::Overlay;
 use crate::{Error, Result};
@@ -22,68 +24,64 @@ pub struct Table {
     overlay: RwLock<Option<Arc<Overlay>>>,
 }
 
-fn shape(name: &str, dim: usize, dtype: ExportDtype) -> Result<Shape> {
-    let shape = Shape { name: name.into(), dim, dtype };
-    if dim > MAX_WIDTH {
-        return Err(shape.refuse()(heter_table::Error::Dim { dim }));
-    }
-    Ok(shape)
-}
-
 impl Table {
     fn of(base: Layer) -> Self {
-        let (shape, len) = (base.shape.clone(), base.index.len());
+        let (shape, len) = (base.shape.clone(), base.len());
         Self { shape, len, base: Arc::new(base.into()), overlay: RwLock::default() }
     }
 
-    pub(crate) fn from_export(export: &Export, name: &str) -> Result<Self> {
-        let exported = export.table(name)?;
-        let mut base = Layer::new(shape(name, exported.dim(), exported.dtype())?, exported.rows())?;
+    /// `repeated` makes the error for a key that has two rows.
+    pub(crate) fn from_export(
+        exported: &ExportedTable,
+        shape: Shape,
+        room: Room,
+        repeated: impl Fn(u64) -> Error,
+    ) -> Result<Self> {
+        let mut base = Layer::new(shape, room, exported.rows())?;
         exported.read_stored(|keys, rows| {
-            let Some(key) = base.put(keys, rows)? else { return Ok(()) };
-            Err(Error::RepeatedKey { path: export.prefix().into(), table: name.into(), key })
+            let (known, expected) = (base.contains(keys)?, base.len() + keys.len());
+            base.put(keys, rows)?;
+            if base.len() == expected && !known.contains(&true) {
+                return Ok(());
+            }
+            let mut seen = HashSet::new();
+            let repeat = keys.iter().zip(known).find(|&(key, known)| known || !seen.insert(key));
+            repeat.map_or(Ok(()), |(&key, _)| Err(repeated(key)))
         })?;
         Ok(Self::of(base))
     }
 
-    pub(crate) fn from_checkpoint(checkpoint: &Checkpoint, saved: SavedTable) -> Result<Self> {
-        let view = LookupView::new(saved)?;
-        let shape = shape(saved.name(), view.dim, ExportDtype::Float32)?;
-        let base = Mutex::new(Layer::new(shape, saved.rows() as usize)?);
+    pub(crate) fn from_checkpoint(view: &LookupView, shape: Shape, room: Room) -> Result<Self> {
+        let base = Mutex::new(Layer::new(shape, room, view.table.rows() as usize)?);
         view.read_changes(None, |change| match change {
-            RowChange::Put(keys, rows) => {
-                base.lock().put(keys, bytemuck::cast_slice(rows)).map(drop)
-            }
+            RowChange::Put(keys, rows) => base.lock().put(keys, bytemuck::cast_slice(rows)),
             RowChange::Remove(keys) => {
                 base.lock().remove(keys);
                 Ok(())
             }
         })?;
-        Self::of(base.into_inner()).counted(checkpoint, saved)
+        Ok(Self::of(base.into_inner()))
     }
 
-    /// This table, which is that of the checkpoint `own`, after the deltas up to `checkpoint`.
-    pub(crate) fn after(
-        &self,
-        own: &CheckpointId,
-        checkpoint: &Checkpoint,
-        saved: SavedTable,
-    ) -> Result<Self> {
-        let overlay = Mutex::new(Overlay::new(&self.shape, self.overlay().as_deref())?);
-        LookupView::new(saved)?.read_changes(Some(own), |change| overlay.lock().apply(change))?;
+    /// What the overlay of [`after`](Self::after) needs, unless the base has no room to fold it into.
+    pub(crate) fn overlay_need(&self, own: &CheckpointId, view: &LookupView) -> Option<Need> {
+        let earlier = self.overlay().map_or(0, |overlay| overlay.keys());
+        let fits = view.table.rows() as usize <= self.base.read().room.keys;
+        fits.then(|| self.shape.need(view.changes(own).saturating_add(earlier)))
+    }
+
+    /// This table, which is that of the checkpoint `own`, after the deltas up to `view`.
+    pub(crate) fn after(&self, own: &CheckpointId, view: &LookupView, room: Room) -> Result<Self> {
+        let overlay = Mutex::new(Overlay::new(&self.shape, room, self.overlay().as_deref())?);
+        view.read_changes(Some(own), |change| overlay.lock().apply(change))?;
         let (overlay, base) = (overlay.into_inner(), self.base.clone());
         let len = overlay.len_over(&base.read())?;
-        let overlay = RwLock::new(Some(Arc::new(overlay)));
-        Self { shape: self.shape.clone(), len, base, overlay }.counted(checkpoint, saved)
+        Ok(Self { shape: self.shape.clone(), len, base, overlay: Some(Arc::new(overlay)).into() })
     }
 
-    fn counted(self, checkpoint: &Checkpoint, saved: SavedTable) -> Result<Self> {
-        let (expected, found) = (saved.rows(), self.len);
-        if expected == found as u64 {
-            return Ok(self);
-        }
-        let (path, table) = (checkpoint.path().into(), self.shape.name);
-        Err(Error::Miscounted { path, table, expected, found })
+    /// Whether rows on disk could not be read.
+    pub(crate) fn has_failed(&self) -> bool {
+        self.overlay().is_some_and(|own| own.rows.has_failed()) || self.base.read().has_failed()
     }
 
     fn overlay(&self) -> Option<Arc<Overlay>> {
@@ -124,6 +122,11 @@ impl Table {
         self.len
     }
 
+    /// The rows that lie on disk, since the budget has no room for them.
+    pub fn len_on_disk(&self) -> usize {
+        self.overlay().map_or(0, |own| own.rows.len_on_disk()) + self.base.read().len_on_disk()
+    }
+
     /// Whether there are no rows.
     pub fn is_empty(&self) -> bool {
         self.len() == 0
@@ -132,7 +135,7 @@ impl Table {
     /// Writes the row of each key to `out`, or zeros for an unknown key.
     ///
     /// # Errors
-    /// Unless `out` holds exactly one row for each key.
+    /// Unless `out` holds exactly one row for each key, or if a row on disk is damaged.
     pub fn lookup(&self, keys: &[u64], out: &mut [f32]) -> Result {
         self.read(KeyBatch::plain(keys), out)
     }
@@ -140,7 +143,8 @@ impl Table {
     /// Writes one pooled row for each of `bags` to `out`, by the arithmetic that training used.
     ///
     /// # Errors
-    /// Unless the bags fit the keys and `out` holds exactly one row for each bag.
+    /// Unless the bags fit the keys and `out` holds exactly one row for each bag, or if a row on
+    /// disk is damaged.
     pub fn lookup_bags(&self, keys: &[u64], bags: Bags<'_>, out: &mut [f32]) -> Result {
         self.read(KeyBatch { keys, bags: Some(bags) }, out)
     }
@@ -152,29 +156,32 @@ impl Table {
     pub fn contains(&self, keys: &[u64], found: &mut [bool]) -> Result {
         check_length("found", found.len(), keys.len(), 1).map_err(self.shape.refuse())?;
         let overlay = self.overlay();
-        let mut rows = self.base.read().find(keys)?;
-        let own = overlay.as_ref().map(|overlay| overlay.find(keys, &mut rows)).transpose()?;
-        found.fill(false);
-        for rows in own.iter().map(|(_, own)| own).chain([&rows]) {
-            found.iter_mut().zip(rows).for_each(|(found, &row)| *found |= row != Row::NONE);
+        found.copy_from_slice(&self.base.read().contains(keys)?);
+        if let Some(overlay) = overlay {
+            let changes = overlay.rows.contains(keys)?.into_iter().zip(overlay.removes(keys)?);
+            for (found, (is_put, is_removed)) in found.iter_mut().zip(changes) {
+                *found = is_put || *found && !is_removed;
+            }
         }
         Ok(())
     }
 
     fn read(&self, batch: KeyBatch<'_>, out: &mut [f32]) -> Result {
-        let (keys, dim) = (batch.keys, self.dim());
-        batch.check("out", out.len(), dim).map_err(self.shape.refuse())?;
+        let (keys, Shape { dim, dtype, .. }) = (batch.keys, &self.shape);
+        batch.check("out", out.len(), *dim).map_err(self.shape.refuse())?;
         // The overlay is taken first: if it is gone by then, the fold is complete.
-        let (overlay, base) = (self.overlay(), self.base.read());
-        if overlay.is_none() {
-            return base.lookup(batch, out);
+        let (overlay, base, dim) = (self.overlay(), self.base.read(), *dim);
+        if overlay.is_none() && base.len_on_disk() == 0 {
+            return base.lookup_in_memory(batch, out);
         }
-        let mut rows = base.find(keys)?;
-        let own = overlay.as_ref().map(|overlay| overlay.find(keys, &mut rows)).transpose()?;
-        let copy_into = |out: &mut [f32]| {
-            own.into_iter().chain([(&*base, rows)]).try_for_each(|(layer, rows)| {
-                layer.visit(&rows, |at, row| self.dtype().decode(row, &mut out[at * dim..][..dim]))
-            })
+        let copy_into = |out: &mut [f32]| -> Result {
+            for layer in [&*base].into_iter().chain(overlay.iter().map(|own| &own.rows)) {
+                layer.visit(keys, |at, row| dtype.decode(row, &mut out[at * dim..][..dim]))?;
+            }
+            let Some(overlay) = &overlay else { return Ok(()) };
+            let rows = out.chunks_exact_mut(dim).zip(overlay.removes(keys)?);
+            rows.filter(|(_, is_removed)| *is_removed).for_each(|(row, _)| row.fill(0.0));
+            Ok(())
         };
         if batch.bags.is_none() {
             out.fill(0.0);

@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use half::{bf16, f16};
+use heter_table::Precision::{Bf16, F16};
 
 use crate::{ElementType, Error, Result};
 
@@ -72,8 +72,8 @@ impl ExportDtype {
     ) -> Result<(), f32> {
         let fits = |value: f32| match self {
             Self::Float32 => true,
-            Self::Float16 => f16::from_f32(value).is_finite(),
-            Self::Bfloat16 => bf16::from_f32(value).is_finite(),
+            Self::Float16 => value.abs() <= F16.largest(),
+            Self::Bfloat16 => value.abs() <= Bf16.largest(),
             // The product of the scale and 127 may round upwards.
             Self::Int8 => (value / 127.0 * 127.0).is_finite(),
         };
@@ -83,10 +83,10 @@ impl ExportDtype {
         match self {
             Self::Float32 => values.extend_from_slice(cast_slice(row)),
             Self::Float16 => {
-                values.extend(row.iter().flat_map(|&x| f16::from_f32(x).to_le_bytes()));
+                values.extend(row.iter().flat_map(|&x| F16.narrow(x).to_le_bytes()));
             }
             Self::Bfloat16 => {
-                values.extend(row.iter().flat_map(|&x| bf16::from_f32(x).to_le_bytes()));
+                values.extend(row.iter().flat_map(|&x| Bf16.narrow(x).to_le_bytes()));
             }
             Self::Int8 => {
                 let scale = row.iter().fold(0f32, |largest, x| largest.max(x.abs())) / 127.0;
@@ -106,13 +106,8 @@ impl ExportDtype {
         let pairs = row.as_chunks::<2>().0.iter().map(|&pair| u16::from_le_bytes(pair));
         match self {
             Self::Float32 => cast_slice_mut(out).copy_from_slice(row),
-            Self::Float16 => {
-                out.iter_mut().zip(pairs).for_each(|(out, x)| *out = f16::from_bits(x).to_f32());
-            }
-            Self::Bfloat16 => {
-                let widen = |x: u16| f32::from_bits(u32::from(x) << 16);
-                out.iter_mut().zip(pairs).for_each(|(out, x)| *out = widen(x));
-            }
+            Self::Float16 => out.iter_mut().zip(pairs).for_each(|(out, x)| *out = F16.widen(x)),
+            Self::Bfloat16 => out.iter_mut().zip(pairs).for_each(|(out, x)| *out = Bf16.widen(x)),
             Self::Int8 => {
                 let (scale, levels) = row.split_at(SCALE_BYTES);
                 let scale: f32 = bytemuck::pod_read_unaligned(scale);

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use heter_table::{Dtype, Records};
 
 use crate::manifest::field;
+use crate::reader::OwnFolder;
 use crate::{ALL_HASHES, CheckpointId, Error, Result, SavedTable, Section};
 
 /// What a CTR table's lookup gives before the vector.
@@ -12,7 +13,8 @@ const CTR_HEAD: [&str; 3] = [field::SHOW, field::CLICK, field::SCALAR_WEIGHTS];
 
 /// A table as lookups see it.
 pub struct LookupView<'a> {
-    pub(super) table: SavedTable<'a>,
+    /// The table itself.
+    pub table: SavedTable<'a>,
     /// The fields that a lookup joins, with their widths.
     fields: Vec<(&'static str, usize)>,
     /// The width of what a lookup gives.
@@ -64,6 +66,31 @@ impl<'a> LookupView<'a> {
         spare
     }
 
+    /// The checkpoint and its bases after `since`, or else all of them, newest first.
+    fn links(&self, since: Option<&CheckpointId>) -> &'a [OwnFolder] {
+        let chain = &self.table.checkpoint.chain;
+        let newer = chain.iter().take_while(|link| Some(&link.manifest.checkpoint) != since);
+        &chain[..newer.count()]
+    }
+
+    /// The most rows that the table has had in the checkpoint or any of its bases.
+    pub fn most_rows(&self) -> usize {
+        let tables =
+            self.links(None).iter().filter_map(|own| own.manifest.table(self.table.name()));
+        tables.map(|table| table.rows as usize).max().unwrap_or(0)
+    }
+
+    /// The rows and removals that [`read_changes`](Self::read_changes) gives.
+    pub fn changes(&self, since: &CheckpointId) -> usize {
+        let links = self.links(Some(since)).iter();
+        let entries = links.filter_map(|own| own.manifest.table(self.table.name()));
+        let stored = entries.flat_map(|entry| {
+            [Section::Rows, Section::Removed]
+                .map(|own| SavedTable { entry, ..self.table }.stored(own))
+        });
+        stored.fold(0, u64::saturating_add) as usize
+    }
+
     /// Hands `take` all that has happened to the rows `since` one of the checkpoint's bases, or else
     /// from the start. Older changes come first; the blocks of one come from several threads.
     pub fn read_changes<E: From<Error> + Send>(
@@ -71,10 +98,8 @@ impl<'a> LookupView<'a> {
         since: Option<&CheckpointId>,
         take: impl Fn(RowChange) -> Result<(), E> + Sync,
     ) -> Result<(), E> {
-        let (table, none) = (&self.table, HashSet::new());
-        let (chain, threads) = (&table.checkpoint.chain, table.checkpoint.threads);
-        let newer = chain.iter().take_while(|link| Some(&link.manifest.checkpoint) != since);
-        for link in chain[..newer.count()].iter().rev() {
+        let (table, none, threads) = (&self.table, HashSet::new(), self.table.checkpoint.threads);
+        for link in self.links(since).iter().rev() {
             table.read_section(link, Section::Removed, &ALL_HASHES, &none, threads, |block| {
                 take(RowChange::Remove(block.keys()))
             })?;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use heter_ps::checkpoint::ByteSize;
-use heter_serve::Follower;
+use heter_serve::{Follower, Options};
 use heter_train::Hardware;
 
 use crate::service::{self, Limits};
@@ -22,6 +22,12 @@ pub(super) struct Args {
     /// Requests that are computed at once [default: one per core]
     #[arg(long, value_name = "N", value_parser = up_to(1024))]
     threads: Option<usize>,
+    /// Keep the tables within so much memory, such as 512M, and the other rows on disk
+    #[arg(long, value_name = "BYTES")]
+    memory: Option<ByteSize>,
+    /// A folder on a disk for those rows [default: the system's temporary one]
+    #[arg(long, value_name = "DIR", requires = "memory")]
+    spill_dir: Option<PathBuf>,
     /// The largest request, and the most rows in an answer at 4 bytes a value; 1K to 1G
     #[arg(long, value_name = "BYTES", default_value = "32M", help_heading = "Limits")]
     max_body: ByteSize,
@@ -45,5 +51,7 @@ pub(super) fn run(args: &Args) -> Result<()> {
         timeout: Duration::from_secs(args.timeout as u64),
         threads: args.threads.unwrap_or_else(|| Hardware::default().thread_count()),
     };
-    service::run(&args.listen, limits, || Ok(Follower::open(&args.path)?))
+    let options = args.spill_dir.iter().fold(Options::new(), Options::spill_dir);
+    let options = args.memory.iter().fold(options, |all, size| all.memory_bytes(size.0 as usize));
+    service::run(&args.listen, limits, || Ok(Follower::open_with(&args.path, &options)?))
 }

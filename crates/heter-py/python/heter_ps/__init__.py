@@ -8,6 +8,7 @@
 """
 
 from heter_ps import _native, paddle
+from heter_ps._model import Model
 from heter_ps._native import TableFullError
 from heter_ps._optimizers import (
     SGD,
@@ -34,6 +35,7 @@ __all__ = [
     "AdamW",
     "Counters",
     "Ftrl",
+    "Model",
     "Momentum",
     "Normal",
     "Optimizer",

@@ -8,12 +8,14 @@ from _typeshed import StrPath
 from numpy.typing import NDArray
 
 from heter_ps._arrays import Floats, Keys
+from heter_ps._model import Column
 from heter_ps._options import Description, Rule
 from heter_ps._store import Absent, Placement, Request, SaveOptions
 
 __all__ = [
     "VERSION",
     "Group",
+    "Model",
     "Saved",
     "Store",
     "TableFullError",
@@ -37,6 +39,17 @@ class Group:
     def __new__(
         cls, rank: int, size: int, exchange: Callable[..., Any], timeout: timedelta
     ) -> Group: ...
+
+@final
+class Model:
+    def __new__(
+        cls, path: StrPath, memory_bytes: int | None, spill_dir: StrPath | None
+    ) -> Model: ...
+    def columns(self) -> list[str]: ...
+    def version(self) -> str: ...
+    def takes_lists(self, name: str) -> bool | None: ...
+    def refresh(self) -> bool: ...
+    def predict(self, columns: Sequence[tuple[str, Column]]) -> Floats: ...
 
 @final
 class Saved:
@@ -86,7 +99,7 @@ def save(
 ) -> tuple[Path, list[str]]: ...
 def hash_ids(ids: Iterable[str | bytes]) -> NDArray[np.int64]: ...
 def export(
-    dir: StrPath, prefix: StrPath, paddle: bool, ranks: int, overwrite: bool
+    dir: StrPath, prefix: StrPath, paddle: bool, dtype: str, ranks: int, overwrite: bool
 ) -> list[Path]: ...
 def check_optimizer(rule: Rule) -> None: ...
 def check_program(json: str) -> str: ...

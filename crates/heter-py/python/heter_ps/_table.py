@@ -335,6 +335,7 @@ def export(
     to: StrPath,
     *,
     format: Literal["safetensors", "paddle"] = "safetensors",
+    dtype: Literal["float32", "float16", "bfloat16", "int8"] = "float32",
     ranks: int = 1,
     overwrite: bool = False,
 ) -> list[Path]:
@@ -346,6 +347,7 @@ def export(
         dir: The folder that `Table.save` or `heter_ps.torch.save` wrote to.
         to: How the names of the files start: `<to>_dist0.safetensors` and so on.
         format: The format of the files.
+        dtype: The type of the weights. int8 comes with `<name>.scales`, a factor for each row.
         ranks: The number of files over which the rows are split.
         overwrite: Whether to replace whatever files of this format have the prefix.
 
@@ -355,4 +357,4 @@ def export(
     if format not in ("safetensors", "paddle"):
         raise ValueError(f"format must be 'safetensors' or 'paddle', not {format!r}")
     options = as_count("ranks", ranks), as_flag("overwrite", overwrite)
-    return _native.export(dir, to, format == "paddle", *options)
+    return _native.export(dir, to, format == "paddle", dtype, *options)

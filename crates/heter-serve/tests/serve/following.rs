@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
 use heter_checkpoint::{Checkpoint, ExportOptions};
-use heter_serve::{Follower, Model};
+use heter_serve::{Follower, Model, Options};
 use heter_table::owner_hash;
 
 use crate::run::{DIM, Run, check, scratch};
@@ -16,10 +16,10 @@ fn is_folded(follower: &Follower) -> bool {
 }
 
 /// Rows come, go and come back at random, under readers that keep old versions for a while.
-pub(crate) fn churn(folder: &Path, keys: u64, open: impl FnOnce() -> Follower) {
+pub(crate) fn churn(folder: &Path, keys: u64, options: &Options) -> Follower {
     let (mut run, mut draws) = (Run::new(folder), (0..).map(owner_hash));
     run.put((0..keys / 2).chain([u64::MAX])).save(false);
-    let (mut follower, mut kept) = (open(), Vec::new());
+    let (mut follower, mut kept) = (Follower::open_with(folder, options).unwrap(), Vec::new());
     for round in 0..90 {
         for _ in 0..=round % 3 {
             let mut some = |count| Vec::from_iter((&mut draws).take(count).map(|x| x % keys));
@@ -37,13 +37,14 @@ pub(crate) fn churn(folder: &Path, keys: u64, open: impl FnOnce() -> Follower) {
         }
     }
     check(&follower.server().current(), &run.rows, 0..keys);
-    check(&Model::open(folder).unwrap(), &run.rows, 0..keys);
+    check(&Model::open_with(folder, options).unwrap(), &run.rows, 0..keys);
+    follower
 }
 
 #[test]
 fn every_version_keeps_its_rows_through_deltas_and_folds() {
     let folder = scratch();
-    churn(folder.path(), 3000, || Follower::open(&folder).unwrap());
+    churn(folder.path(), 3000, &Options::new());
 }
 
 #[test]

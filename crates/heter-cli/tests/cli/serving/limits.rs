@@ -1,10 +1,13 @@
 //! Large requests, many connections and slow clients.
 
 use std::io::Write;
+use std::process::Command;
 
-use super::client::{Server, binary_keys, head_and_body, keys, request};
+use heter_ps::{HeterPs, TableConfig};
+
+use super::client::{Server, binary_keys, floats, head_and_body, keys, request};
 use super::{LOOKUP, with_table};
-use crate::scratch::wait_for;
+use crate::scratch::{Scratch, wait_for};
 
 #[test]
 fn a_body_or_an_answer_over_the_limit_is_refused() {
@@ -49,4 +52,32 @@ fn clients_that_idle_trickle_or_never_read_lose_their_connections() {
     let large = binary_keys(&[7; 50_000]);
     wait_for("the server to hang up", || deaf.0.get_mut().write_all(&large).err());
     wait_for("only this connection", || (server.metric("connections") == 1).then_some(()));
+}
+
+#[test]
+fn rows_beyond_the_budget_come_from_a_disk_that_has_room() {
+    let (scratch, all) = (Scratch::with_clicks(0), Vec::from_iter(0..20_000));
+    let ps = HeterPs::builder().table(TableConfig::new("t", 64)).build().unwrap();
+    let rows = Vec::from_iter((0..64 * all.len()).map(|at| at as f32));
+    ps.assign("t", &all, &rows).unwrap();
+    ps.save(scratch.path("run")).unwrap();
+    std::os::unix::fs::symlink(env!("CARGO_TARGET_TMPDIR"), scratch.path("disk")).unwrap();
+    let answer =
+        Server::start(&scratch, "run --memory 6M --spill-dir disk").ask(&binary_keys(&all));
+    assert!(floats(&answer.binary[..4 * rows.len()]) == rows);
+
+    let serve = "serve run --listen 127.0.0.1:0 --spill-dir disk --memory";
+    scratch.fails(&format!("{serve} 1M"), 1, &["too small: the index of 20000 rows"]);
+    let mut full = Command::new("sh");
+    full.args([
+        "-c",
+        &format!("ulimit -f 100; exec \"$0\" {serve} 6M"),
+        env!("CARGO_BIN_EXE_heter-ps"),
+    ]);
+    let output = full.current_dir(scratch.path("")).output().unwrap();
+    let notes = String::from_utf8_lossy(&output.stderr);
+    assert!(
+        output.status.code() == Some(1) && notes.contains("cannot grow the spill file"),
+        "{notes}"
+    );
 }

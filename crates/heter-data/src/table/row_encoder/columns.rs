@@ -21,6 +21,11 @@ impl RowEncoder {
         *written.or_else(|| self.slots_by_name.get(&name::fold(name)))?
     }
 
+    /// Whether the column of `slot` holds lists. In any other, `[1, 2]` is one text.
+    pub fn takes_lists(&self, slot: usize) -> bool {
+        self.features.get(slot).is_some_and(|feature| feature.list.is_some())
+    }
+
     /// Finds the model's columns among `columns`. Those that it was not trained on, such as the
     /// label, may be there too.
     ///
