@@ -22,7 +22,7 @@ enum Suite {
     Ptx,
     /// The Python package, on its built wheel
     Python,
-    /// That real Paddle and the safetensors package read checkpoints and exports
+    /// That real Paddle and the safetensors package read what is saved, and tritonclient is served
     Interop,
 }
 
