@@ -74,7 +74,7 @@ impl Workspace {
 }
 
 enum Tables {
-    Checkpoint(HeterPs),
+    Checkpoint(Box<HeterPs>),
     Export(heter_serve::Model),
 }
 
@@ -126,7 +126,7 @@ impl Predictor {
             let network =
                 Network::new(Card::read(path, |name| checkpoint.metadata(name))?, workers);
             let ps = network.declare(hardware.builder())?.load_with(&checkpoint, &Load::new())?;
-            (network, checkpoint.inference_tensors()?, Tables::Checkpoint(ps))
+            (network, checkpoint.inference_tensors()?, Tables::Checkpoint(ps.into()))
         } else {
             let export = Export::find(path)?.ok_or_else(|| {
                 let problem = "no checkpoint or export here; 'train --out DIR' saves one";

@@ -88,7 +88,7 @@ class Model:
         return f"Model(version={self.version!r}, columns={self.columns!r})"
 
 
-def _items(frame: Any) -> Iterable[tuple[object, Any]]:
+def _items(frame: Any) -> Iterable[tuple[Any, Any]]:
     if hasattr(frame, "items"):
         return list(frame.items())
     names = getattr(frame, "column_names", None) or getattr(frame, "columns", None)
