@@ -1,11 +1,14 @@
 //! What this machine has.
 
 use std::fmt;
+use std::path::Path;
 
 use anyhow::Result;
 use heter_comm::Nccl;
 use heter_device::{Device, Nvrtc};
 use serde::{Deserialize, Serialize};
+
+use crate::python::Python;
 
 /// What a test needs beside one GPU.
 #[derive(Clone, Copy, Deserialize, PartialEq, Eq)]
@@ -14,6 +17,9 @@ pub(crate) enum Need {
     Nvrtc,
     Nccl,
     TwoGpus,
+    Python,
+    Torch,
+    CudaTensors,
 }
 
 #[derive(Serialize)]
@@ -24,6 +30,7 @@ pub(crate) struct Machine {
     devices: Vec<Gpu>,
     nvrtc: Option<String>,
     nccl: Option<String>,
+    pub(crate) python: Option<Python>,
 }
 
 #[derive(Serialize)]
@@ -39,7 +46,7 @@ pub(crate) fn is_stand_in(device: &Device) -> bool {
 }
 
 impl Machine {
-    pub(crate) fn probe() -> Result<Self> {
+    pub(crate) fn probe(wheel: &Path) -> Result<Self> {
         let dotted = |(major, minor)| format!("{major}.{minor}");
         let describe = |ordinal| {
             let device = Device::open(ordinal)?;
@@ -57,6 +64,7 @@ impl Machine {
             stand_in: is_stand_in(&Device::open(0)?),
             driver: dotted(heter_device::driver_version()?),
             devices,
+            python: Python::find(wheel),
             nvrtc: Nvrtc::load().ok().map(|nvrtc| dotted(nvrtc.version())),
             nccl: Nccl::version()
                 .ok()
@@ -66,10 +74,16 @@ impl Machine {
 
     /// Why something with these `needs` cannot run here, if it cannot.
     pub(crate) fn lacks(&self, needs: &[Need]) -> Option<&'static str> {
+        let packages = self.python.as_ref().map(|python| &python.packages);
         needs.iter().find_map(|need| match need {
             Need::Nvrtc => self.nvrtc.is_none().then_some("NVRTC was not found"),
-            Need::Nccl => self.nccl.is_none().then_some("NCCL 2.14 or later was not found"),
+            Need::Nccl => self.nccl.is_none().then_some("NCCL 2.18 or later was not found"),
             Need::TwoGpus => (self.devices.len() < 2).then_some("there is no second GPU"),
+            Need::Python => packages.is_none().then_some("Python 3.11 with NumPy was not found"),
+            Need::Torch => packages.is_none_or(|all| all.torch.is_none()).then_some("torch was not found"),
+            Need::CudaTensors => {
+                packages.is_none_or(|all| !all.torch_has_cuda).then_some("torch cannot use CUDA")
+            }
         })
     }
 }
@@ -80,6 +94,10 @@ impl fmt::Display for Machine {
         let [nvrtc, nccl] =
             [&self.nvrtc, &self.nccl].map(|found| found.as_deref().unwrap_or("none"));
         let (count, name) = (devices.len(), &devices[0].name);
-        write!(f, "{count} x {name}, CUDA {driver}, NVRTC {nvrtc}, NCCL {nccl}")
+        write!(f, "{count} x {name}, CUDA {driver}, NVRTC {nvrtc}, NCCL {nccl}")?;
+        let Some(Python { packages, .. }) = &self.python else { return f.write_str(", no Python") };
+        let torch = packages.torch.as_deref().unwrap_or("none");
+        let cuda = if packages.torch_has_cuda { "with" } else { "without" };
+        write!(f, ", Python {}, torch {torch} {cuda} CUDA", packages.version)
     }
 }

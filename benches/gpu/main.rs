@@ -7,6 +7,7 @@
 mod bench;
 mod machine;
 mod process;
+mod python;
 mod report;
 mod suite;
 mod training;
@@ -59,9 +60,9 @@ fn main() -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
 
-    let machine = Machine::probe()?;
-    let shrink = args.shrink.unwrap_or(if machine.stand_in { 4096 } else { 1 });
     let manifest = Manifest::read(&args.bundle)?;
+    let machine = Machine::probe(&args.bundle.join(&manifest.wheel))?;
+    let shrink = args.shrink.unwrap_or(if machine.stand_in { 4096 } else { 1 });
     let launcher = Launcher::new(start + Duration::from_secs(args.seconds.into()), args.sanitize)?;
     let cannot_write = || format!("cannot write {}", args.out.display());
     // A wrong path should show now, and an old report should stay until there is a new one.
@@ -72,10 +73,12 @@ fn main() -> Result<ExitCode> {
     let jobs = args.jobs.map_or(cores, usize::from);
 
     eprintln!("{machine}");
-    // The benchmarks go first and alone, so that nothing else uses the device while they run.
-    let mut entries = bench::run_all(&launcher, shrink, &wanted);
+    let tests = |first| manifest.run_all(&launcher, &machine, &args.bundle, (first, jobs), &wanted);
+    // If time runs out, what is lost says the least. The benchmarks have the device to themselves.
+    let mut entries = tests(true);
+    entries.extend(bench::run_all(&launcher, shrink, &wanted));
     entries.extend(training::run_all(&launcher, &machine, &args.bundle, &wanted));
-    entries.extend(manifest.run_all(&launcher, &machine, &args.bundle, jobs, &wanted));
+    entries.extend(tests(false));
     anyhow::ensure!(!entries.is_empty(), "no test or benchmark has {:?} in its name", args.only);
 
     let report = Report::new(manifest.revision, machine, args.sanitize, start.elapsed(), entries);

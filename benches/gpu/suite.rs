@@ -19,15 +19,19 @@ const LIMIT: Duration = Duration::from_secs(180);
 #[derive(Deserialize)]
 pub(crate) struct Manifest {
     pub(crate) revision: String,
+    pub(crate) wheel: String,
     tests: Vec<Test>,
 }
 
 #[derive(Deserialize)]
 struct Test {
     package: String,
+    /// A test program, or a Python module.
     program: String,
     name: String,
     needs: Vec<Need>,
+    /// Whether it is among the most telling, which run before the benchmarks.
+    first: bool,
 }
 
 impl Manifest {
@@ -37,21 +41,21 @@ impl Manifest {
         read().with_context(|| format!("cannot read {}", path.display()))
     }
 
-    /// Runs the `wanted` tests, `jobs` at a time. Those on NCCL run alone afterwards: its kernels
-    /// wait for each other, so they need the devices to themselves.
+    /// Runs the `wanted` of the tests that come `first`, or of the others, `jobs` at a time. Those on
+    /// NCCL run alone afterwards: its kernels wait for each other, so they need the devices.
     pub(crate) fn run_all(
         &self,
         launcher: &Launcher,
         machine: &Machine,
         bundle: &Path,
-        jobs: usize,
+        (first, jobs): (bool, usize),
         wanted: &dyn Fn(&str) -> bool,
     ) -> Vec<Entry> {
         let run = |test: &Test| match machine.lacks(&test.needs) {
             Some(reason) => Entry::not_run(test.title(), reason),
-            None => Entry::run(test.title(), || test.run(launcher, bundle)),
+            None => Entry::run(test.title(), || test.run(launcher, machine, bundle)),
         };
-        let tests = self.tests.iter().filter(|test| wanted(&test.title()));
+        let tests = self.tests.iter().filter(|test| test.first == first && wanted(&test.title()));
         let (alone, together): (Vec<_>, Vec<_>) =
             tests.partition(|test| test.needs.contains(&Need::Nccl));
         let queue = Mutex::new(together.into_iter().enumerate());
@@ -76,8 +80,15 @@ impl Test {
         format!("{}/{}", self.package, self.name)
     }
 
-    fn run(&self, launcher: &Launcher, bundle: &Path) -> Result<Value> {
-        let program = bundle.join("tests").join(&self.package).join(&self.program);
+    fn run(&self, launcher: &Launcher, machine: &Machine, bundle: &Path) -> Result<Value> {
+        let folder = bundle.join("tests").join(&self.package);
+        if let Some(python) = machine.python.as_ref().filter(|_| self.needs.contains(&Need::Python)) {
+            let mut command = launcher.on_gpu(python.program.as_ref());
+            command.env("PYTHONPATH", std::env::join_paths([python.site.path(), &folder])?);
+            let call = format!("from {} import {1}; {1}()", self.program, self.name);
+            return launcher.run(command.args(["-B", "-c", &call]), LIMIT).map(|_| Value::Null);
+        }
+        let program = folder.join(&self.program);
         let mut command = launcher.on_gpu(&program);
         let output = launcher.run(command.args(["--exact", &self.name]), LIMIT)?;
         ensure!(output.contains("ok. 1 passed"), "the program did not run this test:\n{output}");

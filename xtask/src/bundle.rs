@@ -8,14 +8,35 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use crate::cargo::{self, Artifact};
-use crate::{ptx, shell, sim};
+use crate::{ptx, python, shell, sim};
 
-const MAX_BYTES: u64 = 40_000_000;
+const MAX_BYTES: u64 = 60_000_000;
 const PROGRAMS: [&str; 2] = ["heter-ps", "gpu-check"];
 /// The test programs. Those of heter-cli stay behind: they start it by its path in this workspace.
 const TESTS: [&str; 5] = ["comm", "conformance", "dense", "device", "sim"];
 /// A test runs on the GPU if its path has one of these words, or if it is in the conformance suite.
 const ON_GPU: [&str; 4] = ["cuda", "nvrtc", "nccl", "two_gpus"];
+/// One with this word asks for what only the stand-in has.
+const NOT_ON_GPU: &str = "stand_in";
+/// The most telling tests, in the order in which they run: that the kernels load and the driver is
+/// used rightly, that device buffers train as the CPU does, and that torch's tensors do.
+const FIRST: [&str; 8] = [
+    "cuda_modules::",
+    "heter-device/",
+    "cuda::buffers::",
+    "cuda::reuse::",
+    "cuda::bags::",
+    "_as_on_the_cpu",
+    "_stream",
+    "device_buffers_on_two_gpus",
+];
+const PYTHON_TESTS: &str = "crates/heter-py/tests/gpu";
+/// The modules there that hold tests, and what each needs.
+const PYTHON_MODULES: [(&str, &[&str]); 3] = [
+    ("cuda_tensors", &["python", "torch", "cuda_tensors"]),
+    ("test_gpu_modules", &["python", "torch"]),
+    ("test_gpu_arrays", &["python"]),
+];
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -37,15 +58,16 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         script
             .current_dir(shell::root().join("target"))
             .args(&args.script)
-            .env("HETER_NVRTC", ptx::nvrtc()?);
+            .env("HETER_NVRTC", ptx::nvrtc()?)
+            .env("HETER_PYTHON", python::TORCH.ready(&[])?);
         shell::run(sim::on_stand_in(&mut script)?)?;
     }
     Ok(())
 }
 
-/// Proves the script on its benchmarks, its training runs and one program's tests.
+/// Proves the script on its benchmarks, its training runs, one program's tests and some of the wheel's.
 pub(crate) fn test() -> Result<()> {
-    let script = ["bench/", "train/", "heter-device"].map(|only| format!("--only={only}"));
+    let script = ["bench/", "train/", "heter-device", "heter-py/test_arrays", "current_stream"].map(|only| format!("--only={only}"));
     run(&Args { dev: true, sim: true, script: script.into() })
 }
 
@@ -79,16 +101,40 @@ fn assemble(folder: &Path, dev: bool) -> Result<()> {
             bytes +=
                 strip(&built.path, &folder.join("tests").join(&built.package).join(&built.target))?;
         }
-        listed.extend(names.iter().map(|name| describe(built, name)));
+        listed.extend(names.iter().map(|name| describe(&built.package, &built.target, name, &[])));
     }
+    let profile = if dev { "dev" } else { "release" };
+    let wheel = python::build_wheel(&python::TORCH.ready(&[])?, profile, &folder.join("wheel"))?;
+    bytes += fs::metadata(&wheel)?.len() + add_python_tests(folder, &mut listed)?;
+    listed.sort_by_key(|&(turn, _)| turn);
+    let listed: Vec<_> = listed.into_iter().map(|(_, test)| test).collect();
+    let wheel = wheel.strip_prefix(folder)?;
     let manifest =
-        serde_json::to_string_pretty(&json!({ "revision": revision(dev), "tests": listed }))?;
+        serde_json::to_string_pretty(&json!({ "revision": revision(dev), "wheel": wheel, "tests": listed }))?;
     fs::write(folder.join("manifest.json"), &manifest)?;
 
     bytes += manifest.len() as u64;
     eprintln!("{}: {} tests, {:.1} MB", folder.display(), listed.len(), bytes as f64 / 1e6);
     ensure!(bytes < MAX_BYTES, "the bundle must stay under {MAX_BYTES} bytes");
     Ok(())
+}
+
+/// Copies the Python tests and lists them. Gives their bytes.
+fn add_python_tests(folder: &Path, listed: &mut Vec<(usize, Value)>) -> Result<u64> {
+    let (source, mut bytes) = (shell::root().join(PYTHON_TESTS), 0);
+    for file in fs::read_dir(&source)? {
+        let file = file?;
+        if file.path().extension().is_some_and(|ending| ending == "py") {
+            bytes += copy(&file.path(), &folder.join("tests/heter-py").join(file.file_name()))?;
+        }
+    }
+    for (module, needs) in PYTHON_MODULES {
+        let text = fs::read_to_string(source.join(module).with_extension("py"))?;
+        let names = text.lines().filter_map(|line| line.strip_prefix("def ")?.strip_suffix("():"));
+        let names = names.filter(|name| name.starts_with("test_") && !name.contains(NOT_ON_GPU));
+        listed.extend(names.map(|name| describe("heter-py", module, name, needs)));
+    }
+    Ok(bytes)
 }
 
 /// Copies a file, and gives its bytes.
@@ -111,9 +157,9 @@ fn strip(from: &Path, to: &Path) -> Result<u64> {
     Ok(program.len() as u64)
 }
 
-/// The names of a program's tests that use a GPU. It needs a driver even to list them.
+/// The names of a program's tests that use a GPU.
 fn gpu_tests(built: &Artifact) -> Result<Vec<String>> {
-    let output = sim::on_stand_in(&mut Command::new(&built.path))?.arg("--list").output()?;
+    let output = Command::new(&built.path).arg("--list").output()?;
     ensure!(output.status.success(), "cannot list the tests of {}", built.path.display());
     let text = String::from_utf8(output.stdout)?;
     let on_gpu = |name: &&str| {
@@ -122,15 +168,19 @@ fn gpu_tests(built: &Artifact) -> Result<Vec<String>> {
     Ok(text
         .lines()
         .filter_map(|line| line.strip_suffix(": test"))
-        .filter(on_gpu)
+        .filter(|name| on_gpu(name) && !name.contains(NOT_ON_GPU))
         .map(Into::into)
         .collect())
 }
 
-/// A test says in its path what it needs beside one GPU.
-fn describe(built: &Artifact, name: &str) -> Value {
-    let needs: Vec<_> = ON_GPU[1..].iter().filter(|&need| name.contains(need)).collect();
-    json!({ "package": built.package, "program": built.target, "name": name, "needs": needs })
+/// A test's turn, and its entry. It says in its path what it needs beside one GPU and `others`.
+fn describe(package: &str, program: &str, name: &str, others: &[&str]) -> (usize, Value) {
+    let needs = ON_GPU[1..].iter().filter(|&need| name.contains(need)).chain(others);
+    let turn = FIRST.iter().position(|word| format!("{package}/{name}").contains(word));
+    let (needs, first) = (Vec::from_iter(needs), turn.is_some());
+    let entry =
+        json!({ "package": package, "program": program, "name": name, "needs": needs, "first": first });
+    (turn.unwrap_or(FIRST.len()), entry)
 }
 
 fn revision(dev: bool) -> String {

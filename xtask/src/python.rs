@@ -105,15 +105,20 @@ impl Environment {
     }
 }
 
+/// Builds the wheel under a cargo profile, in a `folder` that is new, and gives its file.
+pub(crate) fn build_wheel(python: &Path, profile: &str, folder: &Path) -> Result<PathBuf> {
+    let mut maturin = shell::command(python.with_file_name("maturin"));
+    maturin.args(["build", "--profile", profile, "--interpreter"]).arg(python);
+    shell::run(maturin.arg("--out").arg(folder))?;
+    Ok(fs::read_dir(folder)?.next().context("maturin built no wheel")??.path())
+}
+
 /// Builds the wheel under a cargo profile and unpacks it. Gives the folder for `PYTHONPATH`.
 pub(crate) fn build_package(python: &Path, profile: &str) -> Result<PathBuf> {
     let build = folder().join(profile);
     let (wheels, site) = (build.join("wheels"), build.join("site"));
     remove(&build)?;
-    let mut maturin = shell::command(python.with_file_name("maturin"));
-    maturin.args(["build", "--profile", profile, "--interpreter"]).arg(python);
-    shell::run(maturin.arg("--out").arg(&wheels))?;
-    let wheel = fs::read_dir(&wheels)?.next().context("maturin built no wheel")??.path();
+    let wheel = build_wheel(python, profile, &wheels)?;
     shell::run(pip_install(python).args(["--no-deps", "--target"]).arg(&site).arg(wheel))?;
     Ok(site)
 }

@@ -21,9 +21,9 @@ const LIMIT: Duration = Duration::from_secs(55);
 
 #[derive(Clone, Copy, ValueEnum)]
 pub(crate) enum Benchmark {
-    Copy,
-    StepSgd,
     StepAdam,
+    StepSgd,
+    Copy,
     FindDim8,
     FindDim32,
     FindDim64,

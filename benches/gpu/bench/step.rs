@@ -4,7 +4,7 @@
 use std::collections::HashSet;
 
 use anyhow::{Result, ensure};
-use heter_cli::internal::{Dist, draw, fill, gradients};
+use heter_cli::internal::{fill, gradients, key};
 use heter_device::DeviceBuffer;
 use heter_ps::{DevicePull, DevicePush, HeterPs, Optimizer, Resource, TableConfig};
 use rayon::prelude::*;
@@ -20,6 +20,18 @@ const DIM: usize = 128;
 /// About the device memory that it takes if a row has that many `vectors`.
 pub(super) fn bytes(vectors: usize) -> usize {
     TABLES.len() * (ROWS * (4 * DIM * vectors + 64) + KEYS * 16 * DIM) / 8 * 9
+}
+
+/// The `number`th batch of `len` keys, drawn as NVIDIA draws them: the whole part of a continuous
+/// power law from 1 to `rows`, with the exponent 1.05.
+fn draw(rows: usize, number: u64, len: usize) -> Vec<u64> {
+    const GAMMA: f64 = 1.0 - 1.05;
+    let top = (rows as f64).powf(GAMMA);
+    let row = |at: u64| {
+        let share = heter_table::owner_hash(number << 32 | at) as f64 / u64::MAX as f64;
+        ((1.0 + share * (top - 1.0)).powf(1.0 / GAMMA) as u64).min(rows as u64 - 1)
+    };
+    (0..len as u64).map(row).map(key).collect()
 }
 
 fn server(resource: Resource, tables: &[&str], optimizer: &str, rows: usize) -> Result<HeterPs> {
@@ -41,7 +53,7 @@ pub(super) fn measure(rig: &Rig, optimizer: &str) -> Result<Value> {
     // Every table of every step has keys of its own, so no pull reuses the plan of the last step.
     let batches = (0..rig.rounds() * TABLES.len()).into_par_iter();
     let batches: Vec<_> =
-        batches.map(|number| draw(rows as u64, Dist::Zipf, number as u64, len)).collect();
+        batches.map(|number| draw(rows, number as u64, len)).collect();
     let keys = batches.iter().map(|keys| rig.upload(keys)).collect::<Result<Vec<_>>>()?;
     let host_grads = gradients(len * DIM);
     let buffers = || TABLES.iter().map(|_| rig.upload(&host_grads)).collect::<Result<Vec<_>>>();
@@ -94,4 +106,16 @@ fn compare(
     // A GPU sums the gradients of a hot key in another order, so the last bits may differ.
     ensure!(largest <= 1e-4, "a weight differs from the CPU's by {largest}");
     Ok(largest)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_step_has_as_many_distinct_keys_as_the_one_that_nvidia_timed() {
+        let distinct = |number| HashSet::<u64>::from_iter(draw(ROWS, number, KEYS)).len();
+        let all: usize = (0..TABLES.len() as u64).map(distinct).sum();
+        assert!(all.abs_diff(350_280) < 1500, "{all}");
+    }
 }

@@ -19,6 +19,6 @@ mod workload;
 pub mod internal {
     pub use crate::commands::main;
     pub use crate::workload::{
-        BATCH_KEYS, BATCHES, Dist, ROWS, batches, draw, fill, gradients, key,
+        BATCH_KEYS, BATCHES, Dist, ROWS, batches, fill, gradients, key,
     };
 }

@@ -38,11 +38,6 @@ pub fn batches(rows: u64, dist: Dist) -> Vec<Vec<u64>> {
 }
 
 fn batch(rows: u64, dist: Dist, number: u64) -> Vec<u64> {
-    draw(rows, dist, number, BATCH_KEYS)
-}
-
-/// The `number`th batch of `len` keys over a table of `rows` rows.
-pub fn draw(rows: u64, dist: Dist, number: u64, len: usize) -> Vec<u64> {
     // A prime above any row count, so that multiplying by it permutes the rows.
     const SCATTER: u128 = (1 << 61) - 1;
     let zipf = Zipf::new(rows as f64, 1.05).expect("at least one row");
@@ -51,7 +46,7 @@ pub fn draw(rows: u64, dist: Dist, number: u64, len: usize) -> Vec<u64> {
         Dist::Zipf => ((random.sample(zipf) as u128 - 1) * SCATTER % u128::from(rows)) as u64,
         Dist::Uniform => random.random_range(0..rows),
     };
-    (0..len).map(|_| key(row())).collect()
+    (0..BATCH_KEYS).map(|_| key(row())).collect()
 }
 
 /// `len` small gradients.

@@ -21,11 +21,8 @@ pub(crate) fn exception(error: impl Into<Error>) -> PyErr {
     let raise: Raise = match &error {
         Error::Table { cause, .. } => match cause {
             TableError::Full { .. } | TableError::BatchAboveLimit { .. } => TableFullError::new_err,
-            TableError::Offloaded => PyRuntimeError::new_err,
-            TableError::Table(heter_table::Error::OutOfMemory { .. })
-            | TableError::Optimizer(heter_optim::Error::Storage(
-                heter_table::Error::OutOfMemory { .. },
-            )) => PyMemoryError::new_err,
+            cause if cause.is_out_of_memory() => PyMemoryError::new_err,
+            TableError::Offloaded | TableError::Table(heter_table::Error::Device(_)) => PyRuntimeError::new_err,
             TableError::Optimizer(heter_optim::Error::Offload { source, .. }) => {
                 return os_error(source, &error);
             }
@@ -42,7 +39,8 @@ pub(crate) fn exception(error: impl Into<Error>) -> PyErr {
             checkpoint::Error::Comm(_) => PyRuntimeError::new_err,
             _ => PyValueError::new_err,
         },
-        Error::Comm(_) => PyRuntimeError::new_err,
+        Error::Device(heter_ps::device::Error::OutOfMemory { .. }) => PyMemoryError::new_err,
+        Error::Comm(_) | Error::Device(_) => PyRuntimeError::new_err,
         _ => PyValueError::new_err,
     };
     raise(error.to_string())

@@ -3,9 +3,11 @@
 //! The Python half checks types and shapes, and is what users see. This one borrows its arrays,
 //! releases the interpreter and calls [`heter_ps::HeterPs`]. `_native.pyi` declares it.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod description;
+#[allow(unsafe_code)]
+mod device;
 mod error;
 mod fork;
 mod hash;

@@ -3,12 +3,14 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use heter_comm::{Call, Collective, Error, Message, Rank};
+use heter_comm::{Call, Collective, Error, Message, Nccl, Rank};
+use heter_ps::device::Device;
 use numpy::{PyArray1, PyReadonlyArray1};
 use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 
 use crate::error::exception;
+use crate::fork::work;
 
 thread_local! {
     /// What has interrupted this thread's last exchange, such as a `KeyboardInterrupt`.
@@ -25,6 +27,19 @@ impl Group {
     fn new(rank: usize, size: usize, exchange: Py<PyAny>, timeout: Duration) -> PyResult<Self> {
         let transport = Transport { rank: Rank(rank), size, exchange, process: std::process::id() };
         Ok(Self(heter_comm::Group::new(transport).map_err(exception)?.with_timeout(timeout)))
+    }
+
+    /// The same ranks with NCCL for the memory of `cuda:ordinal`. All call it together.
+    fn connect(&self, py: Python<'_>, ordinal: usize) -> PyResult<Self> {
+        work(py, || {
+            let device = self.0.agree("NCCL start-up", Device::open(ordinal))?;
+            Ok(Self(Nccl::connect(&self.0, &device)?))
+        })
+    }
+
+    /// The same ranks with the NCCL of `connected`.
+    fn share(&self, connected: &Self) -> Self {
+        Self(Nccl::share(&connected.0, &self.0))
     }
 }
 

@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use heter_ps::{Absent, Builder, HeterPs, Pushed, Records, Resource};
+use heter_ps::device::Device;
+use heter_ps::{Absent, Builder, HeterPs, Pushed, Pushes, Records, Resource};
 use numpy::{PyArray1, PyArrayDyn, PyUntypedArray};
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict};
 
 use crate::description::Description;
+use crate::device::{self, Checked, DeviceCall, Span};
 use crate::fork::work;
 use crate::ranks::Group;
 use crate::request::{Borrowed, Request, read};
@@ -22,6 +24,8 @@ pub(crate) struct Store {
     pub(crate) ps: HeterPs,
     /// A call on several stores locks them in this order, which is the same on all ranks.
     serial: u64,
+    /// The GPU of its tables, unless they lie in host memory.
+    gpu: Option<Device>,
 }
 
 /// Where a store's rows lie, and who works on them.
@@ -29,18 +33,15 @@ pub(crate) struct Store {
 struct Placement {
     shards: usize,
     threads: Option<usize>,
-    ranks: Option<Ranks>,
-}
-
-#[derive(FromPyObject)]
-struct Ranks {
-    group: Py<Group>,
+    group: Option<Py<Group>>,
+    gpu: Option<usize>,
 }
 
 impl Placement {
     fn builder(&self) -> Builder {
-        let builder = HeterPs::builder().resource(Resource::cpu(self.shards));
-        let group = self.ranks.as_ref().map(|ranks| ranks.group.get().0.clone());
+        let resource = self.gpu.map_or(Resource::cpu(self.shards), |gpu| Resource::cuda([gpu]));
+        let builder = HeterPs::builder().resource(resource);
+        let group = self.group.as_ref().map(|group| group.get().0.clone());
         let builder = group.into_iter().fold(builder, Builder::group);
         self.threads.into_iter().fold(builder, Builder::threads)
     }
@@ -49,7 +50,10 @@ impl Placement {
 impl From<HeterPs> for Store {
     fn from(ps: HeterPs) -> Self {
         static MADE: AtomicU64 = AtomicU64::new(0);
-        Self { ps, serial: MADE.fetch_add(1, Ordering::Relaxed) }
+        // The server has opened it already.
+        let gpu = ps.resource().ids().pop().filter(|_| !ps.resource().is_cpu());
+        let gpu = gpu.and_then(|ordinal| Device::open(ordinal).ok());
+        Self { ps, serial: MADE.fetch_add(1, Ordering::Relaxed), gpu }
     }
 }
 
@@ -83,6 +87,17 @@ impl Store {
         Ok(work(py, || crate::persist::load_export(builder, &path))?.map(Self::from))
     }
 
+    /// The store that takes this one's place at `placement`, with all its rows.
+    fn moved(&self, py: Python<'_>, placement: Placement) -> PyResult<Self> {
+        let builder = placement.builder();
+        let moved = work(py, || builder.succeed(&self.ps))?;
+        Ok(Self { serial: self.serial, ..moved.into() })
+    }
+
+    fn uses_nccl(&self) -> bool {
+        self.ps.uses_nccl()
+    }
+
     fn names(&self) -> &[String] {
         self.ps.table_names()
     }
@@ -103,12 +118,30 @@ impl Store {
     fn pull(&self, py: Python<'_>, requests: Vec<Request<'_>>, absent: &str) -> PyResult<()> {
         let mut borrowed = collect(requests, Request::for_pull)?;
         let mut pulls = collect(&mut borrowed, Borrowed::pull)?;
-        work(py, || match absent {
-            "create" => self.ps.pull_many(&mut pulls),
-            "first" => self.ps.lookup_many_or(Absent::AsPulled, &mut pulls),
-            "nan" => self.ps.lookup_many_or(Absent::Nan, &mut pulls),
-            _ => self.ps.lookup_many(&mut pulls),
+        work(py, || match read_as(absent) {
+            None => self.ps.pull_many(&mut pulls),
+            Some(absent) => self.ps.lookup_many_or(absent, &mut pulls),
         })
+    }
+
+    fn pull_on_device(&self, py: Python<'_>, call: DeviceCall, absent: &str) -> PyResult<()> {
+        let call = call.check(self.gpu.as_ref())?;
+        let read = || match read_as(absent) {
+            None => self.ps.pull_many_on_devices(&call.pulls()),
+            Some(absent) => self.ps.lookup_many_on_devices_or(absent, &call.pulls()),
+        };
+        work(py, || device::ordered([&call].into_iter(), read))
+    }
+
+    /// A copy of `bytes` on the tables' GPU, after the work in `stream`.
+    fn download<'py>(
+        &self,
+        py: Python<'py>,
+        bytes: Span,
+        stream: usize,
+    ) -> PyResult<Bound<'py, PyArray1<u8>>> {
+        let gpu = device::needed(self.gpu.as_ref())?;
+        Ok(PyArray1::from_vec(py, py.detach(|| device::download(gpu, bytes, stream))?))
     }
 
     fn contains(&self, py: Python<'_>, table: &str, key: u64) -> PyResult<bool> {
@@ -189,6 +222,7 @@ impl Store {
             ("inserts", counters.inserts),
             ("evictions", counters.evictions),
             ("host_bytes", memory.host_bytes as u64),
+            ("device_bytes", memory.device_bytes as u64),
             ("file_bytes", memory.file_bytes as u64),
         ];
         let all = counts.into_py_dict(py)?;
@@ -231,20 +265,37 @@ impl Store {
     }
 }
 
-/// Applies the pushes of all these stores, or of none. Says whether they were applied.
+/// What an unknown key reads as in a lookup. A pull has none.
+fn read_as(absent: &str) -> Option<Absent> {
+    match absent {
+        "create" => None,
+        "first" => Some(Absent::AsPulled),
+        "nan" => Some(Absent::Nan),
+        _ => Some(Absent::Zeros),
+    }
+}
+
+/// Applies the pushes of all these stores, or of none. Says whether they were applied. Each store
+/// has requests on the host, or else a call on its GPU.
 #[pyfunction]
 pub(crate) fn push_together(
     py: Python<'_>,
-    mut steps: Vec<(Bound<'_, Store>, Vec<Request<'_>>)>,
+    mut steps: Vec<(Bound<'_, Store>, Vec<Request<'_>>, Option<DeviceCall>)>,
 ) -> PyResult<bool> {
-    steps.sort_by_key(|(store, _)| store.get().serial);
-    let borrowed =
-        collect(steps, |(store, requests)| Ok((store, collect(requests, Request::for_push)?)))?;
-    let steps = collect(&borrowed, |(store, requests)| {
-        Ok((&store.get().ps, collect(requests, Borrowed::push)?))
+    steps.sort_by_key(|(store, ..)| store.get().serial);
+    let borrowed = collect(steps, |(store, requests, call)| {
+        let call = call.map(|call| call.check(store.get().gpu.as_ref())).transpose()?;
+        Ok((store, collect(requests, Request::for_push)?, call))
     })?;
-    let steps: Vec<_> = steps.iter().map(|(ps, pushes)| (*ps, &pushes[..])).collect();
-    work(py, || HeterPs::push_together(&steps)).map(|pushed| pushed == Pushed::Applied)
+    let pushes = collect(&borrowed, |(store, requests, call)| {
+        Ok((&store.get().ps, collect(requests, Borrowed::push)?, call.as_ref().map(Checked::pushes)))
+    })?;
+    let steps = Vec::from_iter(pushes.iter().map(|(ps, on_host, on_device)| {
+        (*ps, on_device.as_deref().map_or(Pushes::Host(on_host), Pushes::Device))
+    }));
+    let calls = Vec::from_iter(borrowed.iter().filter_map(|(.., call)| call.as_ref()));
+    let push = || HeterPs::push_together_anywhere(&steps);
+    work(py, || device::ordered(calls.iter().copied(), push)).map(|pushed| pushed == Pushed::Applied)
 }
 
 fn collect<A, B>(

@@ -8,6 +8,7 @@
 """
 
 from heter_ps import _native, paddle
+from heter_ps._batch import BatchOptions
 from heter_ps._model import Model
 from heter_ps._native import TableFullError
 from heter_ps._optimizers import (
@@ -33,6 +34,7 @@ __all__ = [
     "Adagrad",
     "Adam",
     "AdamW",
+    "BatchOptions",
     "Counters",
     "Ftrl",
     "Model",

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from heter_ps import _native
 from heter_ps._arrays import Floats, Keys
+from heter_ps._device import as_gpu
 from heter_ps._optimizers import Optimizer
 from heter_ps._options import Description, as_count, as_flag
 
@@ -61,7 +62,9 @@ class Ranks(Protocol):
 
     rank: int
     size: int
-    group: _native.Group
+
+    def group_for(self, gpu: int | None) -> _native.Group:
+        """What joins them for tables on that GPU, or in host memory. All call it together."""
 
     def attach(self, store: Store) -> None:
         """Is told the one store that it serves."""
@@ -73,11 +76,22 @@ class Placement(NamedTuple):
     shards: int
     threads: int | None
     ranks: Ranks | None
+    #: The GPU that holds the rows, in place of the `shards` in host memory.
+    gpu: int | None = None
 
     @classmethod
-    def checked(cls, shards: int, threads: int | None, ranks: Ranks | None = None) -> Placement:
+    def checked(
+        cls, shards: int, threads: int | None, ranks: Ranks | None = None, device: object = "cpu"
+    ) -> Placement:
         threads = None if threads is None else as_count("threads", threads)
-        return cls(as_count("shards", shards), threads, ranks)
+        placement = cls(as_count("shards", shards), threads, ranks, as_gpu(device))
+        if placement.gpu is not None and shards != 1:
+            raise ValueError(f"shards is for host memory: a table on {device} has one")
+        return placement
+
+    @property
+    def group(self) -> _native.Group | None:
+        return self.ranks.group_for(self.gpu) if self.ranks else None
 
 
 class Store:
@@ -106,6 +120,12 @@ class Store:
     def ranks(self) -> Ranks | None:
         return self.placement.ranks
 
+    def move(self, gpu: int | None) -> None:
+        """Moves all its tables to that GPU or to host memory, or raises and leaves them."""
+        if gpu != self.placement.gpu:
+            placement = self.placement._replace(gpu=gpu)
+            self.native, self.placement = self.native.moved(placement), placement
+
     def state(self, table: str) -> State:
         """A copy of everything that the table's future depends on, but for its settings."""
         return self.native.state(table)
@@ -126,7 +146,8 @@ class Store:
     def __reduce__(self) -> tuple[Any, ...]:
         if self.ranks:
             raise RuntimeError(ONLY_A_SHARE)
-        return _rebuild, self._contents(self.placement)
+        # A pickle must open on a machine without that GPU.
+        return _rebuild, self._contents(self.placement._replace(gpu=None))
 
 
 def _rebuild(

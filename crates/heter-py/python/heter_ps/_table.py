@@ -7,17 +7,19 @@ import os
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Self, Unpack
+from typing import Any, Literal, Self, Unpack, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from heter_ps import _native
-from heter_ps._arrays import Floats, Keys, as_floats, as_keys, check_out, empty_rows, is_plain
+from heter_ps import _batch, _native
+from heter_ps._arrays import Floats, Keys, as_floats, as_keys
+from heter_ps._batch import BatchOptions
+from heter_ps._device import FLOATS, INTEGERS, as_gpu
 from heter_ps._optimizers import Optimizer
 from heter_ps._options import DEFAULT_NAME, TableOptions, as_count, as_flag, as_rule, describe_table
 from heter_ps._rule import from_rule
-from heter_ps._store import Absent, Placement, Request, SaveOptions, Store
+from heter_ps._store import Placement, SaveOptions, Store
 
 StrPath = str | os.PathLike[str]
 
@@ -44,8 +46,9 @@ class Counters:
     evictions: int
     pull_seconds: float
     push_seconds: float
-    #: The table's size in memory.
+    #: The table's size in host memory, and on its GPU.
     host_bytes: int
+    device_bytes: int
     #: The size of its offloaded state.
     file_bytes: int
 
@@ -54,7 +57,8 @@ class Table:
     """A growing map from 64-bit keys to trainable rows of float32. No two keys share a row.
 
     Keys are integers in an array or list of any shape. A negative key is the unsigned one of the
-    same bits. Contiguous 64-bit keys and float32 values are not copied.
+    same bits. Contiguous 64-bit keys and float32 values are not copied. A table on a GPU also takes
+    and fills arrays there, with `__cuda_array_interface__` or DLPack, and copies none of them.
 
     Calls release the GIL. Threads may share a table: lookups run side by side, and other calls take
     turns. A forked process gets a whole copy of its own. A call that raises changes nothing.
@@ -66,6 +70,7 @@ class Table:
         shards: The parts in which the rows are kept. One is the fastest.
         threads: Those that share a large call. The default is one for each core. Results have the
             same bits at any number of threads and shards.
+        device: Where the rows lie: "cpu", or a GPU such as "cuda:0". Results have the same bits.
         capacity: The rows to expect. It is only a hint.
         name: What errors, checkpoints and exports call the table.
         **options: See `TableOptions`.
@@ -79,12 +84,13 @@ class Table:
         seed: int = 0,
         shards: int = 1,
         threads: int | None = None,
+        device: object = "cpu",
         capacity: int = 0,
         name: str = DEFAULT_NAME,
         **options: Unpack[TableOptions],
     ) -> None:
         description = describe_table(name, dim, optimizer, options)
-        placement = Placement.checked(shards, threads)
+        placement = Placement.checked(shards, threads, device=device)
         self._bind(Store.build([description], placement, seed, capacity), name)
 
     def _bind(self, store: Store, name: str) -> Self:
@@ -97,20 +103,26 @@ class Table:
 
     @classmethod
     def load(
-        cls, dir: StrPath, *, shards: int = 1, threads: int | None = None, name: str | None = None
+        cls,
+        dir: StrPath,
+        *,
+        shards: int = 1,
+        threads: int | None = None,
+        device: object = "cpu",
+        name: str | None = None,
     ) -> Self:
         """The table of the newest checkpoint in `dir`, with its optimizer and options.
 
         `dir` may also be an export, whose table can only be read.
 
-        It loads on any number of shards, however many shards or ranks saved it. If the checkpoint
-        has several tables, all are loaded and `name` says which to give.
+        It loads on any device and number of shards, however many shards or ranks saved it. If the
+        checkpoint has several tables, all are loaded and `name` says which to give.
 
         Raises:
             FileNotFoundError: If there is no checkpoint.
             ValueError: If it is damaged.
         """
-        store = open_store(dir, Placement.checked(shards, threads))
+        store = open_store(dir, Placement.checked(shards, threads, device=device))
         names = store.native.names()
         if name is None and len(names) != 1:
             raise ValueError(f"{dir} holds the tables {names}: choose one with name=")
@@ -125,6 +137,24 @@ class Table:
     def dim(self) -> int:
         """The width of a row."""
         return self._dim
+
+    @property
+    def device(self) -> str:
+        """Where the rows lie: "cpu", or a GPU such as "cuda:0"."""
+        gpu = self._store.placement.gpu
+        return "cpu" if gpu is None else f"cuda:{gpu}"
+
+    def to(self, device: object) -> Self:
+        """Moves the rows with their state, and those of the other tables of a collection.
+
+        Under ranks, all call it. No other thread may use the table meanwhile.
+
+        Raises:
+            RuntimeError: If there is no such GPU.
+            MemoryError: If the rows do not fit. They are then where they were.
+        """
+        self._store.move(as_gpu(device))
+        return self
 
     @property
     def optimizer(self) -> Optimizer:
@@ -163,40 +193,43 @@ class Table:
     def frozen(self, frozen: bool) -> None:
         self._writable.set_frozen(self._name, as_flag("frozen", frozen))
 
-    def pull(self, keys: ArrayLike, out: Floats | None = None) -> Floats:
+    @overload
+    def pull(
+        self, keys: ArrayLike, out: Floats | None = None, **batch: Unpack[BatchOptions]
+    ) -> Floats: ...
+    @overload
+    def pull(self, keys: Any, out: Any = None, **batch: Unpack[BatchOptions]) -> Any: ...
+    def pull(self, keys: Any, out: Any = None, **batch: Unpack[BatchOptions]) -> Any:
         """The row of each key, in a new last dimension. Unknown keys get their rows.
 
         Args:
             keys: The keys.
-            out: A float32 array to fill and return, in place of a new one.
+            out: A float32 array to fill and return, in place of a new one. Keys on a GPU need one
+                there, unless they are torch's.
+            **batch: Bags, and a stream. See `BatchOptions`.
 
         Raises:
             TableFullError: If the new rows do not fit under the table's limit.
         """
-        return self._read(keys, out, "create")
+        return _batch.read(self._store.native, self._name, self._dim, keys, out, "create", batch)
 
-    def lookup(self, keys: ArrayLike, out: Floats | None = None) -> Floats:
+    @overload
+    def lookup(
+        self, keys: ArrayLike, out: Floats | None = None, **batch: Unpack[BatchOptions]
+    ) -> Floats: ...
+    @overload
+    def lookup(self, keys: Any, out: Any = None, **batch: Unpack[BatchOptions]) -> Any: ...
+    def lookup(self, keys: Any, out: Any = None, **batch: Unpack[BatchOptions]) -> Any:
         """As `pull`, but changes nothing: an unknown key gives zeros."""
-        return self._read(keys, out, "zeros")
+        return _batch.read(self._store.native, self._name, self._dim, keys, out, "zeros", batch)
 
-    def _read(self, given: ArrayLike, out: Floats | None, absent: Absent) -> Floats:
-        keys = as_keys(given)
-        shape = (*keys.shape, self._dim)
-        if out is not None:
-            check_out(out, shape, given if isinstance(given, np.ndarray) else keys)
-        rows = out if out is not None and is_plain(out) else empty_rows(shape)
-        self._store.native.pull([Request(self._name, keys, rows)], absent)
-        if out is None or out is rows:
-            return rows
-        out[...] = rows
-        return out
-
-    def push(self, keys: ArrayLike, grads: ArrayLike) -> bool:
+    def push(self, keys: Any, grads: Any, **batch: Unpack[BatchOptions]) -> bool:
         """Updates each distinct key once, on the sum of its gradients. Unknown keys get their rows.
 
         Args:
             keys: The keys.
             grads: The gradients, in the shape that `pull(keys)` gives.
+            **batch: As for that pull.
 
         Returns:
             False if `skip_bad_pushes` made the table skip this push.
@@ -205,20 +238,19 @@ class Table:
             ValueError: If a key's sum is NaN, infinite or above 1e15.
             TableFullError: If the new rows do not fit under the table's limit.
         """
-        request = Request(self._name, *self._with_rows(keys, "grads", grads))
-        return _native.push_together([(self._writable, [request])])
+        return _batch.push(self._writable, self._name, self._dim, keys, grads, batch)
 
-    def assign(self, keys: ArrayLike, values: ArrayLike) -> None:
+    def assign(self, keys: Any, values: Any) -> None:
         """Sets the row of each key, and keeps its optimizer state. Of duplicates the last stays."""
-        self._writable.assign(self._name, *self._with_rows(keys, "values", values))
+        own, rows = self._keys(keys), _batch.copied(self._store.native, "values", values, FLOATS)
+        self._writable.assign(self._name, own, as_floats("values", rows, (*own.shape, self._dim)))
 
-    def _with_rows(self, given: ArrayLike, name: str, rows: ArrayLike) -> tuple[Keys, Floats]:
-        keys = as_keys(given)
-        return keys, as_floats(name, rows, (*keys.shape, self._dim))
+    def _keys(self, given: Any) -> Keys:
+        return as_keys(_batch.copied(self._store.native, "keys", given, INTEGERS))
 
-    def erase(self, keys: ArrayLike) -> int:
+    def erase(self, keys: Any) -> int:
         """Removes the rows of `keys`, and says how many there were."""
-        return self._writable.erase(self._name, as_keys(keys))
+        return self._writable.erase(self._name, self._keys(keys))
 
     def keys(self, dtype: DTypeLike = np.uint64) -> NDArray[Any]:
         """Every key that has a row, in rising order: as uint64, or as int64 of the same bits."""
@@ -230,7 +262,7 @@ class Table:
 
     def __contains__(self, key: Any) -> bool:
         """Whether `key` has a row. Of a table that is sharded over ranks, on this rank."""
-        if (keys := as_keys(key)).ndim:
+        if (keys := self._keys(key)).ndim:
             raise TypeError(f"'in' takes one key, not {keys.size}: use lookup or keys() for many")
         return self._store.native.contains(self._name, int(keys))
 
@@ -257,7 +289,8 @@ class Table:
     def offload(self, dir: StrPath | None = None) -> None:
         """Moves the optimizer's state to a file in `dir`, or in the system's temporary folder.
 
-        Pulls and lookups go on working. The next push reloads the state.
+        That of a table on a GPU goes to pinned host memory. Pulls and lookups go on working. The
+        next push reloads the state.
         """
         self._store.native.offload(dir)
 
@@ -309,7 +342,8 @@ class Table:
         return self
 
     def __repr__(self) -> str:
-        return f"Table(name={self._name!r}, dim={self._dim})"
+        device = "" if self.device == "cpu" else f", device={self.device!r}"
+        return f"Table(name={self._name!r}, dim={self._dim}{device})"
 
 
 def open_store(path: StrPath, placement: Placement) -> Store:

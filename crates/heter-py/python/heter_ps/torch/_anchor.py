@@ -9,6 +9,7 @@ from __future__ import annotations
 import itertools
 import uuid
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Protocol
 from weakref import WeakSet, WeakValueDictionary, ref
 
@@ -19,8 +20,8 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from heter_ps._table import Table
 from heter_ps.torch import _calls
 from heter_ps.torch._gradients import UNCLAIMED, Gradients, Pass
-from heter_ps.torch._inputs import Read
 from heter_ps.torch._sparse_grad import SparseGrad, guard
+from heter_ps.torch._tensor_inputs import AnyRead
 
 #: What the operators of compiled and exported graphs reach their tables through, by key.
 ANCHORS: WeakValueDictionary[str, Anchor] = WeakValueDictionary()
@@ -54,7 +55,9 @@ class Anchor:
         module = self._module()
         return [] if module is None else list(module.tables.values())
 
-    def collect(self, reads: Sequence[Read], grads: Sequence[Tensor | None], creates: bool) -> None:
+    def collect(
+        self, reads: Sequence[AnyRead], grads: Sequence[Tensor | None], creates: bool
+    ) -> None:
         """Keeps the gradient of each read. Unless it `creates` rows, only known keys get theirs."""
         task = torch._C._current_graph_task_id()
         if task != self._task:
@@ -64,8 +67,10 @@ class Anchor:
             before = self._version()
             engine.queue_callback(lambda: self._after_backward(task, before))
         if not creates:
-            found = _calls.fetch([Read(read.table, read.keys) for read in reads], "nan")
-            known = [~rows[..., 0].isnan().reshape(-1).numpy() for rows in found]
+            found = _calls.fetch(
+                [replace(read, offsets=None, weights=None) for read in reads], "nan"
+            )
+            known = [~rows[..., 0].isnan().reshape(-1) for rows in found]
             reads = [read.only(kept) for read, kept in zip(reads, known, strict=True)]
         for read, grad in zip(reads, grads, strict=True):
             if grad is not None:

@@ -67,12 +67,11 @@ class _Collection(TableModule):
         self,
         tables: Iterable[TableConfig | Any],
         optimizer: Optimizer | None,
-        device: torch.device | str | None,
         options: Mapping[str, Any],
     ) -> None:
-        super().__init__(distributed=options.get("distributed", True))
+        super().__init__(options)
         self._configs = list(tables)
-        for_store, shared = split_options(options)
+        for_store, shared = split_options(options, self._place_for(self.anchor.device))
         configs = [_as_config(table, has_init="init" in shared) for table in self._configs]
         prefix = "" if (name := for_store.pop("name", None)) is None else f"{name}."
         descriptions = [
@@ -93,9 +92,6 @@ class _Collection(TableModule):
         }
         if len(self._outputs) != len(outputs):
             raise ValueError("a table lists one feature twice")
-        # TorchRec builds on the meta device to spare memory, which empty tables need not.
-        if device is not None and torch.device(device).type != "meta":
-            self.to(device)
 
     @property
     def tables(self) -> Mapping[str, Table]:
@@ -128,7 +124,6 @@ class EmbeddingBagCollection(_Collection):
         optimizer: The rule of every table that names none. The default is `Adagrad(lr=0.05)`.
         is_weighted: Whether the weights of a `KeyedJaggedTensor` count. By default they do not
             under TorchRec's configs, as there, and do under `TableConfig`s.
-        device: Where the anchor lies. Rows stay in host memory.
         **options: See `ModuleOptions`. Those of a table apply to each.
     """
 
@@ -140,10 +135,9 @@ class EmbeddingBagCollection(_Collection):
         optimizer: Optimizer | None = None,
         *,
         is_weighted: bool | None = None,
-        device: torch.device | str | None = None,
         **options: Unpack[ModuleOptions],
     ) -> None:
-        super().__init__(tables, optimizer, device, options)
+        super().__init__(tables, optimizer, options)
         is_theirs = all(hasattr(config, "get_weight_init_min") for config in self._configs)
         self._is_weighted = not is_theirs if is_weighted is None else is_weighted
 
@@ -173,7 +167,7 @@ class EmbeddingBagCollection(_Collection):
         if torch.compiler.is_compiling() and not _torchrec.is_deduplicated(features):
             wanted = self._of_jagged(list(features.keys()), features.values(), bounds, weights)
         else:
-            wanted = self._of_mapping(_torchrec.split(features, weights))
+            wanted = self._of_mapping(_torchrec.split(features, weights, self.table))
         rows = self._read(wanted, _inputs.device_of(features.values()))
         inverse = _torchrec.inverse_indices(features)
         pooled = {
@@ -219,7 +213,6 @@ class EmbeddingCollection(_Collection):
             `EmbeddingConfig`.
         optimizer: The rule of every table that names none. The default is `Adagrad(lr=0.05)`.
         need_indices: Whether each `JaggedTensor` of the result has its keys as its weights.
-        device: Where the anchor lies. Rows stay in host memory.
         **options: See `ModuleOptions`. Those of a table apply to each.
     """
 
@@ -229,10 +222,9 @@ class EmbeddingCollection(_Collection):
         optimizer: Optimizer | None = None,
         *,
         need_indices: bool = False,
-        device: torch.device | str | None = None,
         **options: Unpack[ModuleOptions],
     ) -> None:
-        super().__init__(tables, optimizer, device, options)
+        super().__init__(tables, optimizer, options)
         self._need_indices = need_indices
 
     def embedding_configs(self) -> list[Any]:

@@ -31,9 +31,9 @@ class _OneTable(TableModule):
     ) -> None:
         if isinstance(optimizer, int):
             raise TypeError(f"there is no num_embeddings: write {type(self).__name__}({optimizer})")
-        super().__init__(distributed=options.get("distributed", True))
+        super().__init__(options)
         self.padding_idx = _inputs.check_padding(padding_idx)
-        for_store, for_table = split_options(options)
+        for_store, for_table = split_options(options, self._place_for(self.anchor.device))
         name = for_store.pop("name", None)
         description = describe_table(
             DEFAULT_NAME if name is None else name, dim, optimizer, for_table

@@ -65,13 +65,18 @@ class Read:
         """This read as if the key `padding` had never been in it."""
         return self if padding is None else self._with(self.keys.reshape(-1) != as_keys(padding))
 
-    def only(self, kept: NDArray[np.bool_]) -> Read:
+    def only(self, kept: torch.Tensor) -> Read:
         """A read whose gradients reach the `kept` keys as those of this one do, and no others."""
         if self.offsets is None or self.mode == "sum":
-            return self._with(kept)
+            return self._with(kept.numpy())
         lengths = np.diff(self.offsets)
         shares = torch.from_numpy(1 / np.repeat(lengths, lengths).astype(np.float32))
-        return replace(self, mode="sum", weights=shares)._with(kept)
+        return replace(self, mode="sum", weights=shares)._with(kept.numpy())
+
+    def bags(self) -> torch.Tensor:
+        """The bag of each key."""
+        assert self.offsets is not None
+        return torch.from_numpy(np.repeat(np.arange(self.shape[0]), np.diff(self.offsets)))
 
     def _with(self, kept: NDArray[np.bool_]) -> Read:
         # Without bags, each key is one, which is left empty.
@@ -94,12 +99,12 @@ def read_of(feature: Feature) -> Read:
                 bounds = offsets_of(offsets, read.keys.size, has_last=True)
             read = _part_of(read, bounds, *part)
     except (TypeError, ValueError) as error:
-        _name_feature(error, name)
+        name_feature(error, name)
         raise
     return read.without(padding)
 
 
-def _name_feature(error: Exception, feature: str | None) -> None:
+def name_feature(error: Exception, feature: str | None) -> None:
     if feature is not None:
         error.args = (f"feature {feature!r}: {error}",)
 
@@ -143,7 +148,7 @@ def named_keys(feature: str, values: Any) -> NDArray[np.int64]:
     try:
         return keys_of(values).view(np.int64)
     except (TypeError, ValueError) as error:
-        _name_feature(error, feature)
+        name_feature(error, feature)
         raise
 
 
@@ -163,7 +168,9 @@ def offsets_of(values: Any, keys: int, *, has_last: bool) -> NDArray[np.int64]:
     return offsets
 
 
-def weights_of(values: Any, shape: Shape, mode: Mode) -> torch.Tensor | None:
+def weights_of(
+    values: Any, shape: Shape, mode: Mode, device: torch.device | str = "cpu"
+) -> torch.Tensor | None:
     """A flat, private copy of per-sample weights, still attached to their graph."""
     if values is None:
         return None
@@ -172,7 +179,15 @@ def weights_of(values: Any, shape: Shape, mode: Mode) -> torch.Tensor | None:
     weights = torch.as_tensor(values)
     if weights.shape != shape:
         raise ValueError(f"the weights have shape {tuple(weights.shape)}, but the keys {shape}")
-    return weights.reshape(-1).to("cpu", torch.float32, copy=True).contiguous()
+    return weights.reshape(-1).to(device, torch.float32, copy=True).contiguous()
+
+
+def check_bags(shape: Shape, offsets: object) -> None:
+    if len(shape) != (2 if offsets is None else 1):
+        raise ValueError(
+            "bags are either a 2-D input, or a 1-D input with offsets; this input has shape "
+            f"{shape} and {'no offsets' if offsets is None else 'offsets'}"
+        )
 
 
 def bags_of(
@@ -180,15 +195,11 @@ def bags_of(
 ) -> Read:
     """The bags that `nn.EmbeddingBag` would see in these arguments."""
     keys = keys_of(input)
-    if keys.ndim == 2 and offsets is None:
+    check_bags(keys.shape, offsets)
+    if offsets is None:
         bounds = np.arange(len(keys) + 1, dtype=np.int64) * keys.shape[1]
-    elif keys.ndim == 1 and offsets is not None:
-        bounds = offsets_of(offsets, len(keys), has_last=has_last)
     else:
-        raise ValueError(
-            "bags are either a 2-D input, or a 1-D input with offsets; this input has shape "
-            f"{keys.shape} and {'no offsets' if offsets is None else 'offsets'}"
-        )
+        bounds = offsets_of(offsets, len(keys), has_last=has_last)
     return Read(table, keys.reshape(-1), bounds, mode, weights_of(weights, keys.shape, mode))
 
 

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
+from heter_ps._options import as_flag
 from heter_ps._store import Absent
 from heter_ps._table import Table
-from heter_ps.torch import _calls, _ops, _state
+from heter_ps.torch import _calls, _cuda, _ops, _state
 from heter_ps.torch._anchor import Anchor
 from heter_ps.torch._gradients import Gradients
-from heter_ps.torch._inputs import Feature, Read, device_of, read_of
+from heter_ps.torch._inputs import Feature, device_of
 from heter_ps.torch._ranks import in_a_job
+from heter_ps.torch._tensor_inputs import AnyRead, read_of
 
 _NO_WEIGHT = (
     "a heter-ps module has no weight: its rows are in its table, which has keys(), lookup(keys) "
@@ -29,7 +31,9 @@ class _Pull(torch.autograd.Function):
     """What the operators do, at a fraction of their cost in eager code."""
 
     @staticmethod
-    def forward(ctx: Any, anchor: Tensor, owner: Anchor, reads: list[Read], absent: Absent) -> Any:
+    def forward(
+        ctx: Any, anchor: Tensor, owner: Anchor, reads: list[AnyRead], absent: Absent
+    ) -> Any:
         ctx.call = torch.zeros_like(anchor), owner, reads, absent == "create"
         # A result that the loss does not use must not be pushed: zeros move a row under Adam.
         ctx.set_materialize_grads(False)
@@ -46,17 +50,40 @@ class _Pull(torch.autograd.Function):
 class TableModule(nn.Module):
     """A module over tables that share one store."""
 
-    def __init__(self, *, distributed: bool) -> None:
+    #: Whether the tables go where the module is moved.
+    _follows = True
+
+    def __init__(self, options: Mapping[str, Any]) -> None:
         super().__init__()
-        self._distributed = distributed
+        self._distributed = options.get("distributed", True)
+        self._follows = as_flag("follow_device", options.get("follow_device", True))
+        device = options.get("device")
+        # TorchRec builds on the meta device to spare memory, which empty tables need not.
+        device = None if device is None or torch.device(device).type == "meta" else device
+        if device is not None:
+            _cuda.check_available(torch.device(device))
         #: Stands for the tables among the model's parameters. It is always zero.
-        self.anchor = nn.Parameter(torch.zeros(1))
+        self.anchor = nn.Parameter(torch.zeros(1, device=device))
         self._anchor = Anchor(self)
 
     @property
     def tables(self) -> Mapping[str, Table]:
         """The module's tables, by name."""
         raise NotImplementedError
+
+    def _place_for(self, device: torch.device) -> str:
+        """Where the tables of a module on `device` lie."""
+        return str(device) if self._follows and device.type == "cuda" else "cpu"
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        with torch.no_grad():
+            device = fn(torch.empty(0, device=self.anchor.device)).device
+        # The tables go first, since they may not fit.
+        if self._follows and device != self.anchor.device and device.type != "meta":
+            for table in self.tables.values():
+                table.to(self._place_for(device))
+        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        return self
 
     def reset_parameters(self) -> None:
         """Gives the anchor its zero, as after `to_empty`. The rows stay as they are."""
@@ -98,20 +125,22 @@ class TableModule(nn.Module):
             raise RuntimeError("call eval() before an export: its tables are only read")
         return self._anchor.lasting_key
 
-    def _read_eagerly(self, reads: list[Read], anchor: Tensor, absent: Absent) -> list[Tensor]:
+    def _read_eagerly(self, reads: list[AnyRead], anchor: Tensor, absent: Absent) -> list[Tensor]:
         # The gradient of a weight needs its key's own row, so torch pools such bags.
         learned = [read.weights is not None and read.weights.requires_grad for read in reads]
         plain = [
             replace(read, offsets=None, weights=None) if unpooled else read
             for read, unpooled in zip(reads, learned, strict=True)
         ]
+        # Finding the bags checks them, which must come before any row is created.
+        bags = [read.bags() if own else None for read, own in zip(reads, learned, strict=True)]
         if anchor.requires_grad and torch.is_grad_enabled():
             results = _Pull.apply(anchor, self._anchor, plain, absent)
         else:
             results = _calls.fetch(plain, absent)
         return [
-            _pool(read, rows) if unpooled else rows
-            for read, rows, unpooled in zip(reads, results, learned, strict=True)
+            rows if own is None else _pool(read, own, rows)
+            for read, rows, own in zip(reads, results, bags, strict=True)
         ]
 
     if not TYPE_CHECKING:
@@ -128,7 +157,9 @@ class TableModule(nn.Module):
 
     def __getstate__(self) -> dict[str, Any]:
         state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
-        return {name: value for name, value in state.items() if name != "_anchor"}
+        # Tables are pickled as if in host memory, and then go where the anchor is loaded.
+        on_gpu = any(table.device != "cpu" for table in self.tables.values())
+        return {**{k: v for k, v in state.items() if k != "_anchor"}, "_was_on_gpu": on_gpu}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]
@@ -136,6 +167,9 @@ class TableModule(nn.Module):
             # Release 0.1 pickled these two in place of the parameter.
             zero = torch.zeros(1, dtype=vars(self).pop("_dtype"))
             self.anchor = nn.Parameter(zero, requires_grad=vars(self).pop("_trainable"))
+        if vars(self).pop("_was_on_gpu", False) and self.anchor.is_cuda:
+            for table in self.tables.values():
+                table.to(self.anchor.device)
         self._anchor = Anchor(self)
 
     def _prefix_of(self, table: Table) -> str:
@@ -203,9 +237,7 @@ def _check_alone() -> None:
         )
 
 
-def _pool(read: Read, rows: Tensor) -> Tensor:
-    """The weighted sum of each bag of `read`, from the row of each key."""
-    assert read.offsets is not None and read.weights is not None
-    bags = np.repeat(np.arange(read.shape[0]), np.diff(read.offsets))
-    weighted = rows * read.weights[:, None]
-    return rows.new_zeros(read.shape).index_add(0, torch.from_numpy(bags), weighted)
+def _pool(read: AnyRead, bags: Tensor, rows: Tensor) -> Tensor:
+    """The weighted sum of each bag of `read`, from the bag and the row of each key."""
+    assert read.weights is not None
+    return rows.new_zeros(read.shape).index_add(0, bags, rows * read.weights[:, None])

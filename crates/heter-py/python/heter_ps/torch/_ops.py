@@ -13,7 +13,8 @@ from torch import Tensor, nn
 from heter_ps._store import Absent
 from heter_ps.torch import _calls
 from heter_ps.torch._anchor import ANCHORS, Anchor
-from heter_ps.torch._inputs import Feature, Mode, Read, read_of
+from heter_ps.torch._inputs import Feature, Mode
+from heter_ps.torch._tensor_inputs import AnyRead, read_of
 
 
 class Planned(NamedTuple):
@@ -76,7 +77,7 @@ def _pool(feature: Feature, rows: Tensor) -> Tensor:
     return pooled.view(parts, -1, rows.shape[1])[number]
 
 
-def _reads(tensors: Sequence[Tensor], key: str, plan: str) -> tuple[Anchor, list[Read]]:
+def _reads(tensors: Sequence[Tensor], key: str, plan: str) -> tuple[Anchor, list[AnyRead]]:
     if (anchor := ANCHORS.get(key)) is None:
         raise RuntimeError(
             "this program's tables are not in this process: run it through "
@@ -103,13 +104,15 @@ def _shape(own: Planned, tensors: Sequence[Tensor]) -> tuple[int, ...]:
 @torch.library.custom_op("heter_ps::pull", mutates_args=())
 def pull(anchor: Tensor, tensors: list[Tensor], key: str, plan: str, absent: str) -> list[Tensor]:
     results = _calls.fetch(_reads(tensors, key, plan)[1], absent)  # type: ignore[arg-type]
-    return [rows.view(_shape(own, tensors)) for own, rows in zip(parse(plan), results, strict=True)]
+    # A graph knows where its anchor lies, and not where the tables do.
+    shaped = zip(parse(plan), results, strict=True)
+    return [rows.view(_shape(own, tensors)).to(anchor.device) for own, rows in shaped]
 
 
 @pull.register_fake
 def _(anchor: Tensor, tensors: list[Tensor], key: str, plan: str, absent: str) -> list[Tensor]:
     shapes = (_shape(own, tensors) for own in parse(plan))
-    return [anchor.new_empty(shape, dtype=torch.float32, device="cpu") for shape in shapes]
+    return [anchor.new_empty(shape, dtype=torch.float32) for shape in shapes]
 
 
 @torch.library.custom_op("heter_ps::collect", mutates_args=())

@@ -127,7 +127,9 @@ class SparseOptimizer(torch.optim.Optimizer):
                 for own, some in zip(collected, anywhere, strict=True)
             ]
         return [
-            Step(table, rule, collected[at].requests() or [_calls.no_keys(table.name)])
+            Step(
+                table, rule, collected[at].requests() or [_calls.no_keys(table._store, table.name)]
+            )
             for at, table in enumerate(self._tables)
             if used[at] and (rule := self._rule(at))
         ]

@@ -27,6 +27,11 @@ class ModuleOptions(TableOptions, total=False):
     shards: int
     #: Those that share a large call. The default is `torch.get_num_threads()`.
     threads: int | None
+    #: Where the module lies, as for torch's own. On a GPU, so do its tables.
+    device: torch.device | str | None
+    #: Whether the tables go where the module does, as they do by default. Without that they stay in
+    #: host memory, however large, and the rows of each batch cross to the input's device.
+    follow_device: bool
     #: The rows to expect in each table. It is only a hint.
     capacity: int
     #: Whether the tables are sharded over the ranks of `torch.distributed`, as they are by default
@@ -36,10 +41,12 @@ class ModuleOptions(TableOptions, total=False):
     timeout: timedelta
 
 
-def split_options(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The arguments of `make_tables`, and the options of each table."""
+def split_options(options: Mapping[str, Any], place: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The arguments of `make_tables` for tables at `place`, and the options of each table."""
     shared = ModuleOptions.__annotations__.keys() - TableOptions.__annotations__.keys()
     for_store = {name: value for name, value in options.items() if name in shared}
+    for_store.pop("follow_device", None)
+    for_store["device"] = place
     return for_store, {name: value for name, value in options.items() if name not in shared}
 
 
@@ -49,6 +56,7 @@ def make_tables(
     seed: int | None = None,
     shards: int = 1,
     threads: int | None = None,
+    device: str = "cpu",
     capacity: int = 0,
     distributed: bool = True,
     timeout: timedelta = timedelta(minutes=5),
@@ -67,5 +75,6 @@ def make_tables(
             # As with DistributedDataParallel's parameters, the first rank's draw counts.
             seed = ranks.gather("drawing the seed", seed)[0]
     threads = torch.get_num_threads() if threads is None else threads
-    store = Store.build(descriptions, Placement.checked(shards, threads, ranks), seed, capacity)
+    placement = Placement.checked(shards, threads, ranks, device)
+    store = Store.build(descriptions, placement, seed, capacity)
     return [Table._of(store, description["name"]) for description in descriptions]

@@ -8,6 +8,7 @@ import pickle
 import queue
 import threading
 import time
+import warnings
 import zlib
 from collections.abc import Callable, Sequence
 from datetime import timedelta
@@ -33,6 +34,10 @@ def in_a_job() -> bool:
     return dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1
 
 
+def _has_nccl() -> bool:
+    return "cuda:nccl" in dist.get_backend_config()
+
+
 def of_this_job(timeout: timedelta) -> TorchRanks | None:
     """The ranks for one more store, if there are several. All call it together."""
     return TorchRanks(_connect(dist.group.WORLD, timeout), timeout) if in_a_job() else None
@@ -54,7 +59,21 @@ class TorchRanks:
         self.job, self.timeout, self.number = job, timeout, next(job.numbers)
         self.rank, self.size = job.rank, job.size
         exchange = functools.partial(job.exchange, f"module {self.number}")
-        self.group = _native.Group(self.rank, self.size, exchange, timeout)
+        self._group = _native.Group(self.rank, self.size, exchange, timeout)
+
+    def group_for(self, gpu: int | None) -> _native.Group:
+        """Under an NCCL process group, the stores on a GPU share one NCCL of their own."""
+        if gpu is None or not _has_nccl():
+            return self._group
+        if gpu not in self.job.connected:
+            try:
+                self.job.connected[gpu] = self._group.connect(gpu)
+            except RuntimeError as error:
+                self.job.connected[gpu] = None
+                message = f"rows cross between ranks in host memory: {error}"
+                warnings.warn(message, RuntimeWarning, stacklevel=1)
+        connected = self.job.connected[gpu]
+        return self._group if connected is None else self._group.share(connected)
 
     def attach(self, store: Store) -> None:
         self.job.stores[self.number] = store
@@ -99,6 +118,8 @@ class Job:
         self.rank, self.size = dist.get_rank(), dist.get_world_size()
         self.numbers = itertools.count()
         self.stores: WeakValueDictionary[int, Store] = WeakValueDictionary()
+        #: By GPU, the group that has started NCCL, unless that has failed.
+        self.connected: dict[int, _native.Group | None] = {}
         #: Whether ranks may run out of data, and those that had not at the last call.
         self.is_joining = False
         self.working: Sequence[int] = ()

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from heter_ps.torch import _cuda
 from heter_ps.torch._gradients import Gradients
 
 Sources = Callable[[], Sequence[Gradients]]
@@ -117,9 +118,8 @@ def _unscale(tables: list[Gradients], overflowed: Tensor, inverse_scale: Tensor)
     The scaler decides on each rank alone, and does not tell an optimizer that it skips. But ranks
     must skip together and keep one scale, and overflowed gradients must not reach the next step.
     """
-    if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
-        # The scaler copies its scale to the host without waiting for it.
-        torch.cuda.synchronize()
+    # The scaler copies its scale to the host without waiting for it.
+    _cuda.synchronize()
     finite = [gradients.unscale(float(inverse_scale)) for gradients in tables]
     has_overflowed = bool(overflowed) or not all(finite)
     if ranks := next((gradients.ranks for gradients in tables if gradients.ranks), None):

@@ -13,7 +13,8 @@ import torch
 from torch import Tensor
 
 from heter_ps._options import Uniform
-from heter_ps.torch import _inputs
+from heter_ps._table import Table
+from heter_ps.torch import _cuda, _inputs, _tensor_inputs
 
 
 class KeyedTensor:
@@ -92,23 +93,30 @@ def is_deduplicated(jagged: Any) -> bool:
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
-def split(jagged: Any, weights: Any) -> dict[str, tuple[Any, ...]]:
-    """The keys, offsets and weights of each feature of a `KeyedJaggedTensor`."""
-    bounds = bounds_of(jagged)
-    names, keys = jagged.keys(), _inputs.keys_of(jagged.values()).view(np.int64)
-    offsets = _inputs.offsets_of(bounds, len(keys), has_last=True)
+def split(jagged: Any, weights: Any, table: Table) -> dict[str, tuple[Any, ...]]:
+    """The keys, offsets and weights of each feature of a `KeyedJaggedTensor`, beside `table`."""
+    names, bounds, device = jagged.keys(), bounds_of(jagged), _cuda.memory_of(table._store)
+    keys: Any
+    offsets: Any
+    if device is None:
+        keys = _inputs.keys_of(jagged.values()).view(np.int64)
+        offsets = _inputs.offsets_of(bounds, len(keys), has_last=True)
+    else:
+        keys = _tensor_inputs.integers("keys", jagged.values(), device)
+        offsets = _tensor_inputs.offsets_of(bounds, keys, has_last=True)
     if is_deduplicated(jagged):
         bags = jagged.stride_per_key()
     else:
         bags = [(len(offsets) - 1) // max(len(names), 1)] * len(names)
     if sum(bags) != len(offsets) - 1:
         raise ValueError(f"{len(offsets) - 1} bags do not divide among {len(names)} features")
-    weights = _inputs.weights_of(weights, keys.shape, "sum")
+    weights = _inputs.weights_of(weights, tuple(keys.shape), "sum", device or "cpu")
+    firsts = [0, *itertools.accumulate(bags)]
+    cuts = offsets[firsts] if device is None else _tensor_inputs.cuts_of(offsets, firsts, len(keys))
     features = {}
-    for name, count, end in zip(names, bags, itertools.accumulate(bags), strict=True):
-        own = offsets[end - count : end + 1]
-        span = np.s_[own[0] : own[-1]]
-        features[name] = (keys[span], own[:-1] - own[0], None if weights is None else weights[span])
+    for at, name in enumerate(names):
+        span, own = np.s_[cuts[at] : cuts[at + 1]], offsets[firsts[at] : firsts[at + 1]] - cuts[at]
+        features[name] = (keys[span], own, None if weights is None else weights[span])
     return features
 
 
