@@ -80,7 +80,9 @@ impl Machine {
             Need::Nccl => self.nccl.is_none().then_some("NCCL 2.18 or later was not found"),
             Need::TwoGpus => (self.devices.len() < 2).then_some("there is no second GPU"),
             Need::Python => packages.is_none().then_some("Python 3.11 with NumPy was not found"),
-            Need::Torch => packages.is_none_or(|all| all.torch.is_none()).then_some("torch was not found"),
+            Need::Torch => {
+                packages.is_none_or(|all| all.torch.is_none()).then_some("torch was not found")
+            }
             Need::CudaTensors => {
                 packages.is_none_or(|all| !all.torch_has_cuda).then_some("torch cannot use CUDA")
             }

@@ -82,7 +82,8 @@ impl Test {
 
     fn run(&self, launcher: &Launcher, machine: &Machine, bundle: &Path) -> Result<Value> {
         let folder = bundle.join("tests").join(&self.package);
-        if let Some(python) = machine.python.as_ref().filter(|_| self.needs.contains(&Need::Python)) {
+        if let Some(python) = machine.python.as_ref().filter(|_| self.needs.contains(&Need::Python))
+        {
             let mut command = launcher.on_gpu(python.program.as_ref());
             command.env("PYTHONPATH", std::env::join_paths([python.site.path(), &folder])?);
             let call = format!("from {} import {1}; {1}()", self.program, self.name);

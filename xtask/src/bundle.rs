@@ -67,7 +67,8 @@ pub(crate) fn run(args: &Args) -> Result<()> {
 
 /// Proves the script on its benchmarks, its training runs, one program's tests and some of the wheel's.
 pub(crate) fn test() -> Result<()> {
-    let script = ["bench/", "train/", "heter-device", "heter-py/test_arrays", "current_stream"].map(|only| format!("--only={only}"));
+    let script = ["bench/", "train/", "heter-device", "heter-py/test_arrays", "current_stream"]
+        .map(|only| format!("--only={only}"));
     run(&Args { dev: true, sim: true, script: script.into() })
 }
 
@@ -109,8 +110,9 @@ fn assemble(folder: &Path, dev: bool) -> Result<()> {
     listed.sort_by_key(|&(turn, _)| turn);
     let listed: Vec<_> = listed.into_iter().map(|(_, test)| test).collect();
     let wheel = wheel.strip_prefix(folder)?;
-    let manifest =
-        serde_json::to_string_pretty(&json!({ "revision": revision(dev), "wheel": wheel, "tests": listed }))?;
+    let manifest = serde_json::to_string_pretty(
+        &json!({ "revision": revision(dev), "wheel": wheel, "tests": listed }),
+    )?;
     fs::write(folder.join("manifest.json"), &manifest)?;
 
     bytes += manifest.len() as u64;
@@ -178,8 +180,7 @@ fn describe(package: &str, program: &str, name: &str, others: &[&str]) -> (usize
     let needs = ON_GPU[1..].iter().filter(|&need| name.contains(need)).chain(others);
     let turn = FIRST.iter().position(|word| format!("{package}/{name}").contains(word));
     let (needs, first) = (Vec::from_iter(needs), turn.is_some());
-    let entry =
-        json!({ "package": package, "program": program, "name": name, "needs": needs, "first": first });
+    let entry = json!({ "package": package, "program": program, "name": name, "needs": needs, "first": first });
     (turn.unwrap_or(FIRST.len()), entry)
 }
 

@@ -52,8 +52,7 @@ pub(super) fn measure(rig: &Rig, optimizer: &str) -> Result<Value> {
     }
     // Every table of every step has keys of its own, so no pull reuses the plan of the last step.
     let batches = (0..rig.rounds() * TABLES.len()).into_par_iter();
-    let batches: Vec<_> =
-        batches.map(|number| draw(rows, number as u64, len)).collect();
+    let batches: Vec<_> = batches.map(|number| draw(rows, number as u64, len)).collect();
     let keys = batches.iter().map(|keys| rig.upload(keys)).collect::<Result<Vec<_>>>()?;
     let host_grads = gradients(len * DIM);
     let buffers = || TABLES.iter().map(|_| rig.upload(&host_grads)).collect::<Result<Vec<_>>>();

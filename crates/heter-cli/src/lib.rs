@@ -18,7 +18,5 @@ mod workload;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::commands::main;
-    pub use crate::workload::{
-        BATCH_KEYS, BATCHES, Dist, ROWS, batches, fill, gradients, key,
-    };
+    pub use crate::workload::{BATCH_KEYS, BATCHES, Dist, ROWS, batches, fill, gradients, key};
 }

@@ -123,7 +123,7 @@ impl Device {
     /// The range came from `alloc_bytes`, and neither queued nor later work uses it.
     pub(crate) unsafe fn free_bytes(&self, address: u64, bytes: usize) {
         // SAFETY: the caller gives the range up.
-        unsafe { self.context.destroy(Object::Memory(address)) };
+        unsafe { crate::deferred::free(self.context, Object::Memory(address)) };
         self.account.allocated.fetch_sub(bytes, Relaxed);
     }
 }

@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 
 mod buffer;
+mod deferred;
 mod device;
 mod driver;
 mod error;
@@ -25,6 +26,7 @@ use tally::Tally;
 /// What the other heter-ps crates need. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::deferred::deferring_frees;
     pub use crate::module::launch_packed;
     pub use crate::tally::{Moved, Tally};
 }

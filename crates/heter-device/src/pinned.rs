@@ -103,7 +103,12 @@ impl<T> Drop for PinnedBuffer<T> {
         let _ = self.finish_copies();
         if self.len * size_of::<T>() > 0 {
             // SAFETY: the buffer owns the allocation, and its copies are over.
-            unsafe { self.device.context.destroy(Object::Pinned(self.start.as_ptr().cast())) };
+            unsafe {
+                crate::deferred::free(
+                    self.device.context,
+                    Object::Pinned(self.start.as_ptr().cast()),
+                )
+            };
         }
     }
 }

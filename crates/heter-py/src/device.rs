@@ -151,3 +151,9 @@ pub(crate) fn download(gpu: &Device, bytes: Span, handle: usize) -> PyResult<Vec
     let from = unsafe { DeviceSlice::from_raw(gpu, bytes.0, bytes.1) };
     stream(gpu, handle).to_vec(from).map_err(exception)
 }
+
+/// Calls `work`, and only then frees the GPU memory that tables give up in it on this thread.
+#[pyfunction]
+pub(crate) fn deferring_frees(work: &Bound<'_, PyAny>) -> PyResult<()> {
+    heter_ps::device::internal::deferring_frees(|| work.call0().map(drop))
+}

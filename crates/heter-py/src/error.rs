@@ -22,7 +22,9 @@ pub(crate) fn exception(error: impl Into<Error>) -> PyErr {
         Error::Table { cause, .. } => match cause {
             TableError::Full { .. } | TableError::BatchAboveLimit { .. } => TableFullError::new_err,
             cause if cause.is_out_of_memory() => PyMemoryError::new_err,
-            TableError::Offloaded | TableError::Table(heter_table::Error::Device(_)) => PyRuntimeError::new_err,
+            TableError::Offloaded | TableError::Table(heter_table::Error::Device(_)) => {
+                PyRuntimeError::new_err
+            }
             TableError::Optimizer(heter_optim::Error::Offload { source, .. }) => {
                 return os_error(source, &error);
             }

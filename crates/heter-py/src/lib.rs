@@ -23,6 +23,8 @@ mod native {
     #[pymodule_export]
     use crate::description::{check_optimizer, check_program};
     #[pymodule_export]
+    use crate::device::deferring_frees;
+    #[pymodule_export]
     use crate::error::TableFullError;
     #[pymodule_export]
     use crate::fork::{after_fork_in_child, after_fork_in_parent, before_fork};

@@ -288,14 +288,19 @@ pub(crate) fn push_together(
         Ok((store, collect(requests, Request::for_push)?, call))
     })?;
     let pushes = collect(&borrowed, |(store, requests, call)| {
-        Ok((&store.get().ps, collect(requests, Borrowed::push)?, call.as_ref().map(Checked::pushes)))
+        Ok((
+            &store.get().ps,
+            collect(requests, Borrowed::push)?,
+            call.as_ref().map(Checked::pushes),
+        ))
     })?;
     let steps = Vec::from_iter(pushes.iter().map(|(ps, on_host, on_device)| {
         (*ps, on_device.as_deref().map_or(Pushes::Host(on_host), Pushes::Device))
     }));
     let calls = Vec::from_iter(borrowed.iter().filter_map(|(.., call)| call.as_ref()));
     let push = || HeterPs::push_together_anywhere(&steps);
-    work(py, || device::ordered(calls.iter().copied(), push)).map(|pushed| pushed == Pushed::Applied)
+    work(py, || device::ordered(calls.iter().copied(), push))
+        .map(|pushed| pushed == Pushed::Applied)
 }
 
 fn collect<A, B>(

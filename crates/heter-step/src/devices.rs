@@ -57,18 +57,21 @@ impl Tables {
             let inputs = self.by_table(batches).map(|all| all.into_iter().map(input).collect());
             return self.read_over_nccl(absent, inputs);
         }
-        let operation = if absent.is_some() { "lookup" } else { "pull_sparse" };
-        let mut copies = self.agree(operation, HostCopy::of_all(batches, false))?;
+        let read = |reads: Result<_>| match absent {
+            Some(absent) => self.lookup_reads(absent, reads),
+            None => self.pull_reads(reads),
+        };
+        let mut copies = match HostCopy::of_all(batches, false) {
+            Ok(copies) => copies,
+            Err(error) => return read(Err(error)),
+        };
         let on_host = pulls.iter().zip(&mut copies).map(|(pull, own)| Pull {
             table: pull.table,
             batch: KeyBatch { keys: &own.keys, bags: own.bags.as_ref().map(OwnedBags::bags) },
             out: &mut own.values,
         });
         let mut on_host: Vec<_> = on_host.collect();
-        match absent {
-            Some(absent) => self.lookup_or(absent, &mut on_host)?,
-            None => self.pull(&mut on_host)?,
-        }
+        read(self.reads(&mut on_host))?;
         pulls.iter().zip(copies).try_for_each(|(&DevicePull { table, batch }, own)| {
             batch.stream.upload(batch.values, &own.values).map_err(|e| Error::table(table, e))
         })

@@ -11,20 +11,28 @@ use crate::error::{Error, Result};
 use crate::ranks::{Fetch, Hop, Inputs, Purpose, Way};
 use crate::{Pull, Tables};
 
+/// The reads of one call, by table number.
+type Reads<'a> = BTreeMap<usize, Vec<Read<'a>>>;
+
 impl Tables {
     /// Writes the rows of `pulls`, creating those that are unknown: in all tables or in none.
     ///
     /// # Errors
     /// If a table is unknown, an output does not fit its keys, or the new rows do not fit a table.
     pub fn pull(&self, pulls: &mut [Pull]) -> Result {
+        self.pull_reads(self.reads(pulls))
+    }
+
+    /// A pull, of which all ranks learn if this one has no `reads` to give.
+    pub(crate) fn pull_reads(&self, reads: Result<Reads>) -> Result {
         if self.uses_nccl() {
-            return self.read_over_nccl(None, self.reads(pulls).map(inputs));
+            return self.read_over_nccl(None, reads.map(inputs));
         }
         let mut network = self.lock_network();
         let (way, mut link) = self.connect("pull_sparse", &mut network);
         let hops = hops(way);
-        let workers = self.workers_for(pulls.iter().map(|pull| pull.batch));
-        let reads = link.outcome.note(self.reads(pulls)).unwrap_or_default();
+        let reads = link.outcome.note(reads).unwrap_or_default();
+        let workers = self.workers_for(reads.values().flatten().map(|(batch, _)| *batch));
         let mut tables = self.lock(&reads);
         let mut fetch = Fetch::send(hops, workers, &mut link.outcome, &tables, reads);
         let calls = tables.iter_mut().zip(fetch.requests(&mut link.outcome));
@@ -47,17 +55,22 @@ impl Tables {
     /// # Errors
     /// As that.
     pub fn lookup_or(&self, absent: Absent, pulls: &mut [Pull]) -> Result {
+        self.lookup_reads(absent, self.reads(pulls))
+    }
+
+    /// As [`Self::pull_reads`], for a lookup.
+    pub(crate) fn lookup_reads(&self, absent: Absent, reads: Result<Reads>) -> Result {
         if self.uses_nccl() {
-            return self.read_over_nccl(Some(absent), self.reads(pulls).map(inputs));
+            return self.read_over_nccl(Some(absent), reads.map(inputs));
         }
         let mut network = self.lock_network();
         let (way, mut link) = self.connect("lookup", &mut network);
         let hops = hops(way);
         // Nothing changes, so the replicas need not hear of it.
         let needed = hops.iter().take_while(|hop| !hop.reaches_replicas()).count();
-        let workers = self.workers_for(pulls.iter().map(|pull| pull.batch));
         let outcome = &mut link.outcome;
-        let reads = outcome.note(self.reads(pulls)).unwrap_or_default();
+        let reads = outcome.note(reads).unwrap_or_default();
+        let workers = self.workers_for(reads.values().flatten().map(|(batch, _)| *batch));
         let tables: Vec<_> = reads.keys().map(|&number| self.tables[number].read()).collect();
         let mut fetch = Fetch::send(&mut hops[..needed], workers, outcome, &tables, reads);
         let tasks = tables.iter().map(|table| &**table).zip(fetch.requests(outcome));
@@ -102,12 +115,12 @@ impl Tables {
         outcome.conclude(holders, tables.iter().map(|table| &**table))
     }
 
-    fn reads<'a>(&self, pulls: &'a mut [Pull]) -> Result<BTreeMap<usize, Vec<Read<'a>>>> {
+    pub(crate) fn reads<'a>(&self, pulls: &'a mut [Pull]) -> Result<Reads<'a>> {
         self.by_table(pulls.iter_mut().map(|pull| (pull.table, (pull.batch, &mut *pull.out))))
     }
 }
 
-fn inputs(reads: BTreeMap<usize, Vec<Read<'_>>>) -> Inputs<'_> {
+fn inputs(reads: Reads<'_>) -> Inputs<'_> {
     reads.into_iter().map(|(number, own)| (number, Input::Reads(own))).collect()
 }
 

@@ -68,7 +68,7 @@ pub(crate) enum Way {
     /// Messages in host memory.
     Hops(Vec<Hop>),
     /// NCCL, if each rank's tables lie on the one GPU that it has connected.
-    Relays(Relays),
+    Relays(Box<Relays>),
 }
 
 impl Network {
@@ -110,7 +110,7 @@ impl Ranks {
         let way = if let Some(gpu) = gpu {
             let relays = Relays::new(gpu, &way, tables.len());
             let relays = relays.map_err(|cause| Error::table(tables[0].name(), cause));
-            Way::Relays(agree(&job, "build", relays)?)
+            Way::Relays(agree(&job, "build", relays)?.into())
         } else {
             let hop = |(channel, ranges)| Hop::new(channel, ranges, tables.len());
             Way::Hops(way.into_iter().map(hop).collect())

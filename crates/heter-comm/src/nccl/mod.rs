@@ -137,9 +137,8 @@ impl Nccl {
             transfers.extend(received.map(|part| (Transfer::Receive, peer, part)));
         }
         // SAFETY: the parts are borrowed until the stream is idle, or else the caller aborts.
-        stream
-            .device()
-            .with_current(|| unsafe { communicator.start_group(stream, &transfers) })??;
+        let start = || unsafe { communicator.start_group(stream, &transfers) };
+        stream.device().with_current(start)??;
         poll(deadline, || Ok(communicator.is_settled()? && stream.is_idle()?))
     }
 

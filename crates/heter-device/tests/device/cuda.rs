@@ -187,3 +187,15 @@ fn a_borrowed_stream_is_the_same_queue_and_stays_alive() -> Result<()> {
     assert_eq!(device.home_of(&raw const stream as u64)?, None);
     Ok(())
 }
+
+#[test]
+fn the_stand_in_sees_a_deferred_free_only_at_the_end() -> Result<()> {
+    let device = Device::open(0)?;
+    let address = heter_device::internal::deferring_frees(|| {
+        let address = device.alloc::<u32>(4)?.address();
+        assert_eq!(device.home_of(address)?, Some(0));
+        Ok::<_, Error>(address)
+    })?;
+    assert_eq!(device.home_of(address)?, None);
+    Ok(())
+}

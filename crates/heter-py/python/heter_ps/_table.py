@@ -70,7 +70,7 @@ class Table:
         shards: The parts in which the rows are kept. One is the fastest.
         threads: Those that share a large call. The default is one for each core. Results have the
             same bits at any number of threads and shards.
-        device: Where the rows lie: "cpu", or a GPU such as "cuda:0". Results have the same bits.
+        device: Where the rows lie: "cpu", or a GPU such as "cuda:0".
         capacity: The rows to expect. It is only a hint.
         name: What errors, checkpoints and exports call the table.
         **options: See `TableOptions`.

@@ -1,4 +1,4 @@
-"""One of two ranks with a GPU each: `gpu_job.py FOLDER RANK`. `test_gpu_modules.py` judges it."""
+"""A rank with a GPU of its own: `gpu_job.py FOLDER WAY RANK`. `test_gpu_modules.py` judges it."""
 
 import os
 import socket
@@ -15,16 +15,16 @@ from heter_ps.torch._module import tables_of
 from on_gpu import HAS_CUDA, Model, batches, device, moved, train
 
 
-def main(folder, rank):
+def main(folder, way, rank):
     os.environ["GLOO_SOCKET_IFNAME"] = os.environ["NCCL_SOCKET_IFNAME"] = socket.if_indextoname(1)
     if HAS_CUDA:
         torch.cuda.set_device(rank)
     backend = "nccl" if HAS_CUDA else "gloo"
     dist.init_process_group(backend, (folder / "meeting").as_uri(), rank=rank, world_size=2)
     assert _ranks._has_nccl() == HAS_CUDA
-    _ranks._has_nccl = lambda: True
+    _ranks._has_nccl = lambda: way == "nccl"
     model, data = moved(Model(), rank), batches(3)[:, rank::2].to(device(rank))
-    assert all(table._store.native.uses_nccl() for table in tables_of(model))
+    assert {table._store.native.uses_nccl() for table in tables_of(model)} == {way == "nccl"}
     wrapped, optimizer = DistributedDataParallel(model), model.optimizer()
     train(wrapped, optimizer, data[:2], lambda: H.clip_grad_norm_(model, 0.3))
     with H.join(wrapped, optimizer):
@@ -35,4 +35,4 @@ def main(folder, rank):
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), int(sys.argv[2]))
+    main(Path(sys.argv[1]), sys.argv[2], int(sys.argv[3]))

@@ -165,9 +165,9 @@ def test_the_scaler_waits_for_the_gpu_of_its_tensors_and_not_for_the_current_one
     assert waited == [1]
 
 
-def test_ranks_on_two_gpus_train_over_nccl_as_one_cpu_process():
+def check_ranks(way):
     with tempfile.TemporaryDirectory() as folder:
-        job = [sys.executable, gpu_job.__file__, folder]
+        job = [sys.executable, gpu_job.__file__, folder, way]
         ranks = [subprocess.Popen([*job, str(rank)]) for rank in range(2)]
         try:
             assert [rank.wait(600) for rank in ranks] == [0, 0]
@@ -181,3 +181,11 @@ def test_ranks_on_two_gpus_train_over_nccl_as_one_cpu_process():
     optimizer.step()
     for rank in found:
         assert_alike(rank, model.weights())
+
+
+def test_ranks_on_two_gpus_train_over_nccl_as_one_cpu_process():
+    check_ranks("nccl")
+
+
+def test_ranks_on_two_gpus_train_through_the_host_as_one_cpu_process():
+    check_ranks("host")

@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use heter_ps::comm::{Topology, threads};
+use heter_ps::comm::{Topology, run_threads, threads};
 use heter_ps::device::Stream;
 use heter_ps::{DevicePull, DevicePush, Error, Handle, HeterPs, Pushed, Resource};
 
@@ -67,6 +67,23 @@ fn ranks_make_one_step() {
             scope.spawn(move || Caller::Rank(&ps.build().unwrap()).play(rank, &stream(0)));
         }
     });
+}
+
+#[test]
+fn one_rank_may_give_device_buffers_and_another_host_slices() {
+    let rows = run_threads(Topology::new(1, 2).unwrap(), |group| {
+        let (rank, stream) = (group.position(), stream(0));
+        let ps = builder(Resource::cuda([0]), tally(1)).group(group).build().unwrap();
+        if rank == 0 {
+            push(&ps, &[7], &[1.0]);
+            return pull(&ps, &[7]);
+        }
+        let (keys, values) = (upload(&stream, &[7]), upload(&stream, &[2.0]));
+        ps.on(&stream).push_sparse(T, &keys, &values).unwrap();
+        ps.on(&stream).pull_sparse(T, &keys, &values).unwrap();
+        stream.to_vec(&values).unwrap()
+    });
+    assert_eq!(rows, [[-3.0]; 2]);
 }
 
 /// The kernel that routes a step and the host code that routes other calls must pick one owner.

@@ -20,8 +20,14 @@ from heter_ps.torch._ranks import Job, ranks_of
 from heter_ps.torch._tensor_inputs import AnyRead
 
 
+def _nothing(table: str) -> Request:
+    """For a rank without data. It is on the host, since DDP's stand-ins hold torch's stream."""
+    return Request(table, as_keys([]), empty_rows((0,)))
+
+
 def no_keys(store: Store, table: str) -> Request | TensorRequest:
-    request = Request(table, as_keys([]), empty_rows((0,)))
+    """A request of the kind that the store's others are."""
+    request = _nothing(table)
     device = _cuda.memory_of(store)
     return request if device is None else _cuda.as_tensors(request, _empty((0,), device))
 
@@ -42,23 +48,20 @@ def fetch(reads: Sequence[AnyRead], absent: Absent) -> list[torch.Tensor]:
             )
         ranks.announce(_fetch_nothing, ranks.number, [read.table.name for read in reads], absent)
     device = _cuda.memory_of(store)
-    results: list[Any] = [
+    rows: list[Any] = [
         empty_rows(read.shape) if device is None else _empty(read.shape, device) for read in reads
     ]
-    _pull(store, [read.request(to) for read, to in zip(reads, results, strict=True)], absent)
-    return list(map(torch.from_numpy, results)) if device is None else results
-
-
-def _pull(store: Store, requests: list[Any], absent: Absent) -> None:
-    if store.placement.gpu is None:
-        return store.native.pull(requests, absent)
+    requests: list[Any] = [read.request(to) for read, to in zip(reads, rows, strict=True)]
+    if device is None:
+        store.native.pull(requests, absent)
+        return list(map(torch.from_numpy, rows))
     with _cuda.lend(store, requests) as call:
         store.native.pull_on_device(call, absent)
+    return rows
 
 
-def _fetch_nothing(job: Job, number: int, tables: list[str], absent: Absent) -> None:
-    store = job.stores[number]
-    _pull(store, [no_keys(store, table) for table in tables], absent)
+def _fetch_nothing(job: Job, store: int, tables: list[str], absent: Absent) -> None:
+    job.stores[store].native.pull(list(map(_nothing, tables)), absent)
 
 
 class Step(NamedTuple):
@@ -80,8 +83,9 @@ def push(steps: Sequence[Step]) -> None:
 
 
 def _push_nothing(job: Job, rules: list[tuple[int, str, Optimizer]]) -> None:
-    parts = [(job.stores[at], name, rule) for at, name, rule in rules]
-    _push([Step(Table._of(own, name), rule, [no_keys(own, name)]) for own, name, rule in parts])
+    _push(
+        [Step(Table._of(job.stores[at], name), rule, [_nothing(name)]) for at, name, rule in rules]
+    )
 
 
 def _push(steps: Sequence[Step]) -> None:
@@ -96,7 +100,7 @@ def _push(steps: Sequence[Step]) -> None:
         with ExitStack() as lent:
             calls = [
                 (store.native, own, None)
-                if store.placement.gpu is None
+                if isinstance(own[0], Request)
                 else (store.native, [], lent.enter_context(_cuda.lend(store, own)))
                 for store, own in pushes.items()
             ]

@@ -10,6 +10,7 @@ from threading import Thread
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
+from heter_ps import _native
 from heter_ps.torch._module import tables_of
 from heter_ps.torch._ranks import TorchRanks, ranks_of
 
@@ -46,7 +47,7 @@ def join(model: DistributedDataParallel, optimizer: torch.optim.Optimizer) -> It
 
 
 def _serve(ranks: TorchRanks | None, served: Future[None]) -> None:
-    try:
+    def follow() -> None:
         while ranks and (announced := ranks.job.agree_on(None, ranks.timeout)):
             call, args = announced
             try:
@@ -54,6 +55,10 @@ def _serve(ranks: TorchRanks | None, served: Future[None]) -> None:
             except (ValueError, RuntimeError):
                 # The ranks that made the call have the error too, and decide whether to go on.
                 continue
+
+    try:
+        # DDP's stand-ins wait on the GPU for ranks that wait for this one, and a free may wait too.
+        _native.deferring_frees(follow)
     except BaseException as error:
         served.set_exception(error)
     else:
