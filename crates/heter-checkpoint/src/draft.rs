@@ -3,13 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
+use std::sync::Arc;
 
+use heter_table::{Field, owned_hashes};
 use serde::{Deserialize, Serialize};
 
 use crate::disk::Disk;
 use crate::header::Notes;
 use crate::json::Metadata;
 use crate::manifest::{self, Manifest, SectionEntry, TableEntry};
+use crate::row_files::{RowFiles, synced};
+use crate::shard::ShardWriter;
 use crate::tensor_file::{self, FilePlan, FileSum, PlanWriter};
 use crate::{CheckpointId, Result, Section, Source, Tensor, shard, workers};
 
@@ -39,14 +43,15 @@ pub struct Draft {
     pub(crate) settings: WriteOptions,
     pub(crate) folder: PathBuf,
     pub(crate) rank: usize,
-    pub(crate) is_delta: bool,
+    pub(crate) id: CheckpointId,
+    pub(crate) base: Option<CheckpointId>,
     pub(crate) report: RankReport,
 }
 
 impl Draft {
     /// Whether tables are to give only their changes since the base, and not all their rows.
     pub fn is_delta(&self) -> bool {
-        self.is_delta
+        self.base.is_some()
     }
 
     /// Adds a table of which this rank holds `rows` rows: those with an owner hash in `hashes`.
@@ -90,6 +95,33 @@ impl Draft {
     }
 }
 
+/// What a save of live tables needs.
+#[doc(hidden)]
+impl Draft {
+    /// The id that the checkpoint will have.
+    pub fn id(&self) -> &CheckpointId {
+        &self.id
+    }
+
+    /// The table that was added as the `number`th.
+    pub fn table_at(&mut self, number: usize) -> TableDraft<'_> {
+        TableDraft { index: number, draft: self }
+    }
+
+    /// Runs `work` on each of `items`, on the writer's threads.
+    pub fn each<T: Sync>(&self, items: &[T], work: impl Fn(&T) -> Result<()> + Sync) -> Result<()> {
+        workers::map(items, self.settings.threads, work).map(drop)
+    }
+
+    /// Makes `files`, which have all their rows, part of the checkpoint.
+    pub fn close(&mut self, files: &RowFiles) -> Result<()> {
+        let finished = files.finish(self.settings.threads)?;
+        let section = self.report.tables[files.table].0.sections.get_mut(&Section::Rows);
+        section.into_iter().for_each(|section| section.files = finished.clone());
+        Ok(())
+    }
+}
+
 /// A table within a [`Draft`]. It needs at least [`Section::Rows`].
 #[derive(Debug)]
 pub struct TableDraft<'a> {
@@ -105,33 +137,73 @@ impl TableDraft<'_> {
 
     /// Writes the records of `source` that lie in this rank's range, several files at a time.
     pub fn write(&mut self, section: Section, source: &dyn Source) -> Result<()> {
-        let Draft { settings, folder, rank, report, .. } = &mut *self.draft;
+        let fields = source.fields();
+        let (stem, count) = self.open(section, &fields, source.size_hint())?;
+        let Draft { settings, folder, report, .. } = &mut *self.draft;
         let (table, hashes) = &mut report.tables[self.index];
+        let ranges: Vec<_> =
+            hashes.iter().flat_map(|hashes| split(hashes, count)).enumerate().collect();
+        let files = workers::map(&ranges, settings.threads, |(part, hashes)| {
+            shard::write(&settings.disk, folder, file_name(&stem, *part), source, hashes)
+        })?;
+        let files = synced(files.into_iter().flatten().collect(), settings.threads)?;
+        table.sections.insert(section, SectionEntry { fields, files });
+        Ok(())
+    }
+
+    /// At most `most_files` files for the rows of the `rank`th of `ranks`, of which there are `counts`
+    /// in a power of two of equal ranges. [`Draft::close`] takes them back.
+    #[doc(hidden)]
+    pub fn row_files(
+        &mut self,
+        fields: &Arc<[Field]>,
+        (rank, ranks): (usize, usize),
+        counts: &[u64],
+        most_files: usize,
+    ) -> Result<RowFiles> {
+        let (stem, count) = self.open(Section::Rows, fields, counts.iter().sum())?;
+        let count = (count as usize).min(most_files).next_power_of_two().min(counts.len());
+        let Draft { settings, folder, .. } = &*self.draft;
+        let file = |(part, counts): (usize, &[u64])| {
+            let (rows, place) = (counts.iter().sum::<u64>(), (&**folder, file_name(&stem, part)));
+            let hashes = owned_hashes(rank * count + part, ranks * count).filter(|_| rows > 0);
+            let new = |hashes| {
+                ShardWriter::new(&settings.disk, place, fields.clone(), &hashes, rows as usize)
+            };
+            hashes.map(new).transpose().map(Into::into)
+        };
+        let files =
+            counts.chunks(counts.len() / count).enumerate().map(file).collect::<Result<_>>()?;
+        Ok(RowFiles { table: self.index, ranks, files })
+    }
+
+    /// Adds a section without files. Gives how their names start, and how many suit so many `records`.
+    fn open(
+        &mut self,
+        section: Section,
+        fields: &Arc<[Field]>,
+        records: u64,
+    ) -> Result<(String, u64)> {
+        let Draft { settings, rank, report, .. } = &mut *self.draft;
+        let table = &mut report.tables[self.index].0;
         let invalid = |reason| invalid!("table '{}': {reason}", table.name);
         let label = format!("{section:?}").to_lowercase();
         if table.sections.contains_key(&section) {
             return Err(invalid(format!("its {label} section is written twice")));
         }
-        let fields = source.fields();
-        manifest::check_fields(&fields).map_err(invalid)?;
-        let bytes = source.size_hint().saturating_mul(manifest::row_bytes(&fields) as u64);
-        let count = bytes.div_ceil(settings.file_bytes).clamp(1, MAX_FILES);
-        let ranges: Vec<_> =
-            hashes.iter().flat_map(|hashes| split(hashes, count)).enumerate().collect();
+        manifest::check_fields(fields).map_err(invalid)?;
+        table.sections.insert(section, SectionEntry { fields: fields.clone(), files: Vec::new() });
+        let bytes = records.saturating_mul(manifest::row_bytes(fields) as u64);
         // The name is only a hint to people, since the index tells tables apart.
         let hint =
             table.name.chars().take(40).map(|c| if c.is_ascii_alphanumeric() { c } else { '_' });
         let stem = format!("{}-{}-{label}-{rank:04}", self.index, hint.collect::<String>());
-        let files = workers::map(&ranges, settings.threads, |(part, hashes)| {
-            let name = format!("{stem}-{part:02}.safetensors");
-            shard::write(&settings.disk, folder, name, source, hashes)
-        })?;
-        // Waiting only now lets the device work on one file while the next is filled.
-        let (files, unsynced): (Vec<_>, Vec<_>) = files.into_iter().flatten().unzip();
-        workers::map(&unsynced, settings.threads, |file| file.sync())?;
-        table.sections.insert(section, SectionEntry { fields, files });
-        Ok(())
+        Ok((stem, bytes.div_ceil(settings.file_bytes).clamp(1, MAX_FILES)))
     }
+}
+
+fn file_name(stem: &str, part: usize) -> String {
+    format!("{stem}-{part:02}.safetensors")
 }
 
 /// Cuts a range in the way that [`heter_table::owned_hashes`] cuts the whole.

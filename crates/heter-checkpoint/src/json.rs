@@ -14,7 +14,7 @@ use crate::open_file::OpenFile;
 use crate::{Error, Result};
 
 /// The version of the checkpoint and export formats that this release writes, and the newest that it reads.
-pub const FORMAT_VERSION: u64 = 1;
+pub const FORMAT_VERSION: u64 = 2;
 const MAX_BYTES: u64 = 1 << 30;
 
 #[derive(Serialize, Deserialize)]

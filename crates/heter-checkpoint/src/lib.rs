@@ -21,8 +21,9 @@ mod open_file;
 pub mod paddle;
 mod ranks;
 mod reader;
+mod reports;
+mod row_files;
 mod saved_table;
-mod scanned;
 mod scratch;
 mod shard;
 mod source;
@@ -63,6 +64,6 @@ pub mod internal {
     pub use crate::export::view::{LookupView, RowChange};
     pub use crate::json::to_json;
     pub use crate::paddle::text_records::{read_records, write_records};
-    pub use crate::scanned::{LiveTable, ScannedRows};
+    pub use crate::row_files::RowFiles;
     pub use crate::scratch::Scratch;
 }

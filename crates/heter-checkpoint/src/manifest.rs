@@ -23,6 +23,7 @@ const DTYPES: [(Dtype, &str); 4] =
 /// The fields of a row that an export or a text table gives a meaning.
 pub(crate) mod field {
     pub(crate) const WEIGHTS: &str = "weights";
+    pub(crate) const TICK: &str = "usage.tick";
     pub(crate) const DAY: &str = "usage.day";
     pub(crate) const SHOW: &str = "ctr.show";
     pub(crate) const CLICK: &str = "ctr.click";
@@ -52,10 +53,15 @@ pub struct CheckpointId {
 pub enum Section {
     /// Weights with their optimizer and life-cycle state. A delta holds the changed ones.
     Rows,
-    /// The counts of keys that have no row yet. A delta holds all of them.
+    /// All counts of keys that have no row yet.
     Admission,
     /// In a delta, the keys whose rows were removed since its base.
     Removed,
+    /// In a delta, the ticks of the rows that were only read since its base.
+    Used,
+    /// In a delta that lacks [`Admission`](Self::Admission), the counts that have changed since its
+    /// base. One of zero is gone.
+    Counted,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -87,7 +93,7 @@ pub(crate) struct SectionEntry {
 }
 
 /// One file of records, all with an owner hash in `first_hash..=last_hash`.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct ShardEntry {
     pub(crate) name: String,
     pub(crate) first_hash: u64,

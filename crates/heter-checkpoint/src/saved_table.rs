@@ -1,6 +1,7 @@
 //! Streaming a table out of a checkpoint and its bases.
 
-use std::collections::HashSet;
+use std::borrow::Cow;
+use std::collections::{HashMap, HashSet};
 use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -9,7 +10,7 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
 use crate::error::{reserve, reserve_keys};
-use crate::manifest::{SectionEntry, TableEntry};
+use crate::manifest::{SectionEntry, TableEntry, field};
 use crate::reader::OwnFolder;
 use crate::{Checkpoint, Error, Result, Section, shard, workers};
 
@@ -70,8 +71,35 @@ impl<'a> SavedTable<'a> {
         hashes: RangeInclusive<u64>,
         take: impl Fn(&Records) -> Result<(), E> + Sync,
     ) -> Result<(), E> {
-        let Checkpoint { chain, threads, .. } = self.checkpoint;
-        self.read_section(&chain[0], Section::Admission, &hashes, &HashSet::new(), *threads, take)
+        let (Checkpoint { chain, threads, .. }, mut settled) = (self.checkpoint, HashSet::new());
+        for link in chain {
+            let table = link.manifest.table(self.name());
+            if table.is_none_or(|table| !table.sections.contains_key(&Section::Counted)) {
+                return self.read_section(
+                    link,
+                    Section::Admission,
+                    &hashes,
+                    &settled,
+                    *threads,
+                    take,
+                );
+            }
+            let mentioned = Mentioned::default();
+            self.read_section(link, Section::Counted, &hashes, &settled, *threads, |counts| {
+                mentioned.add(counts.keys())?;
+                let (numbers, mut waiting) = (
+                    counts.words("count").unwrap_or_default(),
+                    Records::new(counts.fields().clone()),
+                );
+                waiting.extend_from(
+                    counts,
+                    (0..counts.len()).filter(|&at| numbers.get(at) != Some(&0)),
+                );
+                take(&waiting)
+            })?;
+            mentioned.settle(&mut settled)?;
+        }
+        Ok(())
     }
 
     /// Hands `take` all rows on the calling thread, in an order that is the same each time.
@@ -96,13 +124,11 @@ impl<'a> SavedTable<'a> {
             let path = chain[0].manifest_path();
             malformed!(path, "table '{name}' should have {count} rows, but its files disagree")
         };
-        let mut settled = HashSet::new();
+        let (mut settled, mut ticks) = (HashSet::new(), HashMap::new());
         for link in chain {
-            let mentioned = Mutex::new(Vec::new());
+            let mentioned = Mentioned::default();
             let mention = |records: &Records| {
-                let keys = if link.manifest.base.is_some() { records.keys() } else { &[] };
-                let mut all = mentioned.lock();
-                reserve(&mut all, keys.len()).map(|()| all.extend_from_slice(keys))
+                mentioned.add(if link.manifest.base.is_some() { records.keys() } else { &[] })
             };
             self.read_section(link, Section::Rows, &hashes, &settled, threads, |rows| {
                 mention(rows)?;
@@ -110,12 +136,22 @@ impl<'a> SavedTable<'a> {
                 if given.fetch_add(len, Relaxed) + len > *count {
                     return Err(miscounted().into());
                 }
-                take(rows)
+                take(&with_ticks(rows, &ticks))
             })?;
             self.read_section(link, Section::Removed, &hashes, &settled, threads, mention)?;
-            let mentioned = mentioned.into_inner();
-            reserve_keys(&mut settled, mentioned.len())?;
-            settled.extend(mentioned);
+            mentioned.settle(&mut settled)?;
+            let newest = Mutex::new(&mut ticks);
+            self.read_section(link, Section::Used, &hashes, &settled, threads, |used| {
+                let mut newest = newest.lock();
+                newest
+                    .try_reserve(used.len())
+                    .map_err(|_| Error::OutOfMemory { bytes: 16 * used.len() })?;
+                used.keys()
+                    .iter()
+                    .zip(used.wide(field::TICK))
+                    .for_each(|(&key, tick)| _ = newest.entry(key).or_insert(tick));
+                Ok::<_, Error>(())
+            })?;
         }
         if hashes == ALL_HASHES && given.into_inner() != *count {
             return Err(miscounted().into());
@@ -152,4 +188,36 @@ impl<'a> SavedTable<'a> {
         });
         read.map(drop)
     }
+}
+
+/// The keys that one checkpoint of a chain settles.
+#[derive(Default)]
+struct Mentioned(Mutex<Vec<u64>>);
+
+impl Mentioned {
+    fn add(&self, keys: &[u64]) -> Result<()> {
+        let mut all = self.0.lock();
+        reserve(&mut all, keys.len()).map(|()| all.extend_from_slice(keys))
+    }
+
+    fn settle(self, settled: &mut HashSet<u64>) -> Result<()> {
+        let keys = self.0.into_inner();
+        reserve_keys(settled, keys.len()).map(|()| settled.extend(keys))
+    }
+}
+
+/// `rows`, with the `ticks` at which later deltas say that some of them were read.
+fn with_ticks<'a>(rows: &'a Records, ticks: &HashMap<u64, u64>) -> Cow<'a, Records> {
+    let mut changed = Cow::Borrowed(rows);
+    for (at, key) in rows.keys().iter().enumerate().filter(|_| !ticks.is_empty()) {
+        if let Some(&tick) = ticks.get(key)
+            && let Some(words) = changed
+                .to_mut()
+                .words_mut(field::TICK)
+                .and_then(|all| all.get_mut(2 * at..2 * at + 2))
+        {
+            words.copy_from_slice(&[tick as u32, (tick >> 32) as u32]);
+        }
+    }
+    changed
 }

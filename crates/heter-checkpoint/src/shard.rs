@@ -4,7 +4,7 @@
 //! of memory and still hands on no byte unchecked.
 
 use std::ops::RangeInclusive;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytemuck::{cast_slice, cast_slice_mut};
@@ -51,6 +51,125 @@ fn checksum(block: &Records) -> String {
     format!("{:08x}", hasher.finalize())
 }
 
+/// A file that takes a known number of records, in any order. It is created with its first block.
+pub(crate) struct ShardWriter {
+    disk: Disk,
+    path: PathBuf,
+    entry: ShardEntry,
+    tensors: Vec<TensorInfo>,
+    file: Option<NewFile>,
+    /// The records that are not yet written, and how many make a block.
+    block: Records,
+    block_rows: usize,
+    written_rows: usize,
+    /// The checksum of each block, and where the next goes in each tensor.
+    sums: Vec<String>,
+    offsets: Vec<u64>,
+    held_bytes: usize,
+}
+
+impl ShardWriter {
+    /// A file of so many `rows`, at least one, whose keys have an owner hash in `hashes`.
+    pub(crate) fn new(
+        disk: &Disk,
+        (folder, name): (&Path, String),
+        fields: Arc<[Field]>,
+        hashes: &RangeInclusive<u64>,
+        rows: usize,
+    ) -> Result<Self> {
+        let block_rows = (BLOCK_BYTES / row_bytes(&fields)).max(rows.div_ceil(MAX_BLOCKS));
+        let (first_hash, last_hash) = (*hashes.start(), *hashes.end());
+        let mut writer = Self {
+            disk: disk.clone(),
+            path: folder.join(&name),
+            entry: ShardEntry {
+                name,
+                first_hash,
+                last_hash,
+                rows: rows as u64,
+                bytes: 0,
+                header_crc32: 0,
+            },
+            tensors: tensors(&fields, rows),
+            file: None,
+            block: Records::new(fields),
+            block_rows,
+            written_rows: 0,
+            // Checksums have a fixed width, so the header's length is known before they are.
+            sums: vec!["0".repeat(8); rows.div_ceil(block_rows)],
+            offsets: Vec::new(),
+            held_bytes: 0,
+        };
+        writer.offsets = writer.header()?.1;
+        Ok(writer)
+    }
+
+    fn header(&self) -> Result<(Vec<u8>, Vec<u64>)> {
+        let notes =
+            [(BLOCK_ROWS.into(), self.block_rows.to_string()), (SUMS.into(), self.sums.join(" "))];
+        header::encode(&self.tensors, &notes.into())
+    }
+
+    /// Adds the records at `positions`.
+    pub(crate) fn append(&mut self, records: &Records, mut positions: &[usize]) -> Result<()> {
+        if (self.written_rows + self.block.len() + positions.len()) as u64 > self.entry.rows {
+            return Err(self.miscounted());
+        }
+        while !positions.is_empty() {
+            let own;
+            (own, positions) =
+                positions.split_at(positions.len().min(self.block_rows - self.block.len()));
+            self.block.extend_from(records, own.iter().copied());
+            if self.block.len() == self.block_rows
+                || (self.written_rows + self.block.len()) as u64 == self.entry.rows
+            {
+                self.write_block()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn write_block(&mut self) -> Result<()> {
+        let hashes = self.entry.first_hash..=self.entry.last_hash;
+        if !self.block.keys().iter().all(|&key| hashes.contains(&owner_hash(key))) {
+            return Err(self.miscounted());
+        }
+        let file = match &self.file {
+            Some(file) => file,
+            None => self.file.insert(self.disk.create(self.path.clone())?),
+        };
+        if self.held_bytes >= HELD_BYTES {
+            file.start_sync();
+            self.held_bytes = 0;
+        }
+        self.sums[self.written_rows / self.block_rows] = checksum(&self.block);
+        for (bytes, offset) in columns(&self.block).zip(&mut self.offsets) {
+            file.write_at(bytes, *offset)?;
+            self.held_bytes += bytes.len();
+            *offset += bytes.len() as u64;
+        }
+        self.written_rows += self.block.len();
+        self.block.resize(0);
+        Ok(())
+    }
+
+    fn miscounted(&self) -> Error {
+        invalid!("{}: the source gave other records than it selected", self.entry.name)
+    }
+
+    /// The whole file, which the caller must sync.
+    pub(crate) fn finish(mut self) -> Result<(ShardEntry, NewFile)> {
+        let is_whole = self.written_rows as u64 == self.entry.rows;
+        let file = self.file.take().filter(|_| is_whole).ok_or_else(|| self.miscounted())?;
+        let (header, _) = self.header()?;
+        file.write_at(&header, 0)?;
+        file.backdate();
+        file.start_sync();
+        let bytes = header.len() as u64 + self.tensors.iter().map(TensorInfo::bytes).sum::<u64>();
+        Ok((ShardEntry { bytes, header_crc32: crc32fast::hash(&header), ..self.entry }, file))
+    }
+}
+
 /// Writes the records of `source` in `hashes` to a file that the caller must sync. No file is made
 /// for none.
 pub(crate) fn write(
@@ -60,54 +179,19 @@ pub(crate) fn write(
     source: &dyn Source,
     hashes: &RangeInclusive<u64>,
 ) -> Result<Option<(ShardEntry, NewFile)>> {
-    let selected = source.select(hashes)?;
+    let (selected, fields) = (source.select(hashes)?, source.fields());
     if selected.is_empty() {
         return Ok(None);
     }
-    let fields = source.fields();
-    let tensors = tensors(&fields, selected.len());
-    let block_rows = (BLOCK_BYTES / row_bytes(&fields)).max(selected.len().div_ceil(MAX_BLOCKS));
-    let encode = |sums: &[String]| {
-        let notes = [(BLOCK_ROWS.into(), block_rows.to_string()), (SUMS.into(), sums.join(" "))];
-        header::encode(&tensors, &notes.into())
-    };
-    // Checksums have a fixed width, so the header's length is known before they are.
-    let mut sums = vec!["0".repeat(8); selected.len().div_ceil(block_rows)];
-    let (_, mut offsets) = encode(&sums)?;
-
-    let file = disk.create(folder.join(&name))?;
-    let mut block = Records::new(fields.clone());
-    let mut held_bytes = 0;
-    for (handles, sum) in selected.chunks(block_rows).zip(&mut sums) {
-        if held_bytes >= HELD_BYTES {
-            file.start_sync();
-            held_bytes = 0;
+    let mut file = ShardWriter::new(disk, (folder, name), fields.clone(), hashes, selected.len())?;
+    for handles in selected.chunks(file.block_rows) {
+        source.read(handles, &mut file.block)?;
+        if file.block.len() != handles.len() || *file.block.fields() != fields {
+            return Err(file.miscounted());
         }
-        source.read(handles, &mut block)?;
-        let in_range = block.keys().iter().all(|&key| hashes.contains(&owner_hash(key)));
-        if block.len() != handles.len() || *block.fields() != fields || !in_range {
-            return Err(invalid!("{name}: the source gave other records than it selected"));
-        }
-        *sum = checksum(&block);
-        for (bytes, offset) in columns(&block).zip(&mut offsets) {
-            file.write_at(bytes, *offset)?;
-            held_bytes += bytes.len();
-            *offset += bytes.len() as u64;
-        }
+        file.write_block()?;
     }
-    let (header, _) = encode(&sums)?;
-    file.write_at(&header, 0)?;
-    file.backdate();
-    file.start_sync();
-    let entry = ShardEntry {
-        name,
-        first_hash: *hashes.start(),
-        last_hash: *hashes.end(),
-        rows: selected.len() as u64,
-        bytes: header.len() as u64 + tensors.iter().map(TensorInfo::bytes).sum::<u64>(),
-        header_crc32: crc32fast::hash(&header),
-    };
-    Ok(Some((entry, file)))
+    file.finish().map(Some)
 }
 
 /// Reads a file block by block, and hands `take` each one that has passed its checksum.

@@ -3,7 +3,6 @@
 //! Files are written and synced under a scratch name. One rename then makes them a checkpoint, so
 //! whatever fails, and whenever, a reader finds the whole old one or the whole new one.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -13,9 +12,9 @@ use crate::disk::{Disk, Interceptor, expect_shared, unique_id};
 use crate::draft::{self, RankReport, WriteOptions};
 use crate::folder::{self, Lock};
 use crate::lineage::check_drops_nothing;
-use crate::manifest::{self, Manifest};
+use crate::manifest;
 use crate::ranks::{agree, on_first, share};
-use crate::{Checkpoint, CheckpointId, Draft, Error, Lineage, Result, workers};
+use crate::{Checkpoint, CheckpointId, Draft, Error, Lineage, Result, reports, workers};
 
 /// After so many deltas a save is a full one. That bounds the time of a load, the space that a chain
 /// takes, and how long damage that leaves no trace in a file's times is built upon.
@@ -47,8 +46,8 @@ pub struct Writer {
     lineage: Arc<Lineage>,
     settings: WriteOptions,
     group: Group,
-    /// Held by the rank that commits.
-    lock: Option<Lock>,
+    /// Held by the rank that commits. A save in the background shares it.
+    lock: Arc<Option<Lock>>,
 }
 
 impl Writer {
@@ -84,7 +83,7 @@ impl Writer {
         let settings =
             WriteOptions { disk, threads: workers::default_threads(), file_bytes: 128 << 20 };
         let (folder, lineage, group) = (folder.into(), Arc::default(), group.clone());
-        Ok(Self { folder, keep: 1, overwrite: false, lineage, settings, group, lock })
+        Ok(Self { folder, keep: 1, overwrite: false, lineage, settings, group, lock: lock.into() })
     }
 
     /// After each commit, keeps the newest `checkpoints` (1 by default, and at least) and their bases.
@@ -147,43 +146,101 @@ impl Writer {
         base: Option<&CheckpointId>,
         fill: impl FnOnce(&mut Draft) -> Result<()>,
     ) -> Result<Saved> {
+        let mut draft = self.begin(lineage, base)?;
+        let filled = fill(&mut draft);
+        self.finish(lineage, draft, filled)
+    }
+}
+
+/// The steps of [`Writer::write_as`], for a save of live tables.
+#[doc(hidden)]
+impl Writer {
+    /// Starts a checkpoint, on all ranks or on none.
+    pub fn begin(&mut self, lineage: &Lineage, base: Option<&CheckpointId>) -> Result<Draft> {
         let bases = share(&self.group, "start the checkpoint", Ok(base.cloned()))?;
         let base = base.filter(|_| bases.iter().all(|other| other.as_ref() == base));
         let (id, base) = on_first(&self.group, "start the checkpoint", || {
             Ok((self.start(lineage)?, base.filter(|base| self.can_extend(lineage, base)).cloned()))
         })?;
-        let (staging, is_delta) = (folder::staging_path(&self.folder, &id), base.is_some());
-        let mut draft = Draft {
-            settings: self.settings.clone(),
-            folder: staging.clone(),
-            rank: self.group.position(),
-            is_delta,
-            report: RankReport::default(),
-        };
-        // No rank starts on `fill`, which may communicate, unless all can write.
-        let report =
-            agree(&self.group, "find the checkpoint folder", expect_shared(&staging, None));
-        let report = report.and_then(|()| fill(&mut draft)).map(|()| draft.report);
+        let (folder, rank) = (folder::staging_path(&self.folder, &id), self.group.position());
+        // No rank goes on, and maybe communicates, unless all can write.
+        let found = agree(&self.group, "find the checkpoint folder", expect_shared(&folder, None));
+        if found.is_err() && rank == 0 {
+            self.settings.disk.discard(&folder);
+        }
+        let (settings, report) = (self.settings.clone(), RankReport::default());
+        found.map(|()| Draft { settings, folder, rank, id, base, report })
+    }
+
+    /// Commits `draft`, if every rank has `filled` it.
+    pub fn finish(&self, lineage: &Lineage, mut draft: Draft, filled: Result<()>) -> Result<Saved> {
+        let report = filled.map(|()| std::mem::take(&mut draft.report));
         let committed = share(&self.group, "write the checkpoint", report).and_then(|reports| {
-            on_first(&self.group, "commit the checkpoint", || {
-                let (manifest, tensors) =
-                    draft::assemble(id.clone(), base, lineage.runs(), reports)?;
-                self.commit(lineage, &manifest, &tensors)
-            })
+            on_first(&self.group, "commit the checkpoint", || self.commit(lineage, &draft, reports))
         });
+        self.conclude(draft, committed)
+    }
+
+    /// A writer for another thread. This one begins no checkpoint while that lives.
+    pub fn lend(&self) -> Self {
+        let Self { folder, lineage, settings, group, lock, .. } = self;
+        let (folder, lineage, settings) = (folder.clone(), lineage.clone(), settings.clone());
+        Self { folder, lineage, settings, group: group.clone(), lock: lock.clone(), ..*self }
+    }
+
+    /// As [`Self::finish`], without a call on the group. Only the first rank learns what became of
+    /// the checkpoint, until [`Saved::agreed`].
+    pub fn finish_apart(
+        &self,
+        lineage: &Lineage,
+        mut draft: Draft,
+        filled: Result<()>,
+    ) -> Result<Saved> {
+        let (own, disk) = (filled.map(|()| std::mem::take(&mut draft.report)), &self.settings.disk);
+        let committed = if draft.rank > 0 {
+            let left = reports::leave(disk, &draft.folder, draft.rank, &own);
+            own.and(left).map(|()| 0)
+        } else {
+            // The others must be done with the folder before it is removed for a failure here.
+            let others =
+                reports::collect(disk, &draft.folder, self.group.size(), self.group.timeout());
+            own.and_then(|own| {
+                self.commit(lineage, &draft, [own].into_iter().chain(others?).collect())
+            })
+        };
+        self.conclude(draft, committed)
+    }
+}
+
+impl Saved {
+    /// The `outcome` of [`Writer::finish_apart`], as the same on all ranks of `group`.
+    #[doc(hidden)]
+    pub fn agreed(group: &Group, outcome: Result<Self>) -> Result<Self> {
+        let saved = agree(group, "wait for the checkpoint", outcome)?;
+        Ok(Self { bytes: on_first(group, "wait for the checkpoint", || Ok(saved.bytes))?, ..saved })
+    }
+}
+
+impl Writer {
+    /// Has the first rank remove the older checkpoints, or after a failure the draft.
+    fn conclude(
+        &self,
+        Draft { folder, id, base, rank, .. }: Draft,
+        committed: Result<u64>,
+    ) -> Result<Saved> {
         let mut warnings = Vec::new();
         match committed {
-            _ if self.group.position() > 0 => {}
+            _ if rank > 0 => {}
             Ok(_) => warnings = self.remove_old(),
-            Err(_) => self.settings.disk.discard(&staging),
+            Err(_) => self.settings.disk.discard(&folder),
         }
         let path = folder::path(&self.folder, id.number);
-        Ok(Saved { path, id, is_delta, bytes: committed?, warnings })
+        Ok(Saved { path, id, is_delta: base.is_some(), bytes: committed?, warnings })
     }
 
     /// Names the next checkpoint and makes its scratch folder.
     fn start(&self, lineage: &Lineage) -> Result<CheckpointId> {
-        if self.lock.as_ref().is_some_and(Lock::is_inherited) {
+        if self.lock.iter().any(Lock::is_inherited) || Arc::strong_count(&self.lock) > 1 {
             return Err(Error::Locked { path: self.folder.clone() });
         }
         if !self.overwrite {
@@ -205,12 +262,9 @@ impl Writer {
         })
     }
 
-    fn commit(
-        &self,
-        lineage: &Lineage,
-        manifest: &Manifest,
-        tensors: &BTreeSet<String>,
-    ) -> Result<u64> {
+    fn commit(&self, lineage: &Lineage, draft: &Draft, reports: Vec<RankReport>) -> Result<u64> {
+        let (manifest, tensors) =
+            &draft::assemble(draft.id.clone(), draft.base.clone(), lineage.runs(), reports)?;
         let (disk, id) = (&self.settings.disk, &manifest.checkpoint);
         let (staging, text) = (folder::staging_path(&self.folder, id), manifest.encode()?);
         if !self.overwrite {

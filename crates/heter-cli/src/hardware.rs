@@ -1,10 +1,12 @@
 //! The flags that say where tables live and how many threads work. They change no result.
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 use heter_ps::Resource;
 use heter_train::Hardware;
 
-use crate::usage::{up_to, usage};
+use crate::usage::{bytes, up_to, usage};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Hardware")]
@@ -18,6 +20,15 @@ pub(crate) struct HardwareFlags {
     /// Where the tables live: cpu, or cuda:0,1,... for a shard on each GPU [default: cpu]
     #[arg(long)]
     device: Option<Resource>,
+    /// The most memory that a node's tables take, such as 8GiB; the other rows lie on a disk
+    #[arg(long, value_name = "BYTES", value_parser = bytes)]
+    memory: Option<usize>,
+    /// A folder on a fast disk for those rows [default: the system's temporary folder]
+    #[arg(long, value_name = "DIR", requires = "memory")]
+    spill_dir: Option<PathBuf>,
+    /// The most that rows take on a node's GPUs; the others lie in host memory [default: --memory]
+    #[arg(long, value_name = "BYTES", value_parser = bytes, requires = "device")]
+    gpu_memory: Option<usize>,
 }
 
 impl HardwareFlags {
@@ -29,6 +40,8 @@ impl HardwareFlags {
         let mut hardware = Hardware::default();
         (hardware.threads, hardware.resource) =
             (self.threads, gpus.or(self.shards.map(Resource::cpu)));
+        (hardware.memory_bytes, hardware.cache_bytes) = (self.memory, self.gpu_memory);
+        hardware.spill_dir.clone_from(&self.spill_dir);
         Ok(hardware)
     }
 }

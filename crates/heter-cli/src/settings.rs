@@ -2,7 +2,7 @@
 
 use clap::builder::PossibleValuesParser;
 use clap::value_parser;
-use heter_ps::Optimizer;
+use heter_ps::{Optimizer, Precision};
 use heter_train::{Kind, Loss, Settings};
 
 use crate::usage::{one_of, up_to};
@@ -19,6 +19,9 @@ pub(crate) struct SettingFlags {
     /// The length of a feature's vector [default: 16]
     #[arg(long, value_parser = up_to(heter_table::MAX_DIM))]
     dim: Option<usize>,
+    /// The type of the rows: float32, bfloat16 or float16 [default: float32]
+    #[arg(long, value_name = "TYPE")]
+    dtype: Option<Precision>,
     /// [default: adagrad]
     #[arg(long, value_name = "NAME", value_parser = optimizer_names())]
     optimizer: Option<String>,
@@ -62,7 +65,7 @@ impl SettingFlags {
         (own.optimizer, own.lr, own.l2) = (self.optimizer.clone(), self.lr, self.l2);
         (own.epochs, own.batch, own.seed) = (self.epochs, self.batch, self.seed);
         (own.max_rows, own.admit_after) = (self.max_rows, self.admit_after);
-        own.expire_days = self.expire_days;
+        (own.expire_days, own.dtype) = (self.expire_days, self.dtype);
         own
     }
 }

@@ -23,3 +23,8 @@ pub(crate) fn one_of<T: Copy + Send + Sync>(
     let find = move |text: String| all.iter().copied().find(|&own| name(own) == text).ok_or("");
     PossibleValuesParser::new(all.iter().copied().map(name)).try_map(find)
 }
+
+/// Parses a size such as `512MiB`.
+pub(crate) fn bytes(text: &str) -> anyhow::Result<usize> {
+    Ok(text.parse::<heter_ps::checkpoint::ByteSize>()?.0.try_into()?)
+}

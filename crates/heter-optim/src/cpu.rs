@@ -5,6 +5,7 @@ use heter_table::Row;
 use heter_table::internal::Shared;
 
 use crate::Rule;
+use crate::piece::Piece;
 use crate::undo::{Filled, Undo, Written};
 use crate::view::{ANY_DIM, LANES, RowOfColumns, RowParts, Slices, View};
 
@@ -19,7 +20,7 @@ const ROWS_AHEAD: usize = 64;
 /// The columns of one table, shared among the threads of a step.
 pub(crate) struct Columns<'a> {
     pub(crate) hyper: &'a [f32],
-    pub(crate) weights: Shared<'a, f32>,
+    pub(crate) weights: Piece<'a>,
     /// Each is as wide as the weights.
     pub(crate) per_element: &'a [Shared<'a, f32>],
     /// All per-row state, if the rule has any.
@@ -31,8 +32,8 @@ pub(crate) struct Columns<'a> {
 impl<'a> Columns<'a> {
     /// The weights, then each piece of per-element state.
     #[inline(always)]
-    pub(crate) fn elements(&self) -> impl Iterator<Item = Shared<'a, f32>> + Clone {
-        [self.weights].into_iter().chain(self.per_element.iter().copied())
+    pub(crate) fn elements(&self) -> impl Iterator<Item = Piece<'a>> + Clone {
+        [self.weights].into_iter().chain(self.per_element.iter().copied().map(Piece::Column))
     }
 
     /// How many rows before their update they are requested.
@@ -51,7 +52,7 @@ impl<'a> Columns<'a> {
         (elements, (elements + state).next_multiple_of(LANES) - elements)
     }
 
-    /// Gives those of `rows` that are not finite their `old` values. The first has the position `first`.
+    /// Gives those of `rows` that have overflowed their `old` values. The first has the position `first`.
     ///
     /// # Safety
     /// Nothing else touches the rows.
@@ -61,11 +62,12 @@ impl<'a> Columns<'a> {
         for (at, (&row, old)) in rows.iter().zip(old.chunks(elements + state)).enumerate() {
             let pieces =
                 self.elements().zip(old.chunks(self.weights.width())).filter(|_| filled.elements);
-            let pieces = pieces.chain(self.per_row.zip(filled.state.then(|| &old[elements..])));
+            let per_row = self.per_row.map(Piece::Column);
+            let pieces = pieces.chain(per_row.zip(filled.state.then(|| &old[elements..])));
             // SAFETY: the caller has the row alone, and one of its slices lives at a time.
-            let pieces = pieces.map(|(column, old)| (unsafe { column.get_mut(row) }, old));
-            if pieces.clone().any(|(now, _)| now.iter().any(|value| !value.is_finite())) {
-                pieces.for_each(|(now, old)| now.copy_from_slice(&old[..now.len()]));
+            let now = |piece: Piece<'a>| unsafe { piece.get_mut(row, first + at) };
+            if pieces.clone().any(|(piece, _)| !piece.can_hold(now(piece))) {
+                pieces.for_each(|(piece, old)| now(piece).copy_from_slice(&old[..piece.width()]));
                 (self.undone)(first + at);
             }
         }
@@ -76,7 +78,10 @@ impl<'a> Columns<'a> {
     pub(crate) fn claim(&self, rows: &[Row]) {
         let dim = self.weights.width();
         for &row in rows {
-            self.weights.claim(row, dim);
+            match self.weights {
+                Piece::Column(column) => column.claim(row, dim),
+                Piece::Staged { of, .. } => of.column.claim(row, dim),
+            }
         }
         for column in self.per_element {
             for &row in rows {
@@ -241,7 +246,7 @@ unsafe fn update_rows<R: Rule, const DIM: usize, const AVX2: bool>(
             let parts = unsafe {
                 RowParts {
                     hyper,
-                    weights: std::slice::from_raw_parts_mut(weights.ptr(row), dim),
+                    weights: &mut weights.get_mut(row, at)[..dim],
                     grads: &grads[..dim],
                     per_element: RowOfColumns::new(per_element, row),
                     per_row: per_row.map_or(&mut [], |column| column.get_mut(row)),
@@ -254,9 +259,11 @@ unsafe fn update_rows<R: Rule, const DIM: usize, const AVX2: bool>(
             (filled, written) =
                 view.1.map_or((filled, written), |undo| (undo.filled, undo.written));
         }
-        if !written.is_finite() {
-            // SAFETY: the rows are this thread's.
-            unsafe { shared.undo(first, own, old, filled) };
+        // SAFETY: the rows are this thread's.
+        unsafe {
+            if !written.is_finite() || weights.has_left_range(first..first + own.len()) {
+                shared.undo(first, own, old, filled);
+            }
         }
     }
 }

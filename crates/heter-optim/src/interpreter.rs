@@ -12,9 +12,10 @@ use std::cell::Cell;
 use heter_table::Row;
 use heter_table::internal::Floats;
 
-use self::arithmetic::{RUN, Slots, copy_finite};
+use self::arithmetic::{RUN, Slots};
 use self::code::{Code, Instruction, Slot};
 use crate::cpu::{Columns, Kernel};
+use crate::piece::Piece;
 use crate::program::{Level, Program};
 use crate::view::{ANY_DIM, Slices};
 
@@ -105,7 +106,7 @@ impl Interpreter {
                     let ahead = rows.get(first + distance..).unwrap_or_default();
                     let mut ahead = ahead[..own.len().min(ahead.len())].chunks(burst);
                     // SAFETY: the rows are within the columns, and are this thread's.
-                    unsafe { self.load(&columns, own, grads, slots, dim) };
+                    unsafe { self.load(&columns, (first, own), grads, slots, dim) };
                     for instruction in &code.body {
                         if instruction.to.level == Level::Element {
                             columns.claim(ahead.next().unwrap_or_default());
@@ -115,7 +116,7 @@ impl Interpreter {
                     ahead.for_each(|rows| columns.claim(rows));
                     // SAFETY: as above.
                     unsafe {
-                        if !Self::store(&columns, own, slots, &code.results, dim) {
+                        if !Self::store(&columns, (first, own), slots, &code.results, dim) {
                             self.undo(shared, first, own, slots);
                         }
                     }
@@ -125,12 +126,13 @@ impl Interpreter {
     }
 
     /// # Safety
-    /// `rows` are within the columns, which are `dim` wide, and nothing else touches them.
+    /// `rows`, from the position `first` on, are within the columns, which are `dim` wide, and nothing
+    /// else touches them.
     #[inline(always)]
     unsafe fn load(
         &self,
         columns: &Columns<'_>,
-        rows: &[Row],
+        (first, rows): (usize, &[Row]),
         grads: &[&[f32]],
         slots: &mut Slots,
         dim: usize,
@@ -141,9 +143,10 @@ impl Interpreter {
         let (elements, per_row) = self.0.inputs.split_at(1 + columns.per_element.len());
         for (column, &slot) in columns.elements().zip(elements) {
             let column = column.of_width(dim);
-            for (to, &row) in slots.get_mut(slot).chunks_exact_mut(dim).zip(rows) {
+            for (at, (to, &row)) in slots.get_mut(slot).chunks_exact_mut(dim).zip(rows).enumerate()
+            {
                 // SAFETY: the contract is this method's own.
-                to.copy_from_slice(unsafe { column.get_mut(row) });
+                to.copy_from_slice(unsafe { column.get_mut(row, first + at) });
             }
         }
         let Some(column) = columns.per_row else { return };
@@ -155,49 +158,53 @@ impl Interpreter {
         }
     }
 
-    /// Writes the values in the slots `from` to `rows`, and says whether they are surely finite.
+    /// Writes the values in the slots `from` to `rows`, and says whether none has overflowed.
     ///
     /// # Safety
     /// As [`Self::load`].
     #[inline(always)]
     unsafe fn store(
         columns: &Columns<'_>,
-        rows: &[Row],
+        (first, rows): (usize, &[Row]),
         slots: &Slots,
         from: &[Slot],
         dim: usize,
     ) -> bool {
         let (elements, per_row) = from.split_at(1 + columns.per_element.len());
-        let mut is_finite = true;
+        let mut is_well = true;
         for (column, &slot) in columns.elements().zip(elements) {
-            let column = column.of_width(dim);
-            // SAFETY: the contract is this function's own.
-            let to = rows.iter().map(|&row| unsafe { column.get_mut(row) });
-            is_finite &= copy_finite(slots.get(slot), dim, to);
+            let (column, values) = (column.of_width(dim), &slots.get(slot)[..rows.len() * dim]);
+            for (at, (&row, values)) in rows.iter().zip(values.chunks_exact(dim)).enumerate() {
+                // SAFETY: the contract is this function's own.
+                unsafe { column.get_mut(row, first + at) }.copy_from_slice(values);
+            }
+            is_well &= column.can_hold(values);
         }
-        let Some(column) = columns.per_row else { return is_finite };
+        let Some(column) = columns.per_row else { return is_well };
         for (piece, &slot) in per_row.iter().enumerate() {
-            // SAFETY: as above.
-            let to = rows.iter().map(|&row| unsafe { &mut column.get_mut(row)[piece..=piece] });
-            is_finite &= copy_finite(slots.get(slot), 1, to);
+            let values = &slots.get(slot)[..rows.len()];
+            for (&row, &value) in rows.iter().zip(values) {
+                // SAFETY: as above.
+                unsafe { column.get_mut(row)[piece] = value };
+            }
+            is_well &= Piece::Column(column).can_hold(values);
         }
-        is_finite
+        is_well
     }
 
-    /// Gives those of `rows` that are not finite the values that they were loaded with. The first has
-    /// the position `first`.
+    /// Gives those of `rows` that have overflowed the values that they were loaded with.
     ///
     /// # Safety
     /// As [`Self::load`].
     #[cold]
-    unsafe fn undo(&self, columns: &Columns<'_>, first: usize, rows: &[Row], slots: &Slots) {
+    unsafe fn undo<'a>(&self, columns: &Columns<'a>, first: usize, rows: &[Row], slots: &Slots) {
         for (at, &row) in rows.iter().enumerate() {
             let old = self.0.inputs.iter().flat_map(|&slot| slots.of_row(slot, at));
-            let pieces = columns.elements().chain(columns.per_row);
+            let pieces = columns.elements().chain(columns.per_row.map(Piece::Column));
             // SAFETY: the caller has the row alone, and one of its slices lives at a time.
-            let now = || pieces.clone().flat_map(|column| unsafe { column.get_mut(row) });
-            if now().any(|value| !value.is_finite()) {
-                now().zip(old).for_each(|(now, old)| *now = *old);
+            let now = |piece: Piece<'a>| unsafe { piece.get_mut(row, first + at) };
+            if pieces.clone().any(|piece| !piece.can_hold(now(piece))) {
+                pieces.flat_map(now).zip(old).for_each(|(now, old)| *now = *old);
                 (columns.undone)(first + at);
             }
         }

@@ -3,11 +3,13 @@
 mod cpu;
 mod cuda;
 mod error;
+mod half;
 mod interpreter;
 mod interval;
 mod num;
 mod offload;
 mod optimizer;
+mod piece;
 mod program;
 mod rule;
 mod rules;
@@ -16,6 +18,7 @@ mod spec;
 mod state;
 mod trace;
 mod undo;
+mod updater;
 mod view;
 
 pub use error::Error;
@@ -32,5 +35,5 @@ pub use state::State;
 pub mod internal {
     pub use crate::cuda::{DeviceRule, DeviceState, DeviceStep, cuda_source};
     pub use crate::saved::SavedRule;
-    pub use crate::state::Updater;
+    pub use crate::updater::Updater;
 }

@@ -2,13 +2,14 @@
 
 use std::path::Path;
 
-use heter_table::internal::{Shared, Workers, check_dim};
+use heter_table::internal::{Noise, Weights, Workers, check_dim};
 use heter_table::{Column, Field, Records, Row, Step, Update};
-use smallvec::SmallVec;
 
-use crate::cpu::Columns;
 use crate::error::check_length;
+use crate::half::Halves;
 use crate::offload::Offloaded;
+use crate::piece::Piece;
+use crate::updater::Updater;
 use crate::{Error, Optimizer};
 
 /// An optimizer with the state of every row, in memory or offloaded to a file.
@@ -189,7 +190,7 @@ impl State {
     /// [`Error::Offload`] follows [`reserve_writes`](Self::reserve_writes) only if the disk fails.
     pub fn write(&mut self, rows: &[Row], prefix: &str, records: &Records) -> Result<(), Error> {
         let pieces = self.pieces(prefix, records, rows.len())?;
-        let values = |piece: &Piece| records.floats(&piece.name).unwrap_or_default();
+        let values = |piece: &Offsets| records.floats(&piece.name).unwrap_or_default();
         let pieces: Vec<_> = pieces.iter().map(|piece| (piece, values(piece))).collect();
         self.mark_used(rows);
         if let Some(offloaded) = &mut self.offloaded {
@@ -211,10 +212,37 @@ impl State {
     /// # Panics
     /// If the state is offloaded, or `weights` has another width.
     pub fn updater<'a>(&'a mut self, weights: &'a mut Column<f32>) -> Updater<'a> {
+        self.lend(Piece::Column(weights.share()))
+    }
+
+    /// As [`updater`](Self::updater), for weights of any type. The step rounds them by `noise`.
+    pub fn rounding_updater<'a>(
+        &'a mut self,
+        weights: &'a mut Weights,
+        noise: Noise,
+    ) -> Updater<'a> {
+        match weights {
+            Weights::Full(column) => self.updater(column),
+            Weights::Half(halves) => {
+                let of =
+                    Halves { column: halves.column.share(), precision: halves.precision, noise };
+                self.lend(Piece::Staged { values: std::ptr::null_mut(), of })
+            }
+        }
+    }
+
+    fn lend<'a>(&'a mut self, weights: Piece<'a>) -> Updater<'a> {
         assert!(self.offloaded.is_none(), "offloaded state must be reloaded before a step");
         assert_eq!(weights.width(), self.dim, "weights of another table");
         let state = self.columns.iter_mut().map(Column::share).collect();
-        Updater { optimizer: &self.optimizer, weights: weights.share(), state }
+        Updater { optimizer: &self.optimizer, weights, state }
+    }
+
+    /// Gives back the memory of the rows from number `rows` on, of which none is in use.
+    pub fn truncate(&mut self, rows: usize) {
+        self.columns.iter_mut().for_each(|column| column.truncate(rows));
+        (self.reserved_rows, self.used_rows) =
+            (self.reserved_rows.min(rows), self.used_rows.min(rows));
     }
 
     fn mark_used(&mut self, rows: &[Row]) {
@@ -224,7 +252,7 @@ impl State {
     }
 
     /// Where each field lies, after checking that `records` holds it for `rows` rows.
-    fn pieces(&self, prefix: &str, records: &Records, rows: usize) -> Result<Vec<Piece>, Error> {
+    fn pieces(&self, prefix: &str, records: &Records, rows: usize) -> Result<Vec<Offsets>, Error> {
         let per_element = self.optimizer.spec.per_element.len();
         let piece = |(at, Field { name, width, .. }): (usize, Field)| {
             let found = records.floats(&name).map_or(0, <[f32]>::len);
@@ -234,7 +262,7 @@ impl State {
             }
             let column = at.min(per_element);
             let in_column = at - column;
-            Ok(Piece { name, width, column, in_column, in_record: column * self.dim + in_column })
+            Ok(Offsets { name, width, column, in_column, in_record: column * self.dim + in_column })
         };
         self.fields(prefix).into_iter().enumerate().map(piece).collect()
     }
@@ -255,9 +283,9 @@ impl Update for State {
         let Step { workers, weights, sums, overflows, .. } = step;
         let updater = self.updater(weights);
         sums.for_each(workers, &|block| {
-            let undone = |at: usize| overflows.note(sums.key(block.firsts[at]));
+            let key = |at: usize| sums.key(block.firsts[at]);
             // SAFETY: a row is in one block, and there once.
-            unsafe { updater.apply(block.ids, block.sums, &undone) };
+            unsafe { updater.apply(block.ids, block.sums, &key, overflows) };
         });
     }
 }
@@ -270,7 +298,7 @@ impl std::fmt::Debug for State {
 }
 
 /// One named piece of a row's state, and its offsets in a column's row and in a record.
-struct Piece {
+struct Offsets {
     name: String,
     width: usize,
     column: usize,
@@ -278,45 +306,9 @@ struct Piece {
     in_record: usize,
 }
 
-impl Piece {
+impl Offsets {
     #[inline]
     fn copy(&self, from: &[f32], from_offset: usize, to: &mut [f32], to_offset: usize) {
         to[to_offset..][..self.width].copy_from_slice(&from[from_offset..][..self.width]);
-    }
-}
-
-/// Applies the rule to rows of one table, from any number of threads.
-pub struct Updater<'a> {
-    optimizer: &'a Optimizer,
-    weights: Shared<'a, f32>,
-    /// Inline, so that a step allocates nothing.
-    state: SmallVec<[Shared<'a, f32>; 4]>,
-}
-
-impl Updater<'_> {
-    /// Steps `rows[i]` with `grads[i]`, for each of `grads`. Further rows are only prefetched, so
-    /// a caller that works in blocks passes all the rows that remain, and starts with a call
-    /// that has no `grads`. An update that leaves a value that is not finite is undone, and
-    /// `undone` is told its `i`.
-    ///
-    /// # Safety
-    /// The rows being stepped are reserved in the state and in the weights, and no other thread
-    /// touches them during the call.
-    ///
-    /// # Panics
-    /// If a gradient is shorter than a row.
-    #[inline]
-    pub unsafe fn apply(&self, rows: &[Row], grads: &[&[f32]], undone: &dyn Fn(usize)) {
-        let spec = &self.optimizer.spec;
-        let (per_element, per_row) = self.state.split_at(spec.per_element.len());
-        let columns = Columns {
-            hyper: &spec.values,
-            weights: self.weights,
-            per_element,
-            per_row: per_row.first().copied(),
-            undone,
-        };
-        // SAFETY: the contract is this method's own, and `State` gave its columns their widths.
-        unsafe { self.optimizer.kernel.update_rows(&columns, rows, grads) }
     }
 }

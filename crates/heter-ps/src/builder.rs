@@ -1,6 +1,7 @@
 //! The options of a parameter server.
 
 use std::num::NonZero;
+use std::sync::Arc;
 
 use heter_comm::Group;
 use heter_comm::internal::agree;
@@ -23,6 +24,7 @@ pub struct Builder {
     pub(crate) group: Option<Group>,
     pub(crate) placement: Placement,
     pub(crate) tables: Vec<TableConfig>,
+    adjust: Option<fn(TableConfig) -> TableConfig>,
 }
 
 impl Builder {
@@ -84,6 +86,12 @@ impl Builder {
         self
     }
 
+    /// Passes every table's options through `adjust`, so that a test suite can run on other tiers.
+    #[doc(hidden)]
+    pub fn adjusting(self, adjust: fn(TableConfig) -> TableConfig) -> Self {
+        Self { adjust: Some(adjust), ..self }
+    }
+
     /// A server whose tables are empty.
     ///
     /// # Errors
@@ -102,20 +110,26 @@ impl Builder {
         let workers = Workers::new(self.threads.unwrap_or_else(cores));
         let workers = workers.map_err(|error| Error::option("threads", error))?;
         let device = self.resource.backend(&workers)?;
-        let home =
-            if self.by_passes { Resource::cpu(1).backend(&workers)? } else { device.clone() };
-        let placement = internal::Placement { home, device, passes_only: self.by_passes };
+        let host = internal::Host { shards: 1, workers: workers.clone() };
+        let home = if self.by_passes { Arc::new(host.clone()) } else { device.clone() };
+        let placement = internal::Placement { home, device, host, passes_only: self.by_passes };
 
         let tables = self.tables.into_iter().map(|config| {
-            let name = config.name.clone();
+            let (name, config) =
+                (config.name.clone(), self.adjust.map_or(config.clone(), |adjust| adjust(config)));
             let table = Table::place(config, self.seed, placement.clone())
                 .and_then(|mut table| table.expect(self.capacity).map(|()| table));
             table.map_err(|cause| Error::table(&name, cause))
         });
+        let tables = tables.collect::<Result<Vec<_>>>()?;
         Ok(HeterPs {
-            tables: Tables::new(tables.collect::<Result<_>>()?, workers, !self.resource.is_cpu())?,
+            prefetches: tables
+                .iter()
+                .map(|table| table.is_tiered().then(Default::default))
+                .collect(),
+            tables: Tables::new(tables, workers, !self.resource.is_cpu())?,
             resource: self.resource,
-            base: None.into(),
+            saves: Default::default(),
             lineage: Default::default(),
             placement: self.placement,
         })

@@ -35,6 +35,13 @@ pub enum Error {
     /// Another rank or handle failed, did not answer, or made another call.
     #[error(transparent)]
     Comm(#[from] heter_comm::Error),
+    /// A save in the background has failed. The folder's last checkpoint is still whole.
+    #[error("an earlier save failed in the background: {reason}")]
+    #[non_exhaustive]
+    EarlierSave {
+        /// Its error.
+        reason: String,
+    },
     /// What was saved does not fit the table that is to load it.
     #[error("cannot load table '{table}': {reason}")]
     #[non_exhaustive]

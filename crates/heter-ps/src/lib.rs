@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 #![forbid(unsafe_code)]
 
+mod background;
 mod builder;
 mod error;
 mod gpu;
@@ -8,6 +9,7 @@ mod handle;
 mod moving;
 mod pass;
 mod persist;
+mod prefetch;
 mod ranks;
 mod resource;
 mod rows;
@@ -26,11 +28,20 @@ pub use heter_optim::{Comparison, Initial, Num, Optimizer, Program, RowView, Rul
 pub use heter_step::{DevicePull, DevicePush, Placement, Pull, Push, Pushes, Staging};
 pub use heter_store::{Absent, Summary, TableConfig, field};
 pub use heter_store::{Counters, Ctr, Eviction, Expiry, Limit, Memory, Pushed, Selection};
-pub use heter_table::{Bags, DeviceBags, Dtype, Field, Init, Pooling, Records};
+pub use heter_table::{Bags, DeviceBags, Dtype, Field, Init, Pooling, Precision, Records};
 pub use pass::Pass;
-pub use persist::{Load, Part, Save, Snapshot, TextExport};
+pub use persist::{Load, Part, PendingSave, Save, Snapshot, TextExport};
 pub use resource::Resource;
 pub use server::HeterPs;
+
+/// What the other heter-ps crates need. It may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use heter_store::internal::{Tiers, is_state};
+
+    pub use crate::background::is_at_work;
+    pub use crate::persist::open;
+}
 
 /// The pages of the manual whose examples run as tests.
 #[cfg(doctest)]

@@ -2,20 +2,23 @@
 
 mod load;
 mod paddle_text;
+mod pending;
 mod save;
 mod settings;
 mod snapshot;
+mod stream;
 
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use heter_checkpoint::{ALL_HASHES, CheckpointId};
-use heter_comm::Group;
 use heter_store::Table;
 use heter_table::owned_hashes;
 
-pub use self::load::Load;
+pub use self::load::{Load, open};
 pub use self::paddle_text::TextExport;
+pub use self::pending::PendingSave;
+pub(crate) use self::pending::Saves;
 pub use self::save::Save;
 pub use self::snapshot::Snapshot;
 use crate::HeterPs;
@@ -60,17 +63,10 @@ impl<'a> Part<'a> {
     }
 }
 
-/// The checkpoint that the tables last equalled, on which a delta can build.
-#[derive(Clone, Debug)]
-pub(crate) struct Base {
-    id: CheckpointId,
-    /// Each table's tick at that time.
-    ticks: Vec<u64>,
-}
-
 /// This process's part in a save or a load.
 struct RankShare {
-    group: Group,
+    /// Its place among those that hold each row once, and their number.
+    place: (usize, usize),
     /// The owner hashes of the rows that it holds.
     held: RangeInclusive<u64>,
     /// Whether it saves them, which of several replicas only one does.
@@ -78,8 +74,8 @@ struct RankShare {
 }
 
 /// A table's failure, in the form in which it passes through the code that reads or writes files.
-fn file_error(table: &Table, cause: TableError) -> heter_checkpoint::Error {
-    heter_checkpoint::Error::Source(Box::new(Error::table(table.name(), cause)))
+fn file_error(table: &str, cause: TableError) -> heter_checkpoint::Error {
+    heter_checkpoint::Error::Source(Box::new(Error::table(table, cause)))
 }
 
 impl HeterPs {
@@ -87,12 +83,20 @@ impl HeterPs {
         let group = self.group();
         let holders = self.placement.holders(&group);
         let held = owned_hashes(holders.position(), holders.size()).unwrap_or(ALL_HASHES);
-        RankShare { saves: group.position() < holders.size(), group, held }
+        RankShare {
+            saves: group.position() < holders.size(),
+            place: (holders.position(), holders.size()),
+            held,
+        }
     }
 
     /// An empty table like the one called `name`, to be filled and then to take its place.
     fn replacement(&self, name: &str, seed: u64) -> Result<Table> {
-        self.read(name, |table| table.between_passes("load").and_then(|()| table.empty_twin(seed)))
+        self.write(name, |table| {
+            table.between_passes("load")?;
+            table.vacate()?;
+            table.empty_twin(seed)
+        })
     }
 
     /// Puts each server's `replacements` in the place of its tables of their names: all, on all
@@ -102,6 +106,8 @@ impl HeterPs {
         replacements: Result<Vec<Vec<Table>>>,
         base: Option<&CheckpointId>,
     ) -> Result {
+        let mut turns = Vec::from_iter(servers.iter().map(|server| server.saves.lock()));
+        turns.iter().for_each(|turn| turn.wait());
         let mut held = Vec::from_iter(servers.iter().map(|server| server.tables.write_all()));
         let checked = replacements.and_then(|replacements| {
             let idle = |table: &Table| {
@@ -115,9 +121,8 @@ impl HeterPs {
                 let number = server.tables.names().number(replacement.name())?;
                 *tables[number] = replacement;
             }
-            let ticks = tables.iter().map(|table| table.clock().tick).collect();
-            *server.base.lock() = base.map(|id| Base { id: id.clone(), ticks });
         }
+        turns.iter_mut().for_each(|turn| turn.base = base.cloned());
         Ok(())
     }
 }

@@ -1,14 +1,16 @@
 //! The server: named tables, each behind its own lock.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use heter_checkpoint::Lineage;
 use heter_step::Tables;
 use heter_store::{Counters, Memory, Summary, Table, TableConfig};
 use parking_lot::Mutex;
 
+use crate::background::Task;
 use crate::error::{Error, Result, TableError};
-use crate::persist::Base;
+use crate::persist::Saves;
 use crate::{Builder, Placement, Resource};
 
 /// Named embedding tables over a list of devices.
@@ -18,7 +20,7 @@ use crate::{Builder, Placement, Resource};
 ///
 /// # Across ranks
 /// With a [group](Builder::group), pulls, lookups and pushes are collective. So are `assign`,
-/// `build_ps`, `write_rows`, `erase`, `begin_pass`, `global_len`, saves and loads. Every rank makes
+/// `build_ps`, `write_rows`, `erase`, `prefetch`, `begin_pass`, `global_len`, saves and loads. Every rank makes
 /// these calls in the same order and on the same tables, with any keys or none, and an error on one
 /// rank is an error on all.
 ///
@@ -28,9 +30,11 @@ use crate::{Builder, Placement, Resource};
 pub struct HeterPs {
     pub(crate) tables: Tables,
     pub(crate) resource: Resource,
-    /// Changed only by one who holds every table against writers.
-    pub(crate) base: Mutex<Option<Base>>,
-    pub(crate) lineage: Lineage,
+    /// Locked before any table.
+    pub(crate) saves: Mutex<Saves>,
+    pub(crate) lineage: Arc<Lineage>,
+    /// The latest prefetch of each table that has tiers.
+    pub(crate) prefetches: Vec<Option<Mutex<Option<Task>>>>,
     pub(crate) placement: Placement,
 }
 

@@ -4,6 +4,8 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::error::{Error, Result};
 
@@ -11,6 +13,35 @@ pub(crate) struct Disk {
     file: File,
     dir: PathBuf,
     process: u32,
+    /// Whether a read has missed the page cache since the last request began.
+    is_cold: AtomicBool,
+}
+
+/// Bytes of a spill file that are about to be read.
+#[must_use]
+pub struct Request {
+    pub(crate) disk: Arc<Disk>,
+    /// Where each starts, and its length.
+    pub(crate) spans: Vec<(u64, usize)>,
+}
+
+impl Request {
+    /// Returns once they are in the page cache. A failure is left for the read to find.
+    pub fn wait(mut self) {
+        let mut room = vec![0; self.spans.iter().map(|&(_, bytes)| bytes).max().unwrap_or(0)];
+        self.disk.is_cold.store(false, Relaxed);
+        self.spans
+            .retain(|&(offset, bytes)| !self.disk.read_or_request(offset, &mut room[..bytes]));
+        self.spans
+            .iter()
+            .for_each(|&(offset, bytes)| _ = self.disk.read(offset, &mut room[..bytes]));
+    }
+}
+
+impl std::fmt::Debug for Request {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.debug_struct("Request").field("reads", &self.spans.len()).finish_non_exhaustive()
+    }
 }
 
 impl Disk {
@@ -20,7 +51,11 @@ impl Disk {
             return Err(Error::InMemory { dir: dir.into() });
         }
         system::expect_random_reads(&file);
-        Ok(Self { file, dir: dir.into(), process: std::process::id() })
+        Ok(Self { file, dir: dir.into(), process: std::process::id(), is_cold: false.into() })
+    }
+
+    pub(crate) fn is_cold(&self) -> bool {
+        self.is_cold.load(Relaxed)
     }
 
     pub(crate) fn check_own(&self) -> Result {
@@ -51,6 +86,7 @@ impl Disk {
     pub(crate) fn read_or_request(&self, offset: u64, to: &mut [u8]) -> bool {
         system::read_cached(&self.file, offset, to) || {
             self.request(offset, to.len());
+            self.is_cold.store(true, Relaxed);
             false
         }
     }

@@ -2,12 +2,13 @@
 
 use std::ops::Range;
 use std::path::Path;
+use std::sync::Arc;
 
 use heter_table::Row;
 use heter_table::internal::{KeyMap, Part, Workers, check_size};
 use parking_lot::Mutex;
 
-use crate::disk::Disk;
+use crate::disk::{Disk, Request};
 use crate::error::Result;
 use crate::space::Space;
 
@@ -32,7 +33,7 @@ const SPREAD_PERCENT: usize = 170;
 
 /// Records of one size under 64-bit keys, in a nameless file.
 pub struct SpillFile {
-    disk: Disk,
+    disk: Arc<Disk>,
     slots: KeyMap,
     space: Space,
     slot_bytes: usize,
@@ -50,7 +51,7 @@ impl SpillFile {
     pub fn new(dir: impl AsRef<Path>, record_bytes: usize, threads: usize) -> Result<Self> {
         let (workers, slot_bytes) = (Workers::new(threads)?, KEY_BYTES + record_bytes + SUM_BYTES);
         Ok(Self {
-            disk: Disk::new(dir.as_ref())?,
+            disk: Disk::new(dir.as_ref())?.into(),
             slots: KeyMap::new(workers.clone())?,
             space: Space::new((BLOCK_BYTES / slot_bytes).max(1).next_multiple_of(64)),
             slot_bytes,
@@ -135,9 +136,12 @@ impl SpillFile {
         let groups = Part::of(keys)?;
         let (keys, mut positions) = (groups.ids(), vec![0; groups.ids().len()]);
         groups.members().for_each(|(at, group)| positions[group] = at);
-        self.reserve(keys)?;
-        let known = keys.iter().zip(self.find(keys)?).filter(|&(_, slot)| slot != Row::NONE);
-        let replaced = Vec::from_iter(known.map(|(&key, _)| key));
+        let (mut new, mut replaced) = (Vec::new(), Vec::new());
+        for (&key, slot) in keys.iter().zip(self.find(keys)?) {
+            if slot == Row::NONE { new.push(key) } else { replaced.push(key) }
+        }
+        self.slots.reserve(&new)?;
+        self.reserve_slots(keys.len())?;
         let slots = self.space.take(keys.len());
         let block = |slot: &Row| slot.index() / self.space.block_slots;
         let blocks = slots
@@ -166,13 +170,16 @@ impl SpillFile {
     /// # Errors
     /// If there is too little of either.
     pub fn reserve(&mut self, keys: &[u64]) -> Result {
-        self.disk.check_own()?;
         self.slots.reserve(keys)?;
-        let (slots, needed) = (self.space.slots(), self.len() + keys.len());
+        self.reserve_slots(keys.len())
+    }
+
+    fn reserve_slots(&mut self, count: usize) -> Result {
+        self.disk.check_own()?;
+        let (slots, needed) = (self.space.slots(), self.len() + count);
         let share = (self.slot_bytes - SUM_BYTES) * SPREAD_PERCENT;
         let most = (needed as u128 * share as u128 / (self.slot_bytes as u128 * 100)) as usize;
-        let wanted =
-            most.min(slots + keys.len().saturating_sub(self.space.roomy_slots(keys.len())));
+        let wanted = most.min(slots + count.saturating_sub(self.space.roomy_slots(count)));
         // A disk that is nearly full may still have room for what is needed.
         self.grow_to(wanted.max(needed)).or_else(|_| self.grow_to(needed))
     }
@@ -187,16 +194,16 @@ impl SpillFile {
         erased
     }
 
-    /// Starts to bring the records of `keys` into the page cache.
+    /// The work of bringing the records of `keys` into the page cache, which needs no borrow of the
+    /// file. There is none while reads find all there.
     ///
     /// # Errors
     /// If memory runs out.
-    pub fn request(&self, keys: &[u64]) -> Result {
-        for run in self.runs(&self.in_file_order(keys)?) {
-            self.disk
-                .request(self.offset(run[0].0.index()), self.span(run).len() * self.slot_bytes);
-        }
-        Ok(())
+    pub fn request(&self, keys: &[u64]) -> Result<Request> {
+        let wanted = self.in_file_order(if self.disk.is_cold() { keys } else { &[] })?;
+        let span =
+            |run| (self.offset(self.span(run).start), self.span(run).len() * self.slot_bytes);
+        Ok(Request { disk: self.disk.clone(), spans: self.runs(&wanted).map(span).collect() })
     }
 
     /// The number of parts for [`Self::scan`].

@@ -80,6 +80,13 @@ impl Tables {
         self.store(table, Ok(()), Assigned::Records(records))
     }
 
+    /// Those of all ranks' `keys` whose rows this rank holds.
+    pub fn own_keys(&self, operation: &str, table: &str, keys: &[u64]) -> Result<Vec<u64>> {
+        let Some(ranks) = &self.ranks else { return Ok(keys.to_vec()) };
+        let _network = self.lock_network();
+        Ok(ranks.deliver(operation, table, Ok(Records::zeroed([], keys)))?.keys().to_vec())
+    }
+
     /// Removes the rows of `keys`, and returns how many there were on all ranks.
     pub fn erase(&self, table: &str, keys: &[u64]) -> Result<usize> {
         let erase = |keys: &[u64]| self.write(table, |table| table.erase(keys));

@@ -1,6 +1,7 @@
 //! Named tables, each behind its own lock, and their place in a job.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use heter_comm::internal::agree;
 use heter_comm::{Group, Rank};
@@ -23,7 +24,7 @@ use crate::verdict::Outcome;
 pub struct Tables {
     pub(crate) names: Names,
     /// A call that holds several locks takes them in this order, and after the network's.
-    pub(crate) tables: Vec<RwLock<Table>>,
+    pub(crate) tables: Vec<Arc<RwLock<Table>>>,
     workers: Workers,
     on_gpus: bool,
     /// The rest of the job, if it has more than one rank.
@@ -41,7 +42,7 @@ impl Tables {
     /// If two have one name.
     pub fn new(tables: Vec<Table>, workers: Workers, on_gpus: bool) -> Result<Self> {
         let names = Names::new(tables.iter().map(Table::name))?;
-        let tables = tables.into_iter().map(RwLock::new).collect();
+        let tables = tables.into_iter().map(|table| Arc::new(RwLock::new(table))).collect();
         Ok(Self { names, tables, workers, on_gpus, ranks: None })
     }
 
@@ -51,7 +52,8 @@ impl Tables {
     /// If the ranks differ in their tables, seed or placement.
     pub fn join(&mut self, job: Group, placement: Placement) -> Result {
         if job.size() > 1 {
-            let mut tables: Vec<_> = self.tables.iter_mut().map(RwLock::get_mut).collect();
+            let mut held = Vec::from_iter(self.tables.iter().map(|table| table.write()));
+            let mut tables = Vec::from_iter(held.iter_mut().map(|table| &mut **table));
             self.ranks = Some(Ranks::new(job, placement, &mut tables)?);
         }
         Ok(())
@@ -96,13 +98,13 @@ impl Tables {
     }
 
     /// The tables by number. Whoever holds several locks takes them in this order.
-    pub fn locks(&self) -> &[RwLock<Table>] {
+    pub fn locks(&self) -> &[Arc<RwLock<Table>>] {
         &self.tables
     }
 
     /// Every table, for the caller alone.
     pub fn write_all(&self) -> Vec<RwLockWriteGuard<'_, Table>> {
-        self.tables.iter().map(RwLock::write).collect()
+        self.tables.iter().map(|table| table.write()).collect()
     }
 
     /// This rank's value, if every rank has one.

@@ -2,6 +2,7 @@
 
 mod recency;
 
+use bytemuck::Zeroable;
 use heter_table::internal::{Plan, check_room};
 use heter_table::{Column, Dtype, Field, Index, Records};
 
@@ -28,7 +29,14 @@ pub fn admission_fields() -> [Field; 4] {
 
 /// The counts of one table. It has no memory until it counts a key.
 #[derive(Default)]
-pub(crate) struct Admission(Option<Box<Counts>>);
+pub(crate) struct Admission {
+    counts: Option<Box<Counts>>,
+    /// The keys whose counts have changed or gone since the last save, if that is known.
+    changed: Option<Vec<u64>>,
+}
+
+/// A log this much longer than twice the counts is worse than saving them all.
+const SPARE_KEYS: usize = 1 << 16;
 
 struct Counts {
     index: Index,
@@ -49,17 +57,30 @@ fn drop_stale(index: &Index, seen: &Column<Seen>) -> impl DropStale {
 
 impl Admission {
     pub(crate) fn len(&self) -> usize {
-        self.0.as_ref().map_or(0, |counts| counts.index.len())
+        self.counts.as_ref().map_or(0, |counts| counts.index.len())
     }
 
     pub(crate) fn bytes(&self) -> usize {
-        self.0.as_ref().map_or(0, |all| all.index.bytes() + all.seen.bytes() + all.recency.bytes())
+        let of_counts = |all: &Counts| all.index.bytes() + all.seen.bytes() + all.recency.bytes();
+        self.counts.as_deref().map_or(0, of_counts) + self.changed.as_deref().map_or(0, size_of_val)
+    }
+
+    /// Starts a log of changes, or ends it.
+    pub(crate) fn track_changes(&mut self, tracks: bool) {
+        self.changed = tracks.then(Vec::new);
+    }
+
+    fn log(&mut self, keys: &[u64]) {
+        let most = SPARE_KEYS + 2 * self.len();
+        self.changed
+            .take_if(|log| log.len() + keys.len() > most || log.try_reserve(keys.len()).is_err());
+        self.changed.iter_mut().for_each(|log| log.extend(keys));
     }
 
     /// The count of each of `keys`, which is zero for one that is not waiting.
     pub(crate) fn counts(&self, keys: &[u64]) -> Result<Vec<u32>> {
         let mut all = vec![0; keys.len()];
-        if let Some(Counts { index, seen, .. }) = self.0.as_deref() {
+        if let Some(Counts { index, seen, .. }) = self.counts.as_deref() {
             seen.visit(&index.find(keys)?, |at, seen| all[at] = seen[0].count);
         }
         Ok(all)
@@ -67,7 +88,7 @@ impl Admission {
 
     /// Makes room, so that [`Self::set`] cannot fail on `keys`.
     pub(crate) fn reserve(&mut self, keys: &[u64]) -> Result {
-        if let Some(Counts { index, seen, recency, .. }) = self.0.as_deref_mut() {
+        if let Some(Counts { index, seen, recency, .. }) = self.counts.as_deref_mut() {
             recency.sweep(index.len(), 4 * keys.len(), drop_stale(index, seen))?;
         }
         self.plan(keys)?;
@@ -75,11 +96,13 @@ impl Admission {
     }
 
     fn plan(&mut self, keys: &[u64]) -> Result {
-        if self.0.is_none() && !keys.is_empty() {
+        if self.counts.is_none() && !keys.is_empty() {
             let (index, seen, (plan, recency)) = (Index::new(1)?, Column::new(1), <_>::default());
-            self.0 = Some(Box::new(Counts { index, seen, plan, recency }));
+            self.counts = Some(Box::new(Counts { index, seen, plan, recency }));
         }
-        let Some(Counts { index, seen, plan, .. }) = self.0.as_deref_mut() else { return Ok(()) };
+        let Some(Counts { index, seen, plan, .. }) = self.counts.as_deref_mut() else {
+            return Ok(());
+        };
         plan.find(index, keys)?;
         Ok(seen.reserve(plan.reserve(index)?)?)
     }
@@ -92,21 +115,24 @@ impl Admission {
 
     fn store(&mut self, keys: &[u64], value: impl Fn(usize) -> Seen) -> Result {
         self.plan(keys)?;
-        if let Some(Counts { index, seen, plan, recency }) = self.0.as_deref_mut() {
+        if let Some(Counts { index, seen, plan, recency }) = self.counts.as_deref_mut() {
             plan.create(index);
             seen.visit_mut(plan.rows(), |at, seen| seen[0] = value(at));
             recency.add(keys.iter().enumerate().map(|(at, &key)| (value(at).tick, key)).collect());
         }
+        self.log(keys);
         Ok(())
     }
 
     pub(crate) fn forget(&mut self, keys: &[u64]) {
-        self.0.iter_mut().for_each(|counts| counts.index.erase(keys, |_, _| {}));
+        let mut gone = Vec::new();
+        self.counts.iter_mut().for_each(|counts| counts.index.erase(keys, |key, _| gone.push(key)));
+        self.log(&gone);
     }
 
     /// The `count` keys that were last seen longest ago.
     pub(crate) fn oldest(&mut self, count: usize) -> Result<Vec<Victim>> {
-        match self.0.as_deref_mut() {
+        match self.counts.as_deref_mut() {
             Some(Counts { index, seen, recency, .. }) => {
                 recency.lowest(count, drop_stale(index, seen))
             }
@@ -116,7 +142,9 @@ impl Admission {
 
     /// Every key with its count, in no order.
     fn all(&self) -> Result<Vec<(u64, Seen)>> {
-        let Some(Counts { index, seen, .. }) = self.0.as_deref() else { return Ok(Vec::new()) };
+        let Some(Counts { index, seen, .. }) = self.counts.as_deref() else {
+            return Ok(Vec::new());
+        };
         // Each caller makes one copy of them.
         check_room(2 * index.len() * size_of::<(u64, Seen)>())?;
         let mut all = Vec::with_capacity(index.len());
@@ -130,31 +158,42 @@ impl Admission {
 
     /// The counts without those that have `expired`, in memory that fits them. `None` if none has.
     pub(crate) fn without(&self, expired: impl Fn(&Seen) -> bool) -> Result<Option<Self>> {
-        let kept = self.all()?.into_iter().filter(|(_, seen)| !expired(seen));
-        let (keys, seen): (Vec<u64>, Vec<Seen>) = kept.unzip();
-        if keys.len() == self.len() {
+        let (gone, kept): (Vec<_>, Vec<_>) =
+            self.all()?.into_iter().partition(|(_, seen)| expired(seen));
+        if gone.is_empty() {
             return Ok(None);
         }
-        let mut rest = Self::default();
+        let (mut rest, (keys, seen)): (Self, (Vec<u64>, Vec<Seen>)) =
+            (Self::default(), kept.into_iter().unzip());
         rest.store(&keys, |at| seen[at])?;
-        rest.0.iter_mut().for_each(|counts| counts.plan = Plan::default());
+        rest.counts.iter_mut().for_each(|counts| counts.plan = Plan::default());
+        rest.changed.clone_from(&self.changed);
+        rest.log(&Vec::from_iter(gone.into_iter().map(|(key, _)| key)));
         Ok(Some(rest))
     }
 
-    /// Every count, by rising key.
-    pub(crate) fn read(&self) -> Result<Records> {
+    /// Every count, by rising key if they are to be `sorted`.
+    pub(crate) fn read(&self, sorted: bool) -> Result<Records> {
         let mut all = self.all()?;
-        all.sort_unstable_by_key(|&(key, _)| key);
-        let mut records = Records::new(admission_fields());
-        records.resize(all.len());
-        records.keys_mut().iter_mut().zip(&all).for_each(|(to, &(key, _))| *to = key);
-        for (number, (field, words)) in records.columns_mut().enumerate() {
-            for (words, (_, seen)) in words.chunks_exact_mut(field.words()).zip(&all) {
-                let value = [seen.count.into(), seen.tick, seen.step, seen.day.into()][number];
-                words.copy_from_slice(&[value as u32, (value >> 32) as u32][..words.len()]);
+        if sorted {
+            all.sort_unstable_by_key(|&(key, _)| key);
+        }
+        Ok(records_of(&all))
+    }
+
+    /// The counts that have changed since the last save, if that is known. One that is gone is zero.
+    pub(crate) fn read_changed(&mut self) -> Option<Result<Records>> {
+        let mut keys = self.changed.take()?;
+        keys.sort_unstable();
+        keys.dedup();
+        let mut all = Vec::from_iter(keys.iter().map(|&key| (key, Seen::zeroed())));
+        if let Some(Counts { index, seen, .. }) = self.counts.as_deref() {
+            match index.find(&keys) {
+                Ok(rows) => seen.visit(&rows, |at, seen| all[at].1 = seen[0]),
+                Err(error) => return Some(Err(error.into())),
             }
         }
-        Ok(records)
+        Some(Ok(records_of(&all)))
     }
 
     /// Adds counts as they were saved. Those without a step and a day are as of `now`.
@@ -175,4 +214,17 @@ impl Admission {
             day: days.get(at).copied().unwrap_or(now.day),
         })
     }
+}
+
+fn records_of(all: &[(u64, Seen)]) -> Records {
+    let mut records = Records::new(admission_fields());
+    records.resize(all.len());
+    records.keys_mut().iter_mut().zip(all).for_each(|(to, &(key, _))| *to = key);
+    for (number, (field, words)) in records.columns_mut().enumerate() {
+        for (words, (_, seen)) in words.chunks_exact_mut(field.words()).zip(all) {
+            let value = [seen.count.into(), seen.tick, seen.step, seen.day.into()][number];
+            words.copy_from_slice(&[value as u32, (value >> 32) as u32][..words.len()]);
+        }
+    }
+    records
 }

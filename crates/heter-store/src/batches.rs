@@ -72,6 +72,14 @@ pub struct DeviceBatch<'a> {
 }
 
 impl DeviceBatch<'_> {
+    /// Gives `keys` those of `batches`, unless it has them.
+    pub(crate) fn download_keys(batches: &[Self], keys: &mut Cow<[u64]>) -> Result {
+        for batch in if keys.is_empty() { batches } else { &[] } {
+            keys.to_mut().extend(batch.stream.to_vec(batch.keys)?);
+        }
+        Ok(())
+    }
+
     /// Checks that the parts of each of `batches` fit each other. `what` names their values.
     pub(crate) fn check_all(batches: &[Self], what: &'static str, width: usize) -> Result {
         check_size(batches.iter().map(|batch| batch.keys.len()).sum())?;

@@ -1,7 +1,9 @@
 //! The options of a table.
 
+use std::path::PathBuf;
+
 use heter_optim::{Adagrad, Optimizer};
-use heter_table::Init;
+use heter_table::{Init, Precision};
 use serde::{Deserialize, Serialize};
 
 use crate::Ctr;
@@ -80,6 +82,23 @@ pub struct TableConfig {
     /// The rest.
     #[doc(hidden)]
     pub options: Options,
+    /// Where the rows lie.
+    #[doc(hidden)]
+    pub tiers: Tiers,
+}
+
+/// The options that change no result, and that a checkpoint leaves to the machine that loads it.
+/// [`TableConfig`] explains each.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[allow(missing_docs)]
+pub struct Tiers {
+    pub memory_bytes: Option<usize>,
+    pub spill_dir: Option<PathBuf>,
+    pub cache_bytes: Option<usize>,
+    /// For tests: each tier but the last holds only the rows of the current call, however many.
+    #[serde(skip)]
+    pub is_tightest: bool,
 }
 
 /// The options that are plain data, as a checkpoint keeps them. [`TableConfig`] explains each.
@@ -88,6 +107,7 @@ pub struct TableConfig {
 #[allow(missing_docs)]
 pub struct Options {
     pub init: Init,
+    pub dtype: Precision,
     pub ctr: Option<Ctr>,
     pub limit: Option<(Limit, Eviction)>,
     pub evict_at_once: Option<usize>,
@@ -107,7 +127,14 @@ impl TableConfig {
     /// A table of `dim` floats a row, from 1 to 1,024, that grows without a limit.
     pub fn new(name: impl Into<String>, dim: usize) -> Self {
         let (optimizer, options) = (Adagrad::new(0.05).into(), Options::default());
-        Self { name: name.into(), dim, optimizer, scalar_optimizer: None, options }
+        Self {
+            name: name.into(),
+            dim,
+            optimizer,
+            scalar_optimizer: None,
+            options,
+            tiers: Tiers::default(),
+        }
     }
 
     /// The rule that a push applies. The default is Adagrad with a rate of 0.05.
@@ -118,6 +145,35 @@ impl TableConfig {
     /// The distribution of new rows. The default is [`Init::Normal`] with a deviation of 0.01.
     pub fn init(mut self, init: Init) -> Self {
         self.options.init = init;
+        self
+    }
+
+    /// The type of the weights. In 16 bits, each update is rounded up or down at random, so that
+    /// small steps add up. A CTR row's scalar weight is always `f32`.
+    pub fn dtype(mut self, dtype: Precision) -> Self {
+        self.options.dtype = dtype;
+        self
+    }
+
+    /// The most host memory that the table takes in this process, with its index and buffers. Rows
+    /// beyond it lie in a scratch file in the [`spill_dir`](Self::spill_dir). It changes no result.
+    pub fn memory_bytes(mut self, bytes: usize) -> Self {
+        self.tiers.memory_bytes = Some(bytes);
+        self
+    }
+
+    /// A folder on a fast local disk, for the rows beyond [`memory_bytes`](Self::memory_bytes). The
+    /// default is the system's temporary folder.
+    pub fn spill_dir(mut self, dir: impl Into<PathBuf>) -> Self {
+        self.tiers.spill_dir = Some(dir.into());
+        self
+    }
+
+    /// On GPUs, the most that rows and their index take on all of them together. The other rows lie
+    /// in host memory. The default is [`memory_bytes`](Self::memory_bytes), and without that no bound.
+    /// It changes no result.
+    pub fn cache_bytes(mut self, bytes: usize) -> Self {
+        self.tiers.cache_bytes = Some(bytes);
         self
     }
 
@@ -192,7 +248,8 @@ impl TableConfig {
         self
     }
 
-    /// Whether changes are tracked, as a delta checkpoint needs. It costs 24 bytes a row.
+    /// Whether changes are tracked, as a delta checkpoint needs. It costs 23 bytes for each row
+    /// that has changed since the last save.
     pub fn track_changes(mut self, track: bool) -> Self {
         self.options.track_changes = track;
         self
@@ -229,6 +286,11 @@ impl TableConfig {
     /// The settings of the rows, if they are CTR rows.
     pub fn get_ctr(&self) -> Option<Ctr> {
         self.options.ctr
+    }
+
+    /// The type of the weights.
+    pub fn get_dtype(&self) -> Precision {
+        self.options.dtype
     }
 
     /// Whether pulls create no rows, and pushes change none.

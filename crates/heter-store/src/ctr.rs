@@ -3,9 +3,13 @@
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
+use crate::layout::field;
 
 /// Floats that come before the vector in a CTR row: show, click and the scalar weight.
 pub const CTR_HEAD: usize = 3;
+
+/// Their fields.
+pub(crate) const HEAD_FIELDS: [&str; CTR_HEAD] = [field::SHOW, field::CLICK, field::SCALAR_WEIGHTS];
 
 /// Rows for click-through models: counts of shows and clicks, a scalar weight, and a vector that
 /// takes no memory until the key has earned it.

@@ -16,7 +16,7 @@ use crate::clock::Clock;
 use crate::cuda::GpuEngine;
 use crate::error::{Error, Result};
 use crate::host::HostEngine;
-use crate::rows::Rows;
+use crate::rows::{Rows, Unknown};
 
 /// A place for rows: some shards in host memory, or some GPUs.
 pub trait Backend: Send + Sync {
@@ -102,9 +102,7 @@ impl Engine {
         if !gpu.shards().any_missing()? {
             return Ok(Vec::new());
         }
-        for batch in on_device {
-            keys.to_mut().extend(batch.stream.to_vec(batch.keys)?);
-        }
+        DeviceBatch::download_keys(on_device, keys)?;
         gpu.missing(keys)
     }
 
@@ -167,6 +165,14 @@ impl Engine {
     pub(crate) fn created_uncounted(&self) -> u64 {
         // A device that has failed fails every later call, which is the place to say so.
         self.on_gpus().and_then(|gpu| gpu.shards().created_uncounted().ok()).unwrap_or(0)
+    }
+
+    /// Sets the tick of the rows of `keys`.
+    pub(crate) fn touch(&mut self, keys: &[u64], unknown: Unknown, now: Clock) -> Result {
+        match self {
+            Self::Host(host) => host.touch(keys, unknown, now),
+            Self::Gpu(gpu) => gpu.touch(keys, unknown, now),
+        }
     }
 
     /// Writes `chunks`, for which room is reserved. GPUs copy up to `streams` of them at once.

@@ -10,6 +10,22 @@ pub enum Error {
     /// The optimizer or its offloaded state failed.
     #[error(transparent)]
     Optimizer(#[from] heter_optim::Error),
+    /// The file of the rows beyond the table's budget failed.
+    #[error(transparent)]
+    Spill(#[from] heter_spill::Error),
+    /// A budget is too small for the index and one batch.
+    #[error("{option} is {bytes}, but the index takes {index_bytes} bytes and one batch {batch_bytes} (raise it{})", if index_bytes < bytes { ", or use a smaller batch" } else { "" })]
+    #[non_exhaustive]
+    Budget {
+        /// The option that sets it.
+        option: &'static str,
+        /// Its value.
+        bytes: usize,
+        /// What the index takes, with admission counts and the log of changes.
+        index_bytes: usize,
+        /// What the rows of the batch take, with the buffers.
+        batch_bytes: usize,
+    },
     /// An option is out of range, or does not go with the others.
     #[error("option '{option}': {reason}")]
     #[non_exhaustive]
@@ -99,7 +115,9 @@ impl Error {
     pub fn is_out_of_memory(&self) -> bool {
         use heter_device::Error::{OutOfMemory, OutOfPinnedMemory};
         use heter_table::Error as Cause;
-        let (Self::Table(cause) | Self::Optimizer(heter_optim::Error::Storage(cause))) = self
+        let (Self::Table(cause)
+        | Self::Optimizer(heter_optim::Error::Storage(cause))
+        | Self::Spill(heter_spill::Error::Index(cause))) = self
         else {
             return false;
         };

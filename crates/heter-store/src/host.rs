@@ -24,7 +24,7 @@ use crate::engine::{Backend, Effect, Engine, Weights};
 use crate::error::{Error, Result};
 use crate::ranking::{Ranking, Victim, keep_lowest};
 use crate::route::{Route, pick, pick_records, positions_by_owner};
-use crate::rows::{Extra, Memory, Rows, Unknown};
+use crate::rows::{Extra, Listed, Memory, Place, Rows, Unknown, locate};
 
 /// Shards in host memory, served by a pool of threads.
 #[derive(Clone)]
@@ -37,8 +37,14 @@ pub struct Host {
 
 impl Backend for Host {
     fn engine(&self, layout: &RowLayout, ranks: usize) -> Result<Engine> {
+        self.rows(layout, ranks).map(Engine::Host)
+    }
+}
+
+impl Host {
+    pub(crate) fn rows(&self, layout: &RowLayout, ranks: usize) -> Result<HostEngine> {
         let shards = (0..self.shards).map(|_| HostShard::new(layout, self.workers.threads()));
-        Ok(Engine::Host(HostEngine {
+        Ok(HostEngine {
             shards: shards.collect::<Result<_>>()?,
             ranks,
             width: layout.width(),
@@ -47,7 +53,7 @@ impl Backend for Host {
             routed_keys: 0,
             spare_routes: Mutex::default(),
             overflows: Overflows::default(),
-        }))
+        })
     }
 }
 
@@ -146,6 +152,10 @@ impl HostEngine {
         });
     }
 
+    pub(crate) fn touch(&mut self, keys: &[u64], unknown: Unknown, now: Clock) -> Result {
+        self.with_own_keys(keys, |shard, keys| shard.touch(keys, unknown, now))
+    }
+
     pub(crate) fn set_ranks(&mut self, ranks: usize) {
         (self.ranks, self.route) = (ranks, Route::within(ranks));
         self.spare_routes.get_mut().clear();
@@ -209,15 +219,16 @@ impl Rows for HostEngine {
         self.shards.iter().map(Rows::count).sum()
     }
 
-    fn missing(&self, keys: &[u64]) -> Result<Vec<u32>> {
+    fn places(&self, keys: &[u64]) -> Result<Vec<Place>> {
         if let [shard] = &self.shards[..] {
-            return shard.missing(keys);
+            return shard.places(keys);
         }
-        let mut all = Vec::new();
-        for (shard, own) in self.shards.iter().zip(self.positions(keys)?) {
-            all.extend(shard.missing(&pick(keys, &own))?.iter().map(|&at| own[at as usize] as u32));
+        let mut all = vec![Place::NONE; keys.len()];
+        for (number, (shard, own)) in self.shards.iter().zip(self.positions(keys)?).enumerate() {
+            for (&at, row) in own.iter().zip(shard.index.find(&pick(keys, &own))?) {
+                all[at] = Place::of(row, number, self.shards.len());
+            }
         }
-        all.sort_unstable();
         Ok(all)
     }
 
@@ -225,14 +236,18 @@ impl Rows for HostEngine {
         self.shards.iter().map(Rows::parts).sum()
     }
 
-    fn keys(&self, mut part: usize) -> Result<Vec<u64>> {
-        for shard in &self.shards {
-            match part.checked_sub(shard.parts()) {
-                Some(later) => part = later,
-                None => return shard.keys(part),
-            }
+    fn keys(&self, part: usize) -> Result<Vec<u64>> {
+        let found = locate(self.shards.iter().map(Rows::parts), part);
+        found.map_or(Ok(Vec::new()), |(shard, part)| self.shards[shard].keys(part))
+    }
+
+    fn listed(&self, part: usize) -> Result<Listed> {
+        let mut all = Listed::default();
+        if let Some((shard, part)) = locate(self.shards.iter().map(Rows::parts), part) {
+            let place = |row| Place::of(row, shard, self.shards.len());
+            self.shards[shard].index.scan(part, |keys, rows| all.extend(keys, rows, place));
         }
-        Ok(Vec::new())
+        Ok(all)
     }
 
     fn read(&self, records: &mut Records) -> Result {
@@ -275,10 +290,6 @@ impl Rows for HostEngine {
         self.with_own_keys(keys, |shard, keys| shard.reserve(keys, extra))
     }
 
-    fn touch(&mut self, keys: &[u64], unknown: Unknown, now: Clock) -> Result {
-        self.with_own_keys(keys, |shard, keys| shard.touch(keys, unknown, now))
-    }
-
     fn write(&mut self, records: &Records, now: Clock) -> Result {
         if let [shard] = &mut self.shards[..] {
             return shard.write(records, now);
@@ -305,6 +316,15 @@ impl Rows for HostEngine {
         let mut all = all.into_inner();
         keep_lowest(&mut all, count);
         Ok(all)
+    }
+
+    fn keys_beyond(&self, rows: usize) -> Vec<u64> {
+        self.shards.iter().flat_map(|shard| shard.keys_beyond(rows / self.shards.len())).collect()
+    }
+
+    fn truncate(&mut self, rows: usize) {
+        let end = rows / self.shards.len();
+        self.shards.iter_mut().for_each(|shard| shard.truncate(end));
     }
 
     fn memory(&self) -> Memory {

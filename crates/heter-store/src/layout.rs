@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use heter_optim::Optimizer;
 use heter_table::internal::{Initializer, check_dim, check_room};
-use heter_table::{Dtype, Field, Records};
+use heter_table::{Dtype, Field, Precision, Records};
 
 use crate::ctr::CTR_HEAD;
 use crate::error::{Error, Result};
@@ -38,11 +38,19 @@ pub mod field {
     pub const SCALAR_WEIGHTS: &str = "scalar.weights";
 }
 
+/// Whether a field holds the state of an optimizer or the counts of a CTR row, and so means nothing
+/// under another rule.
+pub fn is_state(name: &str) -> bool {
+    name != field::WEIGHTS && !name.starts_with("usage.")
+}
+
 /// The checked shape and arithmetic of a table's rows.
 #[derive(Clone, Debug)]
 pub struct RowLayout {
     /// Floats in the vector.
     pub dim: usize,
+    /// The type of its weights.
+    pub precision: Precision,
     /// The vector's first value. A scalar weight starts at zero.
     pub initializer: Initializer,
     /// The vector's rule.
@@ -65,8 +73,11 @@ impl RowLayout {
         let scalar = config.scalar_optimizer.as_ref().unwrap_or(optimizer);
         let divides = options.ctr.and_then(|ctr| ctr.divide_by_show);
         let evicts = options.limit.is_some_and(|(_, eviction)| eviction != Eviction::Refuse);
-        let usage =
-            evicts || options.expiry.is_some() || options.ctr.is_some() || options.track_changes;
+        let usage = evicts || options.expiry.is_some() || options.ctr.is_some();
+        let initializer = Initializer::new(options.init, seed, &config.name)?;
+        if initializer.largest() > options.dtype.largest() {
+            return Err(Error::option("init", format!("{} cannot hold its values", options.dtype)));
+        }
 
         let one = |name, dtype| Field::new(name, dtype, 1);
         let mut fields = vec![Field::new(field::WEIGHTS, Dtype::F32, dim)];
@@ -83,7 +94,8 @@ impl RowLayout {
         }
         Ok(Self {
             dim,
-            initializer: Initializer::new(options.init, seed, &config.name)?,
+            precision: options.dtype,
+            initializer,
             optimizer: optimizer.dividing_by_show(divides),
             ctr: options.ctr.map(|ctr| (ctr, scalar.dividing_by_show(divides))),
             clip: options.clip,
@@ -97,7 +109,23 @@ impl RowLayout {
         self.dim + if self.ctr.is_some() { CTR_HEAD } else { 0 }
     }
 
-    /// The size of a whole row with its key.
+    /// The type in which a tier keeps the words of `field`.
+    pub(crate) fn precision_of(&self, field: &Field) -> Precision {
+        if field.name == field::WEIGHTS { self.precision } else { Precision::F32 }
+    }
+
+    /// The size of a whole row with its key, as a tier keeps it.
+    pub(crate) fn stored_bytes(&self) -> usize {
+        self.row_bytes() - self.dim * (size_of::<f32>() - self.precision.bytes())
+    }
+
+    /// Checks that the weights of `records`, if it has any, are within the range of their type.
+    pub(crate) fn check_range(&self, records: &Records) -> Result {
+        let weights = records.floats(field::WEIGHTS).filter(|_| self.precision != Precision::F32);
+        Ok(self.precision.check(records.keys(), weights.unwrap_or_default(), self.dim)?)
+    }
+
+    /// The size of a whole row with its key, as a record.
     pub fn row_bytes(&self) -> usize {
         size_of::<u64>() + 4 * self.fields.iter().map(Field::words).sum::<usize>()
     }
@@ -168,6 +196,11 @@ fn check(config: &TableConfig) -> Result {
             options.evict_at_once.is_some() && options.limit.is_none(),
             "evict_at_once",
             "it needs a limit",
+        ),
+        (
+            config.tiers.spill_dir.is_some() && config.tiers.memory_bytes.is_none(),
+            "spill_dir",
+            "it needs memory_bytes",
         ),
         (options.admit_after == Some(0), "admit_after", "it must be at least 1"),
         (options.max_waiting == Some(0), "max_waiting", "it must be at least 1"),

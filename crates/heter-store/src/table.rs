@@ -19,6 +19,7 @@ mod rows;
 mod saving;
 mod staging;
 mod summary;
+mod tiers;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -32,15 +33,17 @@ pub use self::pull::{Absent, PullCall, lookup_on_gpus};
 pub use self::push::{PushCall, Pushed};
 use self::room::Bound;
 pub use self::room::TrimCall;
+pub use self::saving::{BINS, Delta, Saving};
 pub use self::summary::Summary;
 use crate::admission::Admission;
 use crate::changes::Changes;
 use crate::clock::Clock;
-use crate::engine::{Backend, Engine, Weights};
+use crate::engine::{Backend, Weights};
 use crate::error::Result;
 use crate::host::Host;
 use crate::layout::field;
-use crate::rows::Memory;
+use crate::rows::{Memory, Rows};
+use crate::stack::Stack;
 use crate::tiered::Tiered;
 use crate::{Counters, RowLayout, TableConfig};
 
@@ -51,6 +54,8 @@ pub struct Placement {
     pub home: Arc<dyn Backend>,
     /// Where those of a pass are trained.
     pub device: Arc<dyn Backend>,
+    /// The threads, and where rows lie that have no room on GPUs.
+    pub host: Host,
     /// Whether training outside a pass is an error.
     pub passes_only: bool,
 }
@@ -66,7 +71,7 @@ pub struct Table {
     /// The table holds the keys of one of this many ranks.
     ranks: usize,
     /// During a pass, its rows are on top.
-    rows: Tiered<Engine>,
+    rows: Tiered,
     /// The keys of the pass that were not admitted.
     rowless: HashSet<u64>,
     /// The most rows that home is known to have held, and still has the memory for.
@@ -88,11 +93,12 @@ impl Table {
     /// # Errors
     /// If an option is out of range.
     pub fn new(config: TableConfig, seed: u64) -> Result<Self> {
-        let host = Arc::new(Host { shards: 1, workers: Workers::default() });
+        let host = Host { shards: 1, workers: Workers::default() };
+        let home = Arc::new(host.clone());
         Self::place(
             config,
             seed,
-            Placement { home: host.clone(), device: host, passes_only: false },
+            Placement { device: home.clone(), home, host, passes_only: false },
         )
     }
 
@@ -102,7 +108,7 @@ impl Table {
         let layout = RowLayout::new(&config, seed)?;
         Ok(Self {
             bound: Bound::new(&config.options, &layout)?,
-            rows: Tiered { home: placement.home.engine(&layout, 1)?, top: None },
+            rows: Tiered { home: Stack::new(&layout, &config.tiers, &placement, 1)?, top: None },
             ranks: 1,
             rowless: HashSet::default(),
             most_rows: 0,
@@ -146,7 +152,7 @@ impl Table {
 
     /// What the table has done so far.
     pub fn counters(&self) -> Counters {
-        let (mut counters, created) = (self.counters, self.rows.home.created_uncounted());
+        let (mut counters, created) = (self.counters, self.rows.home.engine.created_uncounted());
         counters.inserts += created;
         counters.hits = counters.hits.saturating_sub(created);
         counters
@@ -154,7 +160,7 @@ impl Table {
 
     /// Where its bytes lie.
     pub fn memory(&self) -> Memory {
-        let host_bytes = self.admission.bytes() + self.changes.bytes();
+        let host_bytes = self.other_bytes();
         [self.rows.memory(), Memory { host_bytes, ..Memory::default() }].into_iter().sum()
     }
 
@@ -207,6 +213,7 @@ impl Table {
     pub fn empty_twin(&self, seed: u64) -> Result<Self> {
         let mut twin = Self::place(self.config.clone(), seed, self.placement.clone())?;
         twin.set_ranks(self.ranks);
+        twin.rows.home.is_crowded = self.rows.home.memory().file_bytes > 0;
         Ok(twin)
     }
 
@@ -223,7 +230,7 @@ impl Table {
     /// Makes an empty table the part of a whole that one of this many `ranks` holds.
     pub fn set_ranks(&mut self, ranks: usize) {
         self.ranks = ranks;
-        self.rows.home.set_ranks(ranks);
+        self.rows.home.engine.set_ranks(ranks);
     }
 
     /// The most rows that the whole table may hold.

@@ -19,6 +19,11 @@ pub trait Call: Send {
     /// Checks the arguments, without looking at any row.
     fn validate(&mut self) -> Result;
 
+    /// Brings the rows of the call to where they are worked on.
+    fn ready(&mut self) -> Result {
+        Ok(())
+    }
+
     /// The batches that GPUs work on, with those of the other tables.
     fn on_gpus(&self) -> Option<GpuCall<'_>> {
         None
@@ -89,6 +94,11 @@ pub(crate) type Failure = (usize, Error);
 impl<C: Call> Transaction<'_, C> {
     fn check(&mut self) -> Decision {
         let mut failures = each(&Workers::default(), &mut self.calls, C::validate);
+        if failures.is_empty() {
+            let tiered = self.calls.iter().filter(|call| call.table().is_tiered()).count();
+            let workers = if tiered > 1 { self.workers } else { &Workers::default() };
+            failures = each(workers, &mut self.calls, C::ready);
+        }
         if failures.is_empty() {
             failures.extend(self.on_gpus().submit().err());
         }

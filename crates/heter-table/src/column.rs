@@ -121,6 +121,17 @@ impl<T: Pod> Column<T> {
         Ok(())
     }
 
+    /// Returns the memory of the rows from number `rows` on to the system. If they are reserved
+    /// again, they may hold anything.
+    #[doc(hidden)]
+    pub fn truncate(&mut self, rows: usize) {
+        let row_bytes = self.width() * size_of::<T>();
+        for (number, chunk) in self.chunks.iter_mut().enumerate().skip(rows >> self.shape.shift) {
+            chunk.discard_from(rows.saturating_sub(number << self.shape.shift) * row_bytes);
+        }
+        (self.rows, self.populated) = (self.rows.min(rows), self.populated.min(rows));
+    }
+
     /// Returns all memory to the system, leaving no rows.
     pub fn release(&mut self) {
         *self = Self::new(self.width());
@@ -134,6 +145,13 @@ impl<T: Pod> Column<T> {
     pub fn get(&self, row: Row) -> &[T] {
         // SAFETY: the row lies in a chunk, any bits are a `T`, and writers need `&mut self`.
         unsafe { std::slice::from_raw_parts(self.view().ptr(row), self.width()) }
+    }
+
+    /// As [`Self::get`], in fewer steps where the `width` is a constant.
+    #[inline(always)]
+    pub(crate) fn get_of_width(&self, row: Row, width: usize) -> &[T] {
+        // SAFETY: as in `get`, and `of_width` checks the width.
+        unsafe { std::slice::from_raw_parts(self.view().of_width(width).ptr(row), width) }
     }
 
     /// The values of `row`, to be changed.
@@ -219,7 +237,7 @@ impl<T: Pod> Column<T> {
     }
 
     #[inline(always)]
-    fn view(&self) -> Shared<'_, T> {
+    pub(crate) fn view(&self) -> Shared<'_, T> {
         Shared { origins: &self.origins, rows: self.rows, shape: self.shape, values: PhantomData }
     }
 }
@@ -307,9 +325,7 @@ impl crate::gather::RowSource for Column<f32> {
 
     #[inline(always)]
     fn row<'a>(&'a self, row: Row, spare: &'a mut [f32]) -> &'a [f32] {
-        let column = self.view().of_width(spare.len());
-        // SAFETY: the row lies in a chunk, and writers need `&mut self`.
-        unsafe { std::slice::from_raw_parts(column.ptr(row), column.width()) }
+        self.get_of_width(row, spare.len())
     }
 }
 

@@ -26,6 +26,12 @@ pub trait RowSource: Sync {
     /// The values of `row`. A source that must assemble them does so in `spare`, which is
     /// one row wide.
     fn row<'a>(&'a self, row: Row, spare: &'a mut [f32]) -> &'a [f32];
+
+    /// Writes the values of `row` to `out`, which like `spare` is one row wide.
+    #[inline(always)]
+    fn copy(&self, row: Row, out: &mut [f32], spare: &mut [f32]) {
+        out.copy_from_slice(&self.row(row, spare)[..out.len()]);
+    }
 }
 
 /// Rows that lie one after another.
@@ -108,7 +114,7 @@ fn copy_rows<W: Width, S: RowSource>(width: W, source: &S, rows: &[Row], out: &m
         if row == Row::NONE {
             out.fill(0.0);
         } else {
-            out.copy_from_slice(&source.row(row, &mut spare[..width])[..width]);
+            source.copy(row, out, &mut spare[..width]);
         }
     }
 }

@@ -137,6 +137,12 @@ impl Index {
         self.table.bytes()
     }
 
+    /// Gives out no number from `end` on while a lower one is free. None of them is in use.
+    #[doc(hidden)]
+    pub fn truncate(&mut self, end: usize) {
+        self.numbers.truncate(end);
+    }
+
     /// The threads that serve this index.
     #[doc(hidden)]
     pub fn workers(&self) -> &Workers {

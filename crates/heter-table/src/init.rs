@@ -77,6 +77,12 @@ impl Initializer {
         Ok(Self { stream, bell, offset, scale })
     }
 
+    /// A size that no first value exceeds.
+    pub fn largest(&self) -> f32 {
+        let draw = if self.bell { BELL_MEAN } else { 1 << 24 };
+        self.offset.abs().max((self.offset + self.scale * draw as f32).abs())
+    }
+
     /// Writes the first value of `key`.
     #[inline(always)]
     pub fn fill(&self, key: u64, row: &mut [f32]) {

@@ -26,6 +26,7 @@ mod reduce;
 mod row;
 mod table;
 mod update;
+mod weights;
 mod width;
 mod workers;
 
@@ -70,6 +71,7 @@ pub mod internal {
     pub use crate::read::lookup;
     pub use crate::reduce::{BLOCK_ROWS, Block, write_sums};
     pub use crate::row::RowNumbers;
+    pub use crate::weights::{Halves, Weights};
     pub use crate::width::MAX_WIDTH;
     pub use crate::workers::{Workers, task_rows};
 

@@ -49,6 +49,8 @@ pub struct Peak {
     len: usize,
     /// The batches in a row that were far smaller.
     small_batches: u32,
+    /// Whether the last batch had the buffers freed.
+    has_freed: bool,
 }
 
 impl Peak {
@@ -62,6 +64,14 @@ impl Peak {
         let is_small = self.len > Self::KEPT_KEYS.max(len.saturating_mul(8));
         self.small_batches = if is_small { self.small_batches + 1 } else { 0 };
         let passed = self.small_batches == Self::PATIENCE;
+        if std::mem::replace(&mut self.has_freed, passed) {
+            // Freed memory stays with the process as long as anything lies above it in the heap.
+            #[cfg(all(target_os = "linux", target_env = "gnu"))]
+            // SAFETY: it releases only pages that the allocator holds no block in.
+            unsafe {
+                libc::malloc_trim(0)
+            };
+        }
         self.len = if passed { len } else { self.len.max(len) };
         passed
     }

@@ -1,6 +1,6 @@
 //! Zeroed memory straight from the system, on huge pages where they pay.
 
-use memmap2::MmapMut;
+use memmap2::{MmapMut, UncheckedAdvice};
 
 use crate::Error;
 use crate::memory::probe;
@@ -54,6 +54,16 @@ impl Pages {
         }
         #[cfg(not(target_os = "linux"))]
         let _ = page;
+    }
+
+    /// Frees the huge pages that lie wholly beyond `bytes`, and so loses what they hold.
+    pub(crate) fn discard_from(&mut self, bytes: usize) {
+        let skipped = self.start.addr() - self.map.as_ptr().addr();
+        let first = skipped + bytes.next_multiple_of(HUGE_BYTES);
+        if let Some(len) = self.map.len().checked_sub(first).filter(|&len| len > 0) {
+            // SAFETY: the borrow is exclusive, so nothing refers to these bytes.
+            _ = unsafe { self.map.unchecked_advise_range(UncheckedAdvice::DontNeed, first, len) };
+        }
     }
 
     #[cfg(target_os = "linux")]

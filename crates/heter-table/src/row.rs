@@ -50,6 +50,12 @@ impl RowNumbers {
         })
     }
 
+    /// Forgets the numbers from `end` on, which have all been given back.
+    pub fn truncate(&mut self, end: usize) {
+        self.free.retain(|row| row.index() < end);
+        self.end = self.end().min(end) as u32;
+    }
+
     /// Gives a number back.
     pub fn give_back(&mut self, row: Row) {
         self.free.push(row);

@@ -1,10 +1,11 @@
 //! Where tables live and how many threads work.
 
 use std::num::NonZero;
+use std::path::PathBuf;
 
 use heter_comm::{Group, Nccl};
 use heter_ps::device::Device;
-use heter_ps::{Builder, HeterPs, Resource};
+use heter_ps::{Builder, HeterPs, Resource, TableConfig};
 use heter_table::internal::Workers;
 
 use crate::error::Result;
@@ -17,6 +18,12 @@ pub struct Hardware {
     pub threads: Option<usize>,
     /// Where the tables live. The default is one shard in host memory.
     pub resource: Option<Resource>,
+    /// The most host memory that the tables take together. Rows beyond it lie on a disk.
+    pub memory_bytes: Option<usize>,
+    /// The folder for those rows. The default is the system's temporary folder.
+    pub spill_dir: Option<PathBuf>,
+    /// The most that the tables' rows take on the GPUs. The others lie in host memory.
+    pub cache_bytes: Option<usize>,
 }
 
 impl Hardware {
@@ -26,8 +33,8 @@ impl Hardware {
         self.threads.unwrap_or_else(cores)
     }
 
-    /// This rank's part of a node that it shares with the other members of `node`: of the cores
-    /// unless the threads are given, and of the GPUs if they can be dealt out evenly.
+    /// This rank's part of a node that it shares with the other members of `node`: of the memory, of
+    /// the cores unless the threads are given, and of the GPUs if they can be dealt out evenly.
     #[must_use]
     pub fn share_of(&self, node: &Group) -> Self {
         let threads = self.threads.or(Some((self.thread_count() / node.size()).max(1)));
@@ -35,7 +42,20 @@ impl Hardware {
             let each = gpus.shards() / node.size();
             Resource::cuda(gpus.ids().into_iter().skip(node.position() * each).take(each))
         });
-        Self { threads, resource: own.or_else(|| self.resource.clone()) }
+        let [memory_bytes, cache_bytes] = [self.memory_bytes, self.cache_bytes].map(|all| Some(all? / node.size()));
+        let resource = own.or_else(|| self.resource.clone());
+        Self { threads, resource, memory_bytes, cache_bytes, spill_dir: self.spill_dir.clone() }
+    }
+
+    /// `table`, with its share of the budgets of so many `tables`. All have an index of one size.
+    pub fn bound(&self, table: TableConfig, tables: usize) -> TableConfig {
+        let table = self.memory_bytes.iter().fold(table, |own, all| own.memory_bytes(all / tables));
+        let table = self.cache_bytes.iter().fold(table, |own, all| own.cache_bytes(all / tables));
+        self.spill_dir.iter().fold(table, TableConfig::spill_dir)
+    }
+
+    pub(crate) fn has_budget(&self) -> bool {
+        self.memory_bytes.or(self.cache_bytes).is_some()
     }
 
     /// The group for tables on the GPUs of `job`, of which this is one rank's [share](Self::share_of):

@@ -8,6 +8,7 @@ use heter_table::internal::{Floats, Workers};
 use crate::card::Card;
 use crate::error::{Error, Result};
 use crate::feed::StepBatch;
+use crate::hardware::Hardware;
 use crate::model::{Gradients, Inputs, Model, Targets};
 use crate::profile::Profile;
 use crate::scales::scaled;
@@ -95,10 +96,10 @@ impl Network {
         (if is_paced { BATCH } else { settings.batch }) as f32 * weight
     }
 
-    /// Adds the model's tables to `builder`. They get the same calls and the same life cycle, so a
-    /// key has a row in all of them or in none.
-    pub(crate) fn declare(&self, mut builder: Builder) -> Result<Builder> {
-        let settings = &self.card.settings;
+    /// The model's tables on `hardware`, which may `track_changes`. They get the same calls and the
+    /// same life cycle, so a key has a row in all of them or in none.
+    pub(crate) fn declare(&self, hardware: &Hardware, track_changes: bool) -> Result<Builder> {
+        let (settings, mut builder) = (&self.card.settings, hardware.builder());
         let rows = [(1, Init::Zeros), (self.model.dim(), Init::Normal { std: 0.01 })];
         for (kind, (&name, (dim, init))) in self.tables().iter().zip(rows).enumerate() {
             let mut table = TableConfig::new(name, dim).optimizer(self.optimizer(kind)?).init(init);
@@ -111,7 +112,8 @@ impl Network {
             if let Some(days) = settings.expire_days {
                 table = table.expire_after(Expiry::Days(days));
             }
-            builder = builder.table(table);
+            let table = table.dtype(settings.dtype).track_changes(track_changes);
+            builder = builder.table(hardware.bound(table, self.tables().len()));
         }
         let rows = FIRST_ROWS.min(settings.max_rows.unwrap_or(usize::MAX));
         Ok(builder.seed(settings.seed).capacity(rows))
@@ -158,17 +160,21 @@ impl Network {
     }
 
     /// Takes one step, of which `batch` is this rank's share. Returns the sum of the batch's losses.
-    /// If it diverges, it does so on all ranks.
+    /// If it diverges, it does so on all ranks. The rows of the `next` keys are fetched meanwhile.
     pub(crate) fn step(
         &mut self,
         ps: &HeterPs,
         dense: &mut Dense,
         batch: &StepBatch,
+        next: Option<&[u64]>,
     ) -> Result<f64> {
         let (tables, keys, scale) = (self.tables(), &batch.keys, self.divisor().recip());
         let [linear, vectors] = self.operands.open(batch, self.model.dim());
         let mut pulls = [Pull::new(LINEAR, keys, linear), Pull::new(VECTORS, keys, vectors)];
         ps.pull_many(&mut pulls[..tables.len()]).map_err(explain)?;
+        if let Some(next) = next {
+            tables.iter().try_for_each(|table| ps.prefetch(table, next))?;
+        }
 
         let (card, grads) = (&self.card, &mut self.grads);
         let (objective, l2) = (card.objective(), card.settings.l2);
@@ -197,6 +203,9 @@ pub(crate) fn explain(error: heter_ps::Error) -> Error {
         }
         heter_ps::Error::Table { cause: heter_ps::TableError::BatchAboveLimit { .. }, .. } => {
             Error::from(error).at("--max-rows is too low for --batch or --pass-size")
+        }
+        heter_ps::Error::Table { cause: heter_ps::TableError::Budget { .. }, .. } => {
+            Error::from(error).at("the tables share --memory and --gpu-memory equally")
         }
         _ => error.into(),
     }

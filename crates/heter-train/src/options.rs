@@ -23,8 +23,10 @@ pub struct Options {
     pub tune: bool,
     /// The folder to save in: at the end, and when stopped.
     pub out: Option<PathBuf>,
-    /// Also saves after every so many steps.
+    /// Also saves after every so many steps, in the background.
     pub save_every: Option<u64>,
+    /// Whether a save holds only what has changed since the last, where it can.
+    pub delta: bool,
     /// The newest checkpoints to keep. The default is one.
     pub keep: Option<usize>,
     /// Continues the run that is saved in `out`, if there is one.

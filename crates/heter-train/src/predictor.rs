@@ -125,7 +125,7 @@ impl Predictor {
         let (network, tensors, tables) = if let Some(checkpoint) = checkpoint {
             let network =
                 Network::new(Card::read(path, |name| checkpoint.metadata(name))?, workers);
-            let ps = network.declare(hardware.builder())?.load_with(&checkpoint, &Load::new())?;
+            let ps = network.declare(hardware, false)?.load_with(&checkpoint, &Load::new())?;
             (network, checkpoint.inference_tensors()?, Tables::Checkpoint(ps.into()))
         } else {
             let export = Export::find(path)?.ok_or_else(|| {

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use heter_ps::Optimizer;
+use heter_ps::{Optimizer, Precision};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
@@ -26,6 +26,8 @@ pub struct Settings {
     pub loss: Option<Loss>,
     /// The length of a feature's vector, from 1 to 1,024. The default is 16.
     pub dim: Option<usize>,
+    /// The type of the tables' weights. The default is `float32`.
+    pub dtype: Option<Precision>,
     /// The name of a built-in rule. The default is `adagrad`.
     pub optimizer: Option<String>,
     /// The learning rate.
@@ -53,6 +55,8 @@ pub(crate) struct Recipe {
     #[serde(default)]
     pub(crate) loss: Loss,
     pub(crate) dim: usize,
+    #[serde(default)]
+    pub(crate) dtype: Precision,
     pub(crate) optimizer: String,
     pub(crate) lr: f32,
     #[serde(default)]
@@ -75,6 +79,7 @@ impl Settings {
             model: self.model.unwrap_or(base.model),
             loss: self.loss.unwrap_or(base.loss),
             dim: self.dim.unwrap_or(base.dim),
+            dtype: self.dtype.unwrap_or(base.dtype),
             optimizer: self.optimizer.as_ref().unwrap_or(&base.optimizer).clone(),
             lr: self.lr.unwrap_or(base.lr),
             l2: self.l2.unwrap_or(base.l2),
@@ -92,7 +97,8 @@ impl Settings {
         let optimizer = self.optimizer.as_deref().unwrap_or("adagrad");
         let lr = match optimizer {
             name if is_adagrad(name) => sample.rate(),
-            "adam" | "adamw" | "paddle-adam" | "paddle-shared-adam" => 0.003,
+            "adam" | "adamw" | "rmsprop" | "paddle-adam" | "paddle-shared-adam" => 0.003,
+            "momentum" => 0.01,
             _ => 0.1,
         };
         let few = if sample.is_partial { u64::MAX } else { sample.examples / FEWEST_STEPS };
@@ -103,6 +109,7 @@ impl Settings {
             model: Kind::Fm,
             loss: Loss::Log,
             dim: 16,
+            dtype: Precision::F32,
             optimizer: optimizer.into(),
             lr: two_digits(lr),
             l2: 0.0,
@@ -153,6 +160,7 @@ impl Recipe {
             value.map_or("not set".into(), |value| value.to_string())
         }
         vec![
+            ("--dtype", self.dtype.to_string()),
             ("--lr", self.lr.to_string()),
             ("--l2", self.l2.to_string()),
             ("--batch", self.batch.to_string()),

@@ -75,7 +75,7 @@ fn measure(args: &Args, ranks: &Ranks) -> Result<Rates> {
     let (group, detour) = hardware.connect(ranks.group());
     detour.iter().for_each(|line| note(format_args!("warning: {line}")));
     let builder = hardware.builder().group(group).placement(ranks.placement());
-    let ps = builder.table(table).build()?;
+    let ps = builder.table(hardware.bound(table, 1)).build()?;
     let slice = |keys: Vec<u64>| -> Vec<u64> {
         keys.into_iter().skip(ranks.rank()).step_by(ranks.size()).collect()
     };

@@ -51,10 +51,13 @@ pub(super) struct Args {
     /// Save in this folder: at the end, and on SIGINT or SIGTERM
     #[arg(long, value_name = "DIR", group = "folder", help_heading = CHECKPOINTS)]
     out: Option<PathBuf>,
-    /// Also save after every so many steps
+    /// Also save after every so many steps, in the background
     #[arg(long, value_name = "STEPS", requires = "folder", help_heading = CHECKPOINTS)]
     #[arg(value_parser = clap::value_parser!(u64).range(1..))]
     save_every: Option<u64>,
+    /// Save only what has changed since the last save, which is what 'serve' follows fastest
+    #[arg(long, requires = "folder", help_heading = CHECKPOINTS)]
+    delta: bool,
     /// Keep the newest N checkpoints [default: 1]
     #[arg(long, value_name = "N", requires = "folder", value_parser = up_to(usize::MAX))]
     #[arg(help_heading = CHECKPOINTS)]
@@ -134,7 +137,7 @@ impl Args {
         let mut own = Options::default();
         (own.settings, own.tune) = (self.settings.settings(), self.tune);
         own.out = self.out.clone().or(self.job_dir.as_deref().map(output_of));
-        (own.save_every, own.keep) = (self.save_every, self.keep);
+        (own.save_every, own.delta, own.keep) = (self.save_every, self.delta, self.keep);
         (own.resume, own.init) = (self.resume, self.init.clone());
         (own.hardware, own.pass_size) = (self.hardware.hardware()?, self.pass_size);
         own.sharding = self.sharding;

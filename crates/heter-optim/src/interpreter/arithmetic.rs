@@ -144,18 +144,3 @@ fn sum(terms: &[f32]) -> f32 {
     lanes.iter_mut().zip(rest).for_each(|(lane, term)| *lane += term);
     add_lanes(lanes)
 }
-
-/// Copies rows of `dim` from `values` to each of `rows`, and says whether all are finite.
-#[inline(always)]
-pub(super) fn copy_finite<'a>(
-    values: &[f32],
-    dim: usize,
-    rows: impl ExactSizeIterator<Item = &'a mut [f32]>,
-) -> bool {
-    let values = &values[..rows.len() * dim];
-    for (to, from) in rows.zip(values.chunks_exact(dim)) {
-        to.copy_from_slice(from);
-    }
-    let largest = values.iter().fold(0, |largest, value| largest.max(value.abs().to_bits()));
-    largest < f32::INFINITY.to_bits()
-}

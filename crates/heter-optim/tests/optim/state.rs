@@ -46,12 +46,11 @@ impl Twins {
             self.state.optimizer().step(weights, grad, state).unwrap();
         }
         let grads: Vec<&[f32]> = grads.iter().map(Vec::as_slice).collect();
+        let overflowed = |at| panic!("row {at} overflowed");
         let updater = self.state.updater(&mut self.weights);
         for (block, grads) in grads.chunks(16).enumerate() {
             // SAFETY: the rows are reserved, and there is one thread.
-            unsafe {
-                updater.apply(&rows[block * 16..], grads, &|at| panic!("row {at} overflowed"))
-            };
+            unsafe { updater.apply(&rows[block * 16..], grads, &overflowed, &Default::default()) };
         }
     }
 

@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use heter_checkpoint::{Checkpoint, CheckpointId, Lineage, SavedTable};
 use heter_comm::Group;
 use heter_comm::internal::agree;
-use heter_store::{Table, field};
-use heter_table::{Field, Records};
+use heter_store::internal::{Tiers, is_state};
+use heter_store::{Table, TableConfig};
+use heter_table::{Field, Precision, Records};
 use parking_lot::Mutex;
 
 use super::Part;
@@ -24,6 +25,8 @@ pub struct Load {
     keep_hyperparameters: bool,
     evict_to_limit: bool,
     any_optimizer: bool,
+    dtype: Option<Precision>,
+    tiers: Tiers,
 }
 
 impl Load {
@@ -55,6 +58,33 @@ impl Load {
     }
 }
 
+/// The options of the tables that a [builder](Builder::load_with) was not given. A checkpoint keeps no
+/// budget, since that belongs to a machine.
+impl Load {
+    /// A [type of weights](crate::TableConfig::dtype), in place of the one that was saved.
+    pub fn dtype(self, dtype: Precision) -> Self {
+        Self { dtype: Some(dtype), ..self }
+    }
+
+    /// As [`TableConfig::memory_bytes`](crate::TableConfig::memory_bytes), for each table.
+    pub fn memory_bytes(mut self, bytes: usize) -> Self {
+        self.tiers.memory_bytes = Some(bytes);
+        self
+    }
+
+    /// As [`TableConfig::spill_dir`](crate::TableConfig::spill_dir).
+    pub fn spill_dir(mut self, dir: impl Into<PathBuf>) -> Self {
+        self.tiers.spill_dir = Some(dir.into());
+        self
+    }
+
+    /// As [`TableConfig::cache_bytes`](crate::TableConfig::cache_bytes), for each table.
+    pub fn cache_bytes(mut self, bytes: usize) -> Self {
+        self.tiers.cache_bytes = Some(bytes);
+        self
+    }
+}
+
 impl Builder {
     /// A server with the newest checkpoint in `dir`.
     ///
@@ -73,7 +103,11 @@ impl Builder {
     /// without its [`Program`](crate::Program).
     pub fn load_with(mut self, checkpoint: &Checkpoint, load: &Load) -> Result<HeterPs> {
         let is_new = |saved: &SavedTable| self.tables.iter().all(|own| own.name != saved.name());
-        let config = |saved| TableSettings::read(saved)?.config(saved.name());
+        let config = |saved: SavedTable| {
+            let mut config = TableSettings::read(saved)?.config(saved.name())?;
+            config.tiers = load.tiers.clone();
+            Ok(load.dtype.into_iter().fold(config, TableConfig::dtype))
+        };
         let configs = checkpoint.tables().filter(is_new).map(config).collect::<Result<Vec<_>>>();
         self.tables.extend(agree(&self.job(), "load", configs)?);
         let server = self.build()?;
@@ -85,7 +119,8 @@ impl Builder {
     }
 }
 
-fn open(job: &Group, dir: &Path) -> Result<Checkpoint> {
+/// The newest checkpoint in `dir`, on all ranks of `job` or on none.
+pub fn open(job: &Group, dir: &Path) -> Result<Checkpoint> {
     agree(job, "open the checkpoint", Checkpoint::open(dir).map_err(Error::from))
 }
 
@@ -169,10 +204,13 @@ impl HeterPs {
         if load.offloaded {
             on(&mut table, |table| table.offload(load.offload_dir.as_deref()))?;
         }
-        Ok(Empty { table, saved, fresh_state })
+        // A delta must have the fields of its base, and the weights that its base holds.
+        let is_exact = [Precision::F32, settings.dtype()].contains(&table.config().get_dtype());
+        let takes_deltas = is_exact && !fresh_state && *table.layout().fields == *saved.fields();
+        Ok(Empty { table, saved, fresh_state, takes_deltas })
     }
 
-    fn fill(&self, Empty { mut table, saved, fresh_state }: Empty) -> Result<Table> {
+    fn fill(&self, Empty { mut table, saved, fresh_state, takes_deltas }: Empty) -> Result<Table> {
         let held = self.share().held;
         let part = (held.end() - held.start()) as f64 / u64::MAX as f64;
         on(&mut table, |table| table.expect((saved.rows() as f64 * part) as usize))?;
@@ -182,8 +220,7 @@ impl HeterPs {
             on(&mut table.lock(), |table| table.restore_admission_counts(counts))
         })?;
         let mut table = table.into_inner();
-        // A delta must have the fields of its base.
-        if !fresh_state && *table.layout().fields == *saved.fields() {
+        if takes_deltas {
             table.mark_saved();
         }
         Ok(table)
@@ -196,6 +233,8 @@ struct Empty<'a> {
     saved: SavedTable<'a>,
     /// Whether the saved state is that of another rule.
     fresh_state: bool,
+    /// Whether the table will equal what was saved.
+    takes_deltas: bool,
 }
 
 /// Checks that `saved` are the fields of `table`. Only usage may come or go with a life-cycle option.
@@ -225,10 +264,8 @@ pub(super) fn check_limit(table: &Table, rows: u64) -> Result {
 /// With `fresh_state` it keeps only their weights and usage.
 pub(super) fn add_rows(table: &mut Table, rows: &Records, fresh_state: bool) -> Result {
     let (fields, before) = (&table.layout().fields, table.len());
-    let is_kept = |name: &str| {
-        let is_state = name != field::WEIGHTS && !name.starts_with("usage.");
-        !(fresh_state && is_state) && fields.iter().any(|own| own.name == name)
-    };
+    let is_kept =
+        |name: &str| !(fresh_state && is_state(name)) && fields.iter().any(|own| own.name == name);
     let kept = || rows.columns().filter(|(field, _)| is_kept(&field.name));
     let narrowed = (kept().count() < rows.fields().len()).then(|| {
         let mut all = Records::zeroed(Vec::from_iter(kept().map(|(f, _)| f.clone())), rows.keys());

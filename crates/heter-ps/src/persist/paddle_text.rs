@@ -116,7 +116,7 @@ impl HeterPs {
         let blocks =
             tables.iter().map(|table| Records::new(table.layout().fields.clone())).collect();
         let counts = read_records(format, path, held, IMPORT_DAY, blocks, |at, block| {
-            tables[at].restore(block).map_err(|cause| file_error(&tables[at], cause))
+            tables[at].restore(block).map_err(|cause| file_error(tables[at].name(), cause))
         })?;
         tables.iter().zip(counts).try_for_each(|(table, rows)| check_limit(table, rows))?;
         Ok(tables)

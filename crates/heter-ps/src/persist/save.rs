@@ -3,16 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use heter_checkpoint::internal::{LiveTable, ScannedRows, to_json};
-use heter_checkpoint::{self as checkpoint, Draft, Saved, Section, Tensor, Writer};
-use heter_store::Table;
-use heter_table::Records;
-use heter_table::internal::Workers;
-use parking_lot::{RwLock, RwLockUpgradableReadGuard};
+use heter_checkpoint::internal::to_json;
+use heter_checkpoint::{self as checkpoint, Draft, Saved, Tensor, Writer};
+use parking_lot::{MutexGuard, RwLockUpgradableReadGuard};
 use serde::Serialize;
 
-use super::settings::{self, TableSettings};
-use super::{Base, Part, RankShare, file_error};
+use super::stream::Stream;
+use super::{Part, PendingSave, Saves};
 use crate::HeterPs;
 use crate::error::{Error, Result};
 
@@ -31,12 +28,12 @@ impl Save {
         Self::default()
     }
 
-    /// Whether to write only the rows that were used or removed since the last save or load. Every
+    /// Whether to write only what has changed since the last save or load. Every
     /// table must [track changes](crate::TableConfig::track_changes).
     ///
     /// The save is a full one all the same if that checkpoint is not in the folder as it was, if it
-    /// ends a chain of 64 deltas, or if rows have changed without being used, as in a CTR table's
-    /// `shrink`.
+    /// ends a chain of 64 deltas, after a CTR table's `shrink`, or if the log of changes has outgrown
+    /// the table or an eighth of its budget.
     pub fn delta(self, delta: bool) -> Self {
         Self { delta, ..self }
     }
@@ -71,11 +68,12 @@ impl HeterPs {
     /// # Errors
     /// As [`save_with`](Self::save_with), and if another writer has the folder.
     pub fn save(&self, dir: impl AsRef<Path>) -> Result<Saved> {
-        self.save_with(&mut Writer::lock_among(dir, &self.share().group)?, &Save::new())
+        self.finish_saving()?;
+        self.save_with(&mut Writer::lock_among(dir, &self.group())?, &Save::new())
     }
 
-    /// Saves all tables as of one moment, also during a pass and while state is offloaded. Lookups
-    /// go on meanwhile; pulls and pushes wait.
+    /// Saves all tables as of one moment, also during a pass and while state is offloaded. Other
+    /// threads' steps go on meanwhile, as under [`save_in_background`](Self::save_in_background).
     ///
     /// The ranks of a job call it together, each with a writer from [`Writer::lock_among`].
     ///
@@ -94,67 +92,85 @@ impl HeterPs {
     /// Also if two tables would have one name, or the servers span different ranks.
     pub fn save_together(parts: &[Part], writer: &mut Writer, save: &Save) -> Result<Saved> {
         let (_span, leader) = (tracing::debug_span!("save").entered(), Part::leader(parts)?);
-        let locks = parts.iter().map(|part| part.server.tables.locks().iter());
-        let held =
-            Vec::from_iter(locks.map(|all| Vec::from_iter(all.map(RwLock::upgradable_read))));
-        let tables = || held.iter().flatten();
-        let untracked = tables().find(|t| save.delta && !t.config().options.track_changes);
-        let reason =
-            untracked.map(|t| format!("table '{}' was built without track_changes", t.name()));
-        let checked = reason.map_or(Ok(()), |reason| Err(Error::option("delta", reason)));
-        leader.tables.agree("save", checked)?;
-        let is_tracked = save.delta && tables().all(|table| table.removed_since_save().is_some());
-        let bases: Option<Vec<_>> =
-            parts.iter().map(|part| part.server.base.lock().clone()).collect();
-        let bases = bases.filter(|all| is_tracked && all.iter().all(|base| base.id == all[0].id));
-        let base = bases.as_ref().map(|bases| &bases[0].id);
-        let saved = writer.write_as(&leader.lineage, base, |draft| {
-            let bases = bases.as_ref().filter(|_| draft.is_delta());
-            for (at, (Part { server, names }, tables)) in parts.iter().zip(&held).enumerate() {
-                let (workers, share) = (server.tables.workers(), server.share());
-                for (number, (table, name)) in tables.iter().zip(*names).enumerate() {
-                    let since = bases.map(|bases| bases[at].ticks[number]);
-                    write_table(draft, (name, table), workers, &share, since)?;
-                }
-            }
-            save.metadata.iter().try_for_each(|(name, value)| draft.metadata(name, value))?;
-            draft.tensors(&save.tensors)
-        })?;
-        for (part, tables) in parts.iter().zip(held) {
-            let ticks = tables.iter().map(|table| table.clock().tick).collect();
-            *part.server.base.lock() = Some(Base { id: saved.id.clone(), ticks });
-            tables.into_iter().for_each(|own| RwLockUpgradableReadGuard::upgrade(own).mark_saved());
-        }
-        Ok(saved)
+        let (_turns, mut draft, stream) = begin(parts, writer, save)?;
+        let filled = stream.and_then(|stream| save.fill(&mut draft, stream));
+        Ok(writer.finish(&leader.lineage, draft, filled)?)
+    }
+
+    /// As [`save_with`](Self::save_with), but returns once it has listed the rows. The checkpoint
+    /// holds the tables as of this call, and is committed without another.
+    ///
+    /// A step copies each row that is not yet written before it changes it. It waits only while such
+    /// copies take 256 MiB, or an eighth of a table's [budget](crate::TableConfig::memory_bytes).
+    ///
+    /// # Errors
+    /// If the save cannot start, or [the last one has failed](Self::finish_saving). A later failure
+    /// comes from [`PendingSave::wait`], or else from the next save.
+    pub fn save_in_background(&self, writer: &mut Writer, save: Save) -> Result<PendingSave> {
+        Self::save_together_in_background(&[Part::new(self)], writer, save)
+    }
+
+    /// As [`save_in_background`](Self::save_in_background) and [`save_together`](Self::save_together).
+    ///
+    /// # Errors
+    /// As those.
+    pub fn save_together_in_background(
+        parts: &[Part],
+        writer: &mut Writer,
+        save: Save,
+    ) -> Result<PendingSave> {
+        let (span, leader) = (tracing::debug_span!("save"), Part::leader(parts)?);
+        let (turns, mut draft, stream) = span.in_scope(|| begin(parts, writer, &save))?;
+        let (writer, lineage) = (writer.lend(), leader.lineage.clone());
+        let pending = PendingSave::start(leader.group(), move || {
+            let filled = span.in_scope(|| stream.and_then(|stream| save.fill(&mut draft, stream)));
+            writer.finish_apart(&lineage, draft, filled)
+        });
+        turns.into_iter().for_each(|mut turn| turn.pending = Some(pending.clone()));
+        Ok(pending)
     }
 }
 
-/// Writes all rows, or for a delta those used after the tick `since`.
-fn write_table(
-    draft: &mut Draft,
-    (name, table): (&str, &Table),
-    workers: &Workers,
-    share: &RankShare,
-    since: Option<u64>,
-) -> Result<(), checkpoint::Error> {
-    let mut out = draft.table(name, share.saves.then(|| share.held.clone()), table.len() as u64);
-    out.metadata(settings::NAME, &TableSettings::of(table))?;
-    let keys_of = &|part| {
-        let keys =
-            since.map_or_else(|| table.keys_of(part), |tick| table.keys_used_after(part, tick));
-        keys.map_err(|cause| file_error(table, cause))
-    };
-    let fill = &|rows: &mut Records| table.fill(rows).map_err(|cause| file_error(table, cause));
-    let (fields, parts) = (table.layout().fields.clone(), table.parts());
-    let live = LiveTable { fields, workers, parts, keys_of, fill };
-    let count = (since.is_none() || !share.saves).then(|| table.len());
-    out.write(Section::Rows, &ScannedRows::new(live, &share.held, count)?)?;
-    out.write(Section::Admission, &table.admission_counts().map_err(|e| file_error(table, e))?)?;
-    if since.is_some() {
-        let mut removed = table.removed_since_save().unwrap_or_default().to_vec();
-        removed.sort_unstable();
-        removed.dedup();
-        out.write(Section::Removed, &Records::zeroed([], &removed))?;
+impl Save {
+    fn fill(&self, draft: &mut Draft, tables: Stream) -> Result<(), checkpoint::Error> {
+        tables.write(draft)?;
+        self.metadata.iter().try_for_each(|(name, value)| draft.metadata(name, value))?;
+        draft.tensors(&self.tensors)
     }
-    Ok(())
+}
+
+/// Each server's turn, the draft, and the tables as of now. A failure to hold those is this rank's own.
+type Begun<'a> = (Vec<MutexGuard<'a, Saves>>, Draft, Result<Stream, checkpoint::Error>);
+
+fn begin<'a>(parts: &[Part<'a>], writer: &mut Writer, save: &Save) -> Result<Begun<'a>> {
+    let (leader, mut turns) =
+        (parts[0].server, Vec::from_iter(parts.iter().map(|part| part.server.saves.lock())));
+    turns.iter_mut().map(|turn| turn.settle()).fold(Ok(()), Result::and)?;
+    let locks = || parts.iter().flat_map(|part| part.server.tables.locks());
+    let held = Vec::from_iter(locks().map(|table| table.upgradable_read()));
+    let untracked = held.iter().find(|t| save.delta && !t.config().options.track_changes);
+    let reason = untracked.map(|t| format!("table '{}' was built without track_changes", t.name()));
+    leader
+        .tables
+        .agree("save", reason.map_or(Ok(()), |reason| Err(Error::option("delta", reason))))?;
+    let is_tracked = save.delta && held.iter().all(|table| table.knows_changes());
+    let base = turns[0]
+        .base
+        .as_ref()
+        .filter(|_| is_tracked && turns.iter().all(|own| own.base == turns[0].base));
+    let draft = writer.begin(&leader.lineage, base)?;
+    turns.iter_mut().for_each(|turn| turn.base = Some(draft.id().clone()));
+
+    let mut stream = Stream::new(held.iter().map(|table| table.spare_bytes()).min().unwrap_or(0));
+    let mut held = Vec::from_iter(held.into_iter().map(RwLockUpgradableReadGuard::upgrade));
+    let mut tables = locks().zip(held.iter_mut().map(|table| &mut **table));
+    let begun = parts.iter().try_for_each(|Part { server, names }| {
+        let share = server.share();
+        names
+            .iter()
+            .zip(&mut tables)
+            .try_for_each(|(name, table)| stream.hold(table, name, &share, draft.is_delta()))
+    });
+    drop(held);
+    Ok((turns, draft, begun.map(|()| stream)))
 }

@@ -58,6 +58,10 @@ impl TableSettings {
         saved.metadata(NAME)?.ok_or_else(missing)
     }
 
+    pub(super) fn dtype(&self) -> heter_table::Precision {
+        self.options.dtype
+    }
+
     /// The options that the table had.
     pub(super) fn config(&self, name: &str) -> Result<TableConfig> {
         let mut config = TableConfig::new(name, self.dim).optimizer(build(&self.optimizer, name)?);

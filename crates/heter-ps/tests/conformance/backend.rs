@@ -19,9 +19,26 @@ pub(crate) const fn size(on_cpu: usize, on_gpu: usize) -> usize {
     if ON_GPU { on_gpu } else { on_cpu }
 }
 
+/// A folder on a disk.
+pub(crate) const SPILL_DIR: &str = env!("CARGO_TARGET_TMPDIR");
+
+/// A server to be, on `resource`. With `HETER_TEST_TIERS` set, as `cargo xtask test` does in a second
+/// run, its tables keep only the rows of the current call there, and all others on a disk.
+pub(crate) fn builder_on(resource: Resource) -> Builder {
+    let builder = HeterPs::builder().resource(resource);
+    if std::env::var_os("HETER_TEST_TIERS").is_none() {
+        return builder;
+    }
+    builder.adjusting(|table| {
+        let mut table = table.memory_bytes(1 << 20).spill_dir(SPILL_DIR);
+        table.tiers.is_tightest = true;
+        table
+    })
+}
+
 /// A server to be, on `shards` devices and two threads.
 pub(crate) fn builder(shards: usize) -> Builder {
-    HeterPs::builder().resource(resource(shards)).threads(2)
+    builder_on(resource(shards)).threads(2)
 }
 
 /// A server of one table.

@@ -1,7 +1,7 @@
 //! The shards on GPUs as one engine. Outside a step, keys from the host go to their owners as lists.
 
-use heter_table::Records;
 use heter_table::internal::{KeyBatch, Probes};
+use heter_table::{Records, Row};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::shard::{GpuShard, Kind};
@@ -14,7 +14,7 @@ use crate::engine::Weights;
 use crate::error::Result;
 use crate::ranking::{Ranking, Victim, keep_lowest};
 use crate::route::{pick, positions_by_owner};
-use crate::rows::{Extra, Memory, Rows, Unknown};
+use crate::rows::{Extra, Memory, Place, Rows, Unknown};
 
 /// The row numbers in one part of a shard.
 const PART_ROWS: usize = 1 << 16;
@@ -40,6 +40,10 @@ impl GpuEngine {
 
     pub(crate) fn shards(&self) -> MutexGuard<'_, GpuShards> {
         self.shards.lock()
+    }
+
+    pub(crate) fn touch(&mut self, keys: &[u64], unknown: Unknown, now: Clock) -> Result {
+        self.shards().with_own_keys(keys, |shard, keys, _| shard.touch_keys(keys, unknown, now))
     }
 
     pub(crate) fn expect(&mut self, rows: usize) {
@@ -109,6 +113,19 @@ impl Rows for GpuEngine {
         self.shards().settled().map(|shard| shard.columns.index.numbers.used()).sum()
     }
 
+    fn places(&self, keys: &[u64]) -> Result<Vec<Place>> {
+        let (mut all, mut shards) = (vec![Place::NONE; keys.len()], self.shards());
+        let (count, mut numbers) = (shards.shards.len(), 0..);
+        shards.with_own_keys(keys, |shard, keys, positions| {
+            let number = numbers.next().unwrap_or(0);
+            for (&at, row) in positions.iter().zip(shard.rows_of(keys)?) {
+                all[at] = Place::of(Row(row), number, count);
+            }
+            Ok(())
+        })?;
+        Ok(all)
+    }
+
     fn missing(&self, keys: &[u64]) -> Result<Vec<u32>> {
         let mut all = Vec::new();
         self.shards().with_own_keys(keys, |shard, keys, positions| {
@@ -155,10 +172,6 @@ impl Rows for GpuEngine {
 
     fn reserve(&mut self, keys: &[u64], extra: Extra) -> Result {
         self.shards().with_own_keys(keys, |shard, keys, _| shard.reserve_keys(keys, extra.vectors))
-    }
-
-    fn touch(&mut self, keys: &[u64], unknown: Unknown, now: Clock) -> Result {
-        self.shards().with_own_keys(keys, |shard, keys, _| shard.touch_keys(keys, unknown, now))
     }
 
     fn write(&mut self, records: &Records, now: Clock) -> Result {

@@ -86,6 +86,17 @@ impl GpuShard {
         Ok(all)
     }
 
+    /// The row number of each of `keys`, or `NONE`.
+    pub(super) fn rows_of(&mut self, keys: &[u64]) -> Result<Vec<u32>> {
+        let (Self { queue, columns, lists, .. }, mut all) = (self, Vec::new());
+        for keys in keys.chunks(lists.chunk(queue, columns, keys.len())) {
+            lists.take(queue, keys, false)?;
+            columns.index.find(queue, lists.plan.keys, lists.plan.rows.ptr());
+            all.extend(lists.plan.rows.to_vec(queue, keys.len())?);
+        }
+        Ok(all)
+    }
+
     /// The keys of those of `rows` that are in use, in the order of their rows.
     pub(super) fn keys_of(&mut self, rows: Range<usize>) -> Result<Vec<u64>> {
         let (Self { queue, columns, lists, .. }, mut all) = (self, Vec::new());

@@ -1,12 +1,14 @@
 //! The counts of CTR rows, and their vectors, which have row numbers of their own.
 
-use heter_table::internal::{BLOCK_ROWS, Overflows, Part, RowNumbers, RowSource, RowSums, Workers};
+use heter_table::internal::{BLOCK_ROWS, Overflows, Part, RowNumbers, RowSource, RowSums};
+use heter_table::internal::{Weights, Workers};
 use heter_table::{Column, MAX_GRADIENT, Records, Row};
 use parking_lot::Mutex;
 
 use super::packed::{self, Member, member};
 use super::vectors::{Vectors, clip_to, with_changed};
 use crate::Ctr;
+use crate::clock::Clock;
 use crate::ctr::CTR_HEAD;
 use crate::engine::Effect;
 use crate::error::Result;
@@ -77,6 +79,17 @@ impl CtrRows {
         }
     }
 
+    /// Whether `row` has a vector whose number is `end` or more.
+    pub(super) fn has_vector_beyond(&self, row: Row, end: usize) -> bool {
+        (end..Row::NONE.index()).contains(&self.counts.get(row)[0].vector.index())
+    }
+
+    pub(super) fn truncate(&mut self, end: usize) {
+        self.counts.truncate(end);
+        self.numbers.truncate(end);
+        self.vectors.truncate(end);
+    }
+
     /// Gives a vector to each of the rows, with their keys, that has none.
     fn add_vectors(&mut self, workers: &Workers, owners: impl Iterator<Item = (Row, u64)>) {
         let (mut keys, mut vectors) = (Vec::new(), Vec::new());
@@ -109,12 +122,12 @@ impl CtrRows {
         workers: &Workers,
         scalars: &mut Vectors,
         (sums, slots): (RowSums, Option<&[i32]>),
-        (effect, clip): (Effect, Option<f32>),
+        (effect, clip, now): (Effect, Option<f32>, Clock),
         overflows: &Overflows,
     ) {
         let divides = [&*scalars, &self.vectors].map(|of| of.state.optimizer().divides_by_show());
         let (settings, all_counts) = (self.settings, self.counts.share());
-        let (scalars, vectors) = (scalars.updater(), self.vectors.updater());
+        let (scalars, vectors) = (scalars.updater(now), self.vectors.updater(now));
         let (earned, key) = (Mutex::new(Vec::new()), |position| sums.key(position));
         sums.for_each(workers, &|block| {
             // A vector is found through its counts, so those are loaded a block before it is.
@@ -152,10 +165,10 @@ impl CtrRows {
                 }
                 // SAFETY: as above, and a vector belongs to one row.
                 unsafe {
-                    let undone = |at: usize| overflows.note(key(block.firsts[at]));
-                    scalars.apply(block.ids, &scalar_sums[..rows.len()], &undone);
-                    let undone = |at: usize| overflows.note(key(owners[at]));
-                    vectors.apply(&vector_rows, &vector_sums[..with_vector], &undone);
+                    let scalar_sums = &scalar_sums[..rows.len()];
+                    scalars.apply(block.ids, scalar_sums, &|at| key(block.firsts[at]), overflows);
+                    let vector_sums = &vector_sums[..with_vector];
+                    vectors.apply(&vector_rows, vector_sums, &|at| key(owners[at]), overflows);
                 }
             };
             if clip.is_some() || divides.contains(&true) {
@@ -229,8 +242,8 @@ fn scale_gradient(sum: &mut [f32], clip: Option<f32>, divides: [bool; 2]) {
 
 struct Assembled<'a> {
     counts: &'a Column<Counts>,
-    scalars: &'a Column<f32>,
-    vectors: &'a Column<f32>,
+    scalars: &'a Weights,
+    vectors: &'a Weights,
 }
 
 impl RowSource for Assembled<'_> {
@@ -241,23 +254,24 @@ impl RowSource for Assembled<'_> {
     #[inline(always)]
     fn prefetch(&self, row: Row, _: usize) {
         self.counts.prefetch(row);
-        self.scalars.prefetch(row);
+        self.scalars.prefetch(row, 1);
     }
 
     #[inline(always)]
     fn follow(&self, row: Row) {
         if row != Row::NONE {
-            self.vectors.prefetch(self.counts.get(row)[0].vector);
+            self.vectors.prefetch(self.counts.get(row)[0].vector, self.vectors.width());
         }
     }
 
     #[inline(always)]
     fn row<'a>(&'a self, row: Row, spare: &'a mut [f32]) -> &'a [f32] {
         let counts = self.counts.get(row)[0];
-        spare[..CTR_HEAD].copy_from_slice(&[counts.show, counts.click, self.scalars.get(row)[0]]);
+        spare[..2].copy_from_slice(&[counts.show, counts.click]);
+        self.scalars.copy(row, &mut spare[2..CTR_HEAD], &mut []);
         match counts.vector {
             Row::NONE => spare[CTR_HEAD..].fill(0.0),
-            vector => spare[CTR_HEAD..].copy_from_slice(self.vectors.get(vector)),
+            vector => self.vectors.copy(vector, &mut spare[CTR_HEAD..], &mut []),
         }
         spare
     }

@@ -1,5 +1,6 @@
 //! A shard in host memory.
 
+use heter_table::internal::Weights::{Full, Half};
 use heter_table::internal::{KeyBatch, Overflows, Peak, Plan, gather_each, lookup};
 use heter_table::{Index, Records, Row};
 
@@ -11,7 +12,7 @@ use crate::clock::Clock;
 use crate::engine::{Effect, Weights};
 use crate::error::Result;
 use crate::ranking::{Ranking, Victim};
-use crate::rows::{Extra, Memory, Rows, Unknown};
+use crate::rows::{Extra, Memory, Place, Rows, Unknown};
 use crate::{RowLayout, victims};
 
 pub(super) struct HostShard {
@@ -111,9 +112,10 @@ impl HostShard {
         let (workers, rows) = (self.index.workers(), self.step.rows());
         let Columns { weights, ctr, usage } = &mut self.columns;
         usage.iter_mut().zip(used).for_each(|(usage, now)| usage.touch(rows, now));
-        match ctr {
-            Some(ctr) => gather_each(workers, &ctr.source(weights), rows, reads),
-            None => gather_each(workers, &weights.column, rows, reads),
+        match (ctr, &weights.column) {
+            (Some(ctr), _) => gather_each(workers, &ctr.source(weights), rows, reads),
+            (None, Full(column)) => gather_each(workers, column, rows, reads),
+            (None, Half(halves)) => gather_each(workers, halves, rows, reads),
         }
     }
 
@@ -127,19 +129,30 @@ impl HostShard {
         let sums = self.step.sums(&self.index, grads, self.width);
         let Columns { weights, ctr, usage } = &mut self.columns;
         if let Some(ctr) = ctr {
-            ctr.update(workers, weights, (sums, slots), (effect, clip), overflows);
+            ctr.update(workers, weights, (sums, slots), (effect, clip, now), overflows);
         } else if effect.trains() {
-            let updater = weights.updater();
+            let updater = weights.updater(now);
             sums.for_each(workers, &|block| {
-                let undone = |at: usize| overflows.note(sums.key(block.firsts[at]));
+                let key = |at: usize| sums.key(block.firsts[at]);
                 // SAFETY: a row is in one group, and a group in one block.
-                let apply = |sums: &[&[f32]]| unsafe { updater.apply(block.ids, sums, &undone) };
+                let apply =
+                    |sums: &[&[f32]]| unsafe { updater.apply(block.ids, sums, &key, overflows) };
                 with_clipped(block.sums, clip, apply);
             });
         }
         if let Some(usage) = usage.as_mut().filter(|_| effect.counts()) {
             usage.count_push(workers, sums, now);
         }
+    }
+
+    pub(super) fn touch(&mut self, keys: &[u64], unknown: Unknown, now: Clock) -> Result {
+        self.find_list(keys)?;
+        if unknown == Unknown::Create {
+            self.columns.reserve(&mut self.index, &mut self.list)?;
+            self.columns.create(&mut self.index, &mut self.list, now, None);
+        }
+        self.columns.usage.iter_mut().for_each(|usage| usage.touch(self.list.rows(), now));
+        Ok(())
     }
 
     pub(super) fn weights(&mut self, which: Weights) -> &mut Vectors {
@@ -159,6 +172,30 @@ impl HostShard {
         weights.state.is_offloaded() || ctr.as_ref().is_some_and(|c| c.vectors.state.is_offloaded())
     }
 
+    /// The keys that keep the memory of the rows from number `end` on in use.
+    pub(super) fn keys_beyond(&self, end: usize) -> Vec<u64> {
+        let (mut all, ctr) = (Vec::new(), self.columns.ctr.as_ref());
+        let is_beyond =
+            |row: Row| row.index() >= end || ctr.is_some_and(|ctr| ctr.has_vector_beyond(row, end));
+        for part in 0..self.index.parts() {
+            self.index.scan(part, |keys, rows| {
+                all.extend(
+                    keys.iter().zip(rows).filter_map(|(&key, &row)| is_beyond(row).then_some(key)),
+                );
+            });
+        }
+        all
+    }
+
+    /// Gives back the memory of the rows from number `end` on, once their keys are erased.
+    pub(super) fn truncate(&mut self, end: usize) {
+        let Columns { weights, ctr, usage } = &mut self.columns;
+        self.index.truncate(end);
+        weights.truncate(end);
+        ctr.iter_mut().for_each(|ctr| ctr.truncate(end));
+        usage.iter_mut().for_each(|usage| usage.truncate(end));
+    }
+
     fn find_list(&mut self, keys: &[u64]) -> Result {
         self.note_size(keys.len());
         Ok(self.list.find(&self.index, keys)?)
@@ -170,9 +207,8 @@ impl Rows for HostShard {
         self.index.len()
     }
 
-    fn missing(&self, keys: &[u64]) -> Result<Vec<u32>> {
-        let rows = self.index.find(keys)?.into_iter().zip(0..);
-        Ok(rows.filter(|(row, _)| *row == Row::NONE).map(|(_, at)| at).collect())
+    fn places(&self, keys: &[u64]) -> Result<Vec<Place>> {
+        Ok(self.index.find(keys)?.into_iter().map(|row| Place::of(row, 0, 1)).collect())
     }
 
     fn parts(&self) -> usize {
@@ -195,9 +231,10 @@ impl Rows for HostShard {
 
     fn lookup(&self, batch: KeyBatch, out: &mut [f32]) -> Result {
         let Columns { weights, ctr, .. } = &self.columns;
-        Ok(match ctr {
-            Some(ctr) => lookup(&self.index, &ctr.source(weights), batch, out),
-            None => lookup(&self.index, &weights.column, batch, out),
+        Ok(match (ctr, &weights.column) {
+            (Some(ctr), _) => lookup(&self.index, &ctr.source(weights), batch, out),
+            (None, Full(column)) => lookup(&self.index, column, batch, out),
+            (None, Half(halves)) => lookup(&self.index, halves, batch, out),
         }?)
     }
 
@@ -207,16 +244,6 @@ impl Rows for HostShard {
         self.columns.reserve_vectors(extra.vectors.min(keys.len()))?;
         let mut written = self.all_weights().filter(|_| extra.state);
         Ok(written.try_for_each(|weights| weights.state.reserve_writes())?)
-    }
-
-    fn touch(&mut self, keys: &[u64], unknown: Unknown, now: Clock) -> Result {
-        self.find_list(keys)?;
-        if unknown == Unknown::Create {
-            self.columns.reserve(&mut self.index, &mut self.list)?;
-            self.columns.create(&mut self.index, &mut self.list, now, None);
-        }
-        self.columns.usage.iter_mut().for_each(|usage| usage.touch(self.list.rows(), now));
-        Ok(())
     }
 
     fn write(&mut self, records: &Records, now: Clock) -> Result {

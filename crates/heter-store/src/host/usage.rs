@@ -41,6 +41,10 @@ impl Usage {
         Ok(self.0.reserve(rows)?)
     }
 
+    pub(super) fn truncate(&mut self, rows: usize) {
+        self.0.truncate(rows);
+    }
+
     pub(super) fn create(&mut self, rows: &[Row], now: Clock) {
         self.0.visit_mut(rows, |_, used| used[0] = Used::at(&now, 0));
     }

@@ -4,16 +4,17 @@ use std::cell::Cell;
 
 use heter_optim::internal::Updater;
 use heter_optim::{Optimizer, State};
-use heter_table::internal::{BLOCK_ROWS, Initializer, Workers};
-use heter_table::{Column, Init, Records, Row};
+use heter_table::internal::{BLOCK_ROWS, Initializer, Noise, RowSource, Weights, Workers};
+use heter_table::{Init, Precision, Records, Row};
 
 use crate::RowLayout;
+use crate::clock::Clock;
 use crate::error::Result;
 use crate::layout::field;
 use crate::rows::Memory;
 
 pub(super) struct Vectors {
-    pub(super) column: Column<f32>,
+    pub(super) column: Weights,
     pub(super) state: State,
     initializer: Initializer,
     /// The field of the weights, what comes before the fields of the state, and the first of those.
@@ -24,24 +25,31 @@ pub(super) struct Vectors {
 
 impl Vectors {
     pub(super) fn of(layout: &RowLayout) -> Result<Self> {
-        Self::new(&layout.optimizer, layout.dim, layout.initializer, field::WEIGHTS, "")
+        let column = Weights::new(layout.dim, layout.precision);
+        Self::new(&layout.optimizer, column, layout.initializer, field::WEIGHTS, "")
     }
 
     pub(super) fn scalars(rule: &Optimizer) -> Result<Self> {
         let zeros = Initializer::new(Init::Zeros, 0, "")?;
-        Self::new(rule, 1, zeros, field::SCALAR_WEIGHTS, field::SCALAR)
+        Self::new(
+            rule,
+            Weights::new(1, Precision::F32),
+            zeros,
+            field::SCALAR_WEIGHTS,
+            field::SCALAR,
+        )
     }
 
     fn new(
         rule: &Optimizer,
-        dim: usize,
+        column: Weights,
         initializer: Initializer,
         name: &'static str,
         prefix: &'static str,
     ) -> Result<Self> {
-        let state = State::new(rule.clone(), dim)?;
+        let state = State::new(rule.clone(), column.width())?;
         let first_state = state.fields(prefix).into_iter().next().map(|field| field.name);
-        Ok(Self { column: Column::new(dim), state, initializer, name, prefix, first_state })
+        Ok(Self { column, state, initializer, name, prefix, first_state })
     }
 
     pub(super) fn reserve(&mut self, rows: usize) -> Result {
@@ -62,7 +70,7 @@ impl Vectors {
     ) {
         if given.is_none_or(|records| records.words(self.name).is_none()) {
             // SAFETY: the contract is this method's own.
-            unsafe { self.initializer.fill_rows(workers, &mut self.column, keys, rows) };
+            unsafe { self.column.create(workers, &self.initializer, keys, rows) };
         }
         // A write to a file can fail halfway, and must not leave a row without state.
         if self.state.is_offloaded() || !given.is_some_and(|records| self.has_state(records)) {
@@ -75,14 +83,18 @@ impl Vectors {
         self.first_state.as_ref().is_some_and(|name| records.words(name).is_some())
     }
 
-    pub(super) fn updater(&mut self) -> Updater<'_> {
-        self.state.updater(&mut self.column)
+    pub(super) fn updater(&mut self, now: Clock) -> Updater<'_> {
+        self.state.rounding_updater(&mut self.column, Noise::new(self.initializer.stream, now.step))
+    }
+
+    pub(super) fn truncate(&mut self, rows: usize) {
+        self.column.truncate(rows);
+        self.state.truncate(rows);
     }
 
     pub(super) fn read(&self, rows: &[Row], records: &mut Records) -> Result {
         if let Some(to) = records.floats_mut(self.name) {
-            self.column
-                .visit(rows, |at, row| to[at * row.len()..][..row.len()].copy_from_slice(row));
+            self.column.read(rows, to);
         }
         if self.has_state(records) {
             self.state.read(rows, self.prefix, records)?;
@@ -97,8 +109,7 @@ impl Vectors {
         workers.try_each(tasks.into_iter(), |task| match (task, weights) {
             (Ok(state), _) if has_state => Ok(state.write(rows, self.prefix, records)?),
             (Err(column), Some(from)) => {
-                let dim = column.width();
-                column.visit_mut(rows, |at, row| row.copy_from_slice(&from[at * dim..][..dim]));
+                column.write(rows, from);
                 Ok(())
             }
             _ => Ok(()),

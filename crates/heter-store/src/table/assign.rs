@@ -1,15 +1,16 @@
 //! Rows that the user sets outright.
 
 use heter_table::internal::{check_size, check_values};
-use heter_table::{Dtype, Records};
+use heter_table::{Dtype, Precision, Records};
 
 use super::Table;
 use super::room::{Entry, Room};
 use super::staging::Stager;
+use crate::changes::Change;
 use crate::ctr::CTR_HEAD;
 use crate::error::Result;
 use crate::link::{Link, Stop};
-use crate::rows::{Extra, Unknown};
+use crate::rows::{Extra, Rows, Unknown};
 use crate::transaction::{Call, run_alone};
 
 impl Table {
@@ -70,7 +71,13 @@ impl<'a> Assigned<'a> {
         check_size(self.keys().len())?;
         let records = match self {
             Self::Values { keys, values, .. } => {
-                return Ok(check_values(keys, values, table.width())?);
+                check_values(keys, values, table.width())?;
+                let (dim, rows) = (table.layout.dim, values.chunks_exact(table.width()));
+                let mut rows =
+                    keys.iter().zip(rows).filter(|_| table.layout.precision != Precision::F32);
+                return Ok(rows.try_for_each(|(&key, row)| {
+                    table.layout.precision.check(&[key], &row[row.len() - dim..], dim)
+                })?);
             }
             Self::Records(records) => records,
         };
@@ -78,7 +85,7 @@ impl<'a> Assigned<'a> {
         for (field, words) in records.columns().filter(|(field, _)| field.dtype == Dtype::F32) {
             check_values(records.keys(), bytemuck::cast_slice(words), field.width)?;
         }
-        Ok(())
+        table.layout.check_range(records)
     }
 
     fn keys(self) -> &'a [u64] {
@@ -139,6 +146,7 @@ impl Call for AssignCall<'_, '_> {
         let (_span, now) = (span!("assign", table.name()), table.clock.next_tick());
         table.clock = now;
         table.evict_for(&self.room)?;
+        table.before(Change::Written, keys);
         let (home, stager) =
             (&mut table.rows.home, Stager { table: &table.config.name, layout: &table.layout });
         let rows_before = home.count();
@@ -151,7 +159,10 @@ impl Call for AssignCall<'_, '_> {
                 let chunks = |store: &mut dyn FnMut(&Records) -> Result| {
                     stager.run(keys, values, chunk_rows, buffers, store)
                 };
-                home.write_chunks(&chunks, buffers, now)
+                match home.is_tiered() {
+                    true => chunks(&mut |chunk| home.write(chunk, now)),
+                    false => home.engine.write_chunks(&chunks, buffers, now),
+                }
             }
         }?;
         table.counters.inserts += (home.count() - rows_before) as u64;

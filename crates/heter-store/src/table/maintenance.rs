@@ -3,8 +3,11 @@
 use heter_table::Records;
 
 use super::Table;
+use crate::changes::Change;
 use crate::error::{Error, Result};
 use crate::layout::field;
+use crate::rows::Rows;
+use crate::stack::Stack;
 use crate::tiered::copy_all;
 use crate::{Ctr, Expiry, Selection};
 
@@ -29,9 +32,13 @@ impl Table {
         let expired =
             |expiry| self.admission.without(|seen| self.is_expired(expiry, seen.step, seen.day));
         let (admission, mut victims) = (expiry.map(expired).transpose()?.flatten(), Vec::new());
-        for part in (0..self.parts()).filter(|_| ctr.is_some() || expiry.is_some()) {
+        // Decay moves a row on a disk, so the parts are those of the index, which stay as they are.
+        let (home, decays) = (&self.rows.home, ctr.is_some());
+        let parts = if decays { home.index_parts() } else { home.parts() };
+        for part in (0..parts).filter(|_| decays || expiry.is_some()) {
+            let keys = if decays { self.rows.home.listed(part)?.keys } else { self.keys_of(part)? };
             let names = [field::SHOW, field::CLICK, field::STEP, field::DAY];
-            let mut records = self.layout.records(&names, &self.keys_of(part)?);
+            let mut records = self.layout.records(&names, &keys);
             self.rows.home.read(&mut records)?;
             let mut doomed =
                 expiry.map_or(vec![false; records.len()], |e| self.expired(e, &records));
@@ -39,6 +46,8 @@ impl Table {
                 for name in [field::SHOW, field::CLICK] {
                     records.floats_mut(name).into_iter().flatten().for_each(|n| *n *= ctr.decay);
                 }
+                // Every row changes, so the next save is a full one.
+                self.changes.log = None;
                 self.overwrite(&records)?;
                 for (doomed, score) in doomed.iter_mut().zip(scores(ctr, &records)) {
                     *doomed |= score < ctr.delete_threshold;
@@ -57,13 +66,17 @@ impl Table {
     /// for both, the old one stays.
     pub(super) fn compact(&mut self) {
         let (rows, most) = (self.len(), self.most_rows);
-        if rows > most / 2 || (most - rows) * self.layout.row_bytes() < COMPACTION_BYTES {
+        let is_small = most.saturating_sub(rows) * self.layout.row_bytes() < COMPACTION_BYTES;
+        if rows > most / 2 || is_small || self.unsaved_rows() > 0 {
             return;
         }
-        let moved = self.placement.home.engine(&self.layout, self.ranks).and_then(|mut home| {
-            home.set_offloaded(self.rows.home.is_offloaded(), self.offload_dir.as_deref())?;
+        let empty = Stack::new(&self.layout, &self.config.tiers, &self.placement, self.ranks);
+        let moved = empty.and_then(|mut home| {
+            let is_offloaded = self.rows.home.engine.is_offloaded();
+            home.engine.set_offloaded(is_offloaded, self.offload_dir.as_deref())?;
             home.expect(rows)?;
-            copy_all(&self.layout, &*self.rows.home, &mut *home, self.clock)?;
+            self.vacate()?;
+            copy_all(&self.layout, &self.rows.home, |rows| home.restore(rows, self.clock))?;
             self.unreported = self.take_overflow(true)?;
             Ok(home)
         });
@@ -109,10 +122,10 @@ impl Table {
         self.overwrite(&self.layout.records(&[field::DELTA_SCORE], &known))
     }
 
-    /// Changes rows without using them. Their ticks do not show it, so the next save is a full one.
+    /// Changes some fields of rows without using them.
     fn overwrite(&mut self, records: &Records) -> Result {
-        self.changes.removed = None;
-        self.rows.home.write(records, self.clock)
+        self.before(Change::Written, records.keys());
+        self.rows.home.overwrite(records, self.clock)
     }
 
     /// Whether a last push at `step` and on `day` is too long ago.

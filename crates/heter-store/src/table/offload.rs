@@ -40,7 +40,7 @@ impl Table {
         let moved = tables.iter_mut().enumerate().try_for_each(|(at, table)| {
             let name = table.name();
             let _span = if offloaded { span!("offload", name) } else { span!("reload", name) };
-            if offloaded && !table.rows.home.is_offloaded() {
+            if offloaded && !table.rows.home.engine.is_offloaded() {
                 table.offload_dir = dir.map(Path::to_owned);
             }
             table.rows.engines_mut().try_for_each(|engine| {

@@ -9,10 +9,11 @@ use super::Table;
 use super::room::{Entry, Room};
 use super::rows::without_positions;
 use crate::batches::Batches;
+use crate::changes::Change;
 use crate::engine::{Engine, needs_gpus};
 use crate::error::{Error, Result};
 use crate::link::{Link, Stop};
-use crate::rows::Unknown;
+use crate::rows::{Rows, Unknown};
 use crate::tiered::copy;
 use crate::transaction::Call;
 
@@ -60,7 +61,7 @@ impl Call for PassCall<'_, '_> {
         let (now, known) = (table.clock.next_tick(), without_positions(keys, &unknown));
         let mut top = table.placement.device.engine(&table.layout, table.ranks)?;
         top.expect(known.len() + self.room.admitted.len())?;
-        copy(&table.layout, &known, &*table.rows.home, &mut *top, now)?;
+        copy(&table.layout, &known, &table.rows.home, |rows| top.write(rows, now))?;
         // First values depend on the key alone, so new rows need no copy.
         top.touch(&self.room.admitted, Unknown::Create, now)?;
         if table.layout.usage && !frozen {
@@ -73,6 +74,9 @@ impl Call for PassCall<'_, '_> {
     fn commit(&mut self) -> Result {
         let (table, started) = (&mut *self.table, Instant::now());
         table.clock = table.clock.next_tick();
+        if !table.config.options.frozen {
+            table.before(Change::Used, self.keys);
+        }
         table.make_room(&self.room)?;
         (table.rows.top, table.rowless) = (self.top.take(), std::mem::take(&mut self.rowless));
         table.count_moved(table.pass_rows() - self.room.admitted.len());

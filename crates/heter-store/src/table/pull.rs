@@ -9,6 +9,7 @@ use heter_table::{Bags, Row};
 use super::Table;
 use super::room::{Entry, Room};
 use crate::batches::{Batches, DeviceBatch, Read, Reads};
+use crate::changes::Change;
 use crate::cuda::{GpuCall, GpuCalls, Kind};
 use crate::error::Result;
 use crate::link::{Link, Stop};
@@ -75,7 +76,10 @@ impl Table {
                 Absent::Nan => row.fill(f32::NAN),
                 // A CTR row starts without its vector.
                 _ if self.layout.ctr.is_some() => {}
-                _ => self.layout.initializer.fill(keys[at], row),
+                _ => {
+                    self.layout.initializer.fill(keys[at], row);
+                    row.iter_mut().for_each(|value| *value = self.layout.precision.nearest(*value));
+                }
             }
         }
         let rows = Vec::from_iter((0..keys.len() as u32).map(Row));
@@ -127,6 +131,13 @@ impl Call for PullCall<'_, '_> {
         self.table.check_place("pull", &self.reads)
     }
 
+    fn ready(&mut self) -> Result {
+        let started = Instant::now();
+        self.table.ready(&mut self.keys, self.reads.on_device())?;
+        self.took = started.elapsed();
+        Ok(())
+    }
+
     fn on_gpus(&self) -> Option<GpuCall<'_>> {
         let engine = self.table.rows.engine().on_gpus()?;
         Some(GpuCall::reading(engine, Kind::Pull, &self.reads))
@@ -135,15 +146,16 @@ impl Call for PullCall<'_, '_> {
     fn check(&mut self) -> Result {
         let (_span, started) = (self.span.enter(), Instant::now());
         let takes_all = self.table.pull_creates() && self.table.bound.is_none();
-        let engine = self.table.rows.engine_mut();
+        let (logs, engine) = (self.table.knows_changes(), self.table.rows.engine_mut());
         engine.find(&self.keys)?;
         if takes_all {
             engine.reserve_step(matches!(self.reads, Batches::Host(_)))?;
-        } else {
+        }
+        if !takes_all || logs {
             self.unknown = engine.unknown(&mut self.keys, self.reads.on_device())?;
             self.table.check_confined("pull", &self.keys, &self.unknown)?;
         }
-        self.took = started.elapsed();
+        self.took += started.elapsed();
         Ok(())
     }
 
@@ -160,6 +172,9 @@ impl Call for PullCall<'_, '_> {
         let (table, started) = (&mut *self.table, Instant::now());
         let (_span, now) = (self.span.enter(), table.clock.next_tick());
         table.clock = now;
+        if !table.config.options.frozen {
+            table.before_step(Change::Used, &self.keys, &self.unknown, table.pull_creates());
+        }
         let misses = match &self.room {
             Some(room) => table.make_room(room).map(|()| room.admitted.len())?,
             None if table.pull_creates() => table.create_step()?,
@@ -204,9 +219,13 @@ pub fn lookup_on_gpus(absent: Absent, lookups: &[(&Table, &[DeviceBatch])]) -> R
         let engine = table.rows.engine().on_gpus();
         calls.push(engine.map(|engine| GpuCall::on_device(engine, Kind::Lookup, batches)));
     }
-    let has_more = |at: usize| lookups[at].0.in_pass() || !lookups[at].0.reads_zeros(absent);
+    let has_more = |at: usize| {
+        let table = lookups[at].0;
+        table.in_pass() || table.is_tiered() || !table.reads_zeros(absent)
+    };
     let answered = GpuCalls::from_iter(calls).look_up(has_more)?;
-    // Rows outside a pass lie at home, and take the way of host slices. So do those that are made up.
+    // Rows outside a pass or a cache lie on the host, and take the way of host slices. So do those
+    // that are made up.
     for (at, (table, batches)) in
         lookups.iter().enumerate().filter(|(at, _)| !answered.contains(at))
     {

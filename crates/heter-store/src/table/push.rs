@@ -9,6 +9,7 @@ use heter_table::internal::{KeyBatch, Overflow};
 use super::Table;
 use super::room::{Entry, Room};
 use crate::batches::{Batches, DeviceBatch, Gradients, Update};
+use crate::changes::Change;
 use crate::cuda::GpuCall;
 use crate::engine::Effect;
 use crate::error::{Error, Result};
@@ -126,6 +127,15 @@ impl Call for PushCall<'_, '_> {
         table.check_place("push", &self.gradients)
     }
 
+    fn ready(&mut self) -> Result {
+        let started = Instant::now();
+        if !self.is_frozen() {
+            self.table.ready(&mut self.keys, self.gradients.on_device())?;
+        }
+        self.took = started.elapsed();
+        Ok(())
+    }
+
     fn on_gpus(&self) -> Option<GpuCall<'_>> {
         let engine = self.table.rows.engine().on_gpus().filter(|_| !self.is_frozen())?;
         Some(GpuCall::pushing(engine, self.gradients))
@@ -144,7 +154,7 @@ impl Call for PushCall<'_, '_> {
             self.unknown = engine.unknown(&mut self.keys, self.gradients.on_device())?;
             self.table.check_confined("push", &self.keys, &self.unknown)?;
         }
-        self.took = started.elapsed();
+        self.took += started.elapsed();
         Ok(())
     }
 
@@ -183,6 +193,7 @@ impl Call for PushCall<'_, '_> {
         let (takes_all, table, started) = (self.takes_all(), &mut *self.table, Instant::now());
         let (_span, now) = (span!("update", table.name()), table.clock.next_step());
         table.clock = now;
+        table.before_step(Change::Written, &self.keys, &self.unknown, false);
         let mut effect = Effect::Both;
         if let Some(room) = &self.room {
             // The gradients of keys that are admitted now were taken at zeros, not at their first

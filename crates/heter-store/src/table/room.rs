@@ -6,11 +6,12 @@ use foldhash::HashSet;
 use heter_table::internal::{Part, check_room};
 
 use super::Table;
+use crate::changes::Change;
 use crate::config::{Options, Size};
 use crate::error::{Error, Result};
 use crate::link::{Link, Stop};
 use crate::ranking::{IN_USE, Ranking, Victim, keep_lowest};
-use crate::rows::{Extra, Unknown};
+use crate::rows::{Extra, Rows, Unknown};
 use crate::transaction::Call;
 use crate::{Eviction, Limit, RowLayout};
 
@@ -39,11 +40,11 @@ impl Bound {
         let Some((Limit(limit), eviction)) = options.limit else { return Ok(None) };
         let rows = match limit {
             Size::Rows(rows) => rows,
-            Size::Bytes(bytes) => bytes / layout.row_bytes(),
+            Size::Bytes(bytes) => bytes / layout.stored_bytes(),
         };
         if rows == 0 {
             let reason =
-                format!("{limit:?} leaves no room for a row of {} bytes", layout.row_bytes());
+                format!("{limit:?} leaves no room for a row of {} bytes", layout.stored_bytes());
             return Err(Error::option("limit", reason));
         }
         let at_once = options.evict_at_once.unwrap_or(rows / EVICTED_SHARE);
@@ -256,6 +257,7 @@ impl Table {
     pub(super) fn make_room(&mut self, room: &Room) -> Result {
         self.evict_for(room)?;
         if !room.admitted.is_empty() {
+            self.before(Change::Written, &room.admitted);
             self.rows.home.touch(&room.admitted, Unknown::Create, self.clock)?;
             self.counters.inserts += room.admitted.len() as u64;
         }

@@ -5,6 +5,7 @@ use heter_table::internal::{check_size, reserve};
 
 use super::Table;
 use crate::error::Result;
+use crate::rows::Rows;
 
 impl Table {
     /// Removes the rows of `keys`, and returns how many there were. Their memory is reused, or
@@ -28,7 +29,9 @@ impl Table {
     pub fn keys(&self) -> Result<Vec<u64>> {
         let mut keys = Vec::new();
         reserve(&mut keys, self.len())?;
-        (0..self.parts()).try_for_each(|part| self.keys_of(part).map(|own| keys.extend(own)))?;
+        for part in 0..self.rows.home.index_parts() {
+            keys.extend(self.rows.home.listed(part)?.keys);
+        }
         keys.sort_unstable();
         Ok(keys)
     }

@@ -1,10 +1,46 @@
 //! The table's whole state, for saving and loading. Nothing here counts as a use of a row.
 
+use std::sync::Arc;
+
 use heter_table::Records;
+use heter_table::internal::owner_within;
+use parking_lot::Mutex;
 
 use super::Table;
+use super::rows::without_positions;
+use crate::changes::{Change, Log};
 use crate::error::Result;
 use crate::layout::field;
+use crate::rows::Rows;
+use crate::stack::Backlog;
+
+/// The equal ranges of a rank's owner hashes in which a save counts its rows.
+pub const BINS: usize = 32;
+
+/// The share of a budget that a log of changes may take, and that a save's backlog may.
+const BUDGET_SHARE: usize = 8;
+
+/// A table as of the start of its save, but for the values of its rows.
+pub struct Saving {
+    /// How many rows are to be saved in each range of the owner hash.
+    pub rows: [u64; BINS],
+    /// For a delta, what has changed.
+    pub delta: Option<Delta>,
+    /// The counts of the keys that wait for admission.
+    pub admission: Records,
+    /// Whether those are only the ones that have changed, with zero for each that is gone.
+    pub is_admission_partial: bool,
+}
+
+/// What a delta holds.
+pub struct Delta {
+    /// The keys of the rows to save.
+    pub written: Vec<u64>,
+    /// The ticks of the rows that were only read.
+    pub used: Records,
+    /// The keys whose rows were removed, of which some may be back.
+    pub removed: Vec<u64>,
+}
 
 #[doc(hidden)]
 impl Table {
@@ -13,17 +49,9 @@ impl Table {
         self.rows.home.parts()
     }
 
-    /// The keys of one part, in the order that reads fastest. Each part lies in one shard.
+    /// The keys of one part, in the order that reads fastest.
     pub fn keys_of(&self, part: usize) -> Result<Vec<u64>> {
         self.rows.home.keys(part)
-    }
-
-    /// Those keys of one part whose rows were used after `tick`. The table must track changes.
-    pub fn keys_used_after(&self, part: usize, tick: u64) -> Result<Vec<u64>> {
-        let mut records = self.layout.records(&[field::TICK], &self.keys_of(part)?);
-        self.fill(&mut records)?;
-        let used = records.keys().iter().zip(records.wide(field::TICK));
-        Ok(used.filter(|&(_, used)| used > tick).map(|(&key, _)| key).collect())
     }
 
     /// Fills whichever fields `records` has with the newest values, also during a pass.
@@ -35,12 +63,13 @@ impl Table {
     pub fn restore(&mut self, records: &Records) -> Result {
         self.between_passes("load")?;
         self.layout.check_fields(records)?;
-        self.rows.home.write(records, self.clock)
+        self.layout.check_range(records)?;
+        self.rows.home.restore(records, self.clock)
     }
 
     /// The counts of the keys that wait for admission, by rising key.
     pub fn admission_counts(&self) -> Result<Records> {
-        self.admission.read()
+        self.admission.read(true)
     }
 
     /// Adds counts as they were saved.
@@ -48,14 +77,107 @@ impl Table {
         self.admission.write(records, self.clock)
     }
 
-    /// The keys removed since [`Self::mark_saved`], some maybe back again. `None` if a delta on
-    /// that save would miss a change.
-    pub fn removed_since_save(&self) -> Option<&[u64]> {
-        self.changes.removed.as_deref()
+    /// Whether a delta on the last save or load would miss no change.
+    pub fn knows_changes(&self) -> bool {
+        self.changes.log.is_some()
     }
 
-    /// Notes that the table, at its current tick, is what was last saved or loaded.
+    /// Notes that the table is now what was last saved or loaded.
     pub fn mark_saved(&mut self) {
-        self.changes.removed = self.config.options.track_changes.then(Vec::new);
+        let tracks = self.config.options.track_changes;
+        let log = || Log::new(&self.placement.host.workers, self.spare_bytes()).ok();
+        self.changes.log = tracks.then(log).flatten();
+        self.admission.track_changes(tracks);
+    }
+
+    /// The most memory that work on saves may take beside the rows.
+    pub fn spare_bytes(&self) -> usize {
+        self.config.tiers.memory_bytes.map_or(usize::MAX, |bytes| bytes / BUDGET_SHARE)
+    }
+
+    /// Starts to save the table as it is now, as the one with this `number` in the save of `backlog`.
+    /// Its rows then come from that and from [`Self::take_unsaved`], each once.
+    ///
+    /// The save is a `delta` only if the table [knows its changes](Self::knows_changes).
+    pub fn begin_save(
+        &mut self,
+        backlog: &Arc<Backlog>,
+        number: usize,
+        delta: bool,
+    ) -> Result<Saving> {
+        self.rows.write_back(&self.layout, self.clock)?;
+        let log = self.changes.log.take().filter(|_| delta);
+        let delta = log.map(|log| self.delta(*log)).transpose()?;
+        let changed = delta.as_ref().and_then(|_| self.admission.read_changed()).transpose()?;
+        let is_admission_partial = changed.is_some();
+        let admission = changed.map_or_else(|| self.admission.read(false), Ok)?;
+
+        let (rows, ranks) = (Mutex::new([0; BINS]), self.ranks);
+        let (only, workers) =
+            (delta.as_ref().map(|own| &own.written[..]), &self.placement.host.workers);
+        self.rows.home.mark_unsaved((backlog, number), only, workers, |keys| {
+            let mut own = [0; BINS];
+            keys.iter().for_each(|&key| own[owner_within(key, ranks, BINS)] += 1);
+            rows.lock().iter_mut().zip(own).for_each(|(all, own)| *all += own);
+        })?;
+        self.mark_saved();
+        Ok(Saving { rows: rows.into_inner(), delta, admission, is_admission_partial })
+    }
+
+    fn delta(&self, mut log: Log) -> Result<Delta> {
+        let [written, used] =
+            [Change::Written, Change::Used].map(|change| self.known(&log.keys(change)));
+        let mut used = self.layout.records(&[field::TICK], &used?);
+        self.fill(&mut used)?;
+        log.removed.sort_unstable();
+        log.removed.dedup();
+        Ok(Delta { written: written?, used, removed: log.removed })
+    }
+
+    /// The rows that the current save has yet to be handed.
+    pub fn unsaved_rows(&self) -> usize {
+        self.rows.home.unsaved_rows()
+    }
+
+    /// How many keys to give [`Self::take_unsaved`] at a time.
+    pub fn piece_rows(&self) -> usize {
+        self.rows.home.piece_rows()
+    }
+
+    /// Replaces `rows`, which have all fields, with those of `keys` that the save has yet to be handed.
+    pub fn take_unsaved(&self, keys: &[u64], rows: &mut Records) -> Result {
+        self.rows.home.take_unsaved(keys, rows)
+    }
+
+    /// Keeps no more rows for the save.
+    pub fn end_save(&mut self) {
+        self.rows.home.forget_unsaved();
+    }
+}
+
+impl Table {
+    /// Comes before a call makes `change` to the rows of `keys`.
+    pub(super) fn before(&mut self, change: Change, keys: &[u64]) {
+        if change == Change::Written || self.layout.usage {
+            self.rows.home.preserve(keys);
+            self.changes.note(keys, change, || self.rows.home.count());
+        }
+    }
+
+    /// As [`Self::before`], for a step whose `keys` at the `unknown` positions have no row. It
+    /// `creates` them all, or leaves that to the room that it has planned.
+    pub(super) fn before_step(
+        &mut self,
+        change: Change,
+        keys: &[u64],
+        unknown: &[u32],
+        creates: bool,
+    ) {
+        if unknown.is_empty() || !self.knows_changes() {
+            return self.before(change, keys);
+        }
+        self.before(change, &without_positions(keys, unknown));
+        let created = unknown.iter().filter(|_| creates).map(|&at| keys[at as usize]);
+        self.before(Change::Written, &Vec::from_iter(created));
     }
 }

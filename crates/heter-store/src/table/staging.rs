@@ -6,12 +6,9 @@ use std::thread;
 use heter_table::Records;
 
 use crate::RowLayout;
-use crate::ctr::CTR_HEAD;
+use crate::ctr::{CTR_HEAD, HEAD_FIELDS};
 use crate::error::Result;
 use crate::layout::field;
-
-/// The fields that come before the vector in a pull of CTR rows.
-const HEAD: [&str; CTR_HEAD] = [field::SHOW, field::CLICK, field::SCALAR_WEIGHTS];
 
 pub(super) struct Stager<'a> {
     pub(super) table: &'a str,
@@ -62,7 +59,7 @@ impl Stager<'_> {
     }
 
     fn buffer(&self) -> Records {
-        self.layout.records(&[&HEAD[..], &[field::WEIGHTS, field::HAS_VECTOR]].concat(), &[])
+        self.layout.records(&[&HEAD_FIELDS[..], &[field::WEIGHTS, field::HAS_VECTOR]].concat(), &[])
     }
 
     fn fill(&self, buffer: &mut Records, keys: &[u64], values: &[f32]) {
@@ -75,7 +72,8 @@ impl Stager<'_> {
             if field.name == field::HAS_VECTOR {
                 rows.for_each(|(to, row)| to[0] = row[CTR_HEAD..].iter().any(|&w| w != 0.0).into());
             } else {
-                let start = HEAD.iter().position(|name| *name == field.name).unwrap_or(width - dim);
+                let start =
+                    HEAD_FIELDS.iter().position(|name| *name == field.name).unwrap_or(width - dim);
                 let words = |row| bytemuck::cast_slice::<f32, u32>(row);
                 rows.for_each(|(to, row)| to.copy_from_slice(&words(row)[start..][..field.width]));
             }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::Table;
 use crate::error::Result;
-use crate::rows::Memory;
+use crate::rows::{Memory, Rows};
 
 /// Rows in a summary, and the values of each that its text shows.
 const SHOWN_ROWS: usize = 5;
@@ -22,7 +22,8 @@ pub struct Summary {
     pub pass_rows: usize,
     /// The keys that are counted and wait for admission.
     pub waiting_keys: usize,
-    /// The share of the index's slots that hold a key.
+    /// The share of the index's slots that hold a key. Of several tiers, this and the probes are
+    /// those of the first.
     pub load: f64,
     /// The buckets that finding a key reads, on average.
     pub mean_probe: f64,
@@ -41,8 +42,8 @@ impl Table {
     /// If a device fails.
     pub fn summary(&self) -> Result<Summary> {
         let mut keys = Vec::new();
-        for part in 0..self.parts() {
-            keys.extend(self.keys_of(part)?);
+        for part in 0..self.rows.home.index_parts() {
+            keys.extend(self.rows.home.listed(part)?.keys);
             if keys.len() > SHOWN_ROWS {
                 keys.select_nth_unstable(SHOWN_ROWS);
                 keys.truncate(SHOWN_ROWS);
@@ -51,14 +52,14 @@ impl Table {
         keys.sort_unstable();
         let mut values = vec![0.0; keys.len() * self.width()];
         self.lookup(&keys, None, &mut values)?;
-        let probes = self.rows.home.probes()?;
+        let (probes, indexed) = (self.rows.home.engine.probes()?, self.rows.home.engine.count());
         Ok(Summary {
             name: self.name().to_owned(),
             rows: self.len(),
             pass_rows: self.pass_rows(),
             waiting_keys: self.admission.len(),
-            load: self.len() as f64 / probes.slots.max(1) as f64,
-            mean_probe: probes.total as f64 / self.len().max(1) as f64,
+            load: indexed as f64 / probes.slots.max(1) as f64,
+            mean_probe: probes.total as f64 / indexed.max(1) as f64,
             longest_probe: probes.longest,
             memory: self.memory(),
             samples: keys.into_iter().zip(values.chunks(self.width()).map(Vec::from)).collect(),

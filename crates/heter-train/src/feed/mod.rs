@@ -38,6 +38,8 @@ pub(crate) struct Feed {
     batches: Stage<Cut>,
     /// What came with the last batch.
     last: Cut,
+    /// The next batch, if it has been looked at.
+    coming: Option<Result<Cut>>,
     epochs: u64,
     stop: Arc<AtomicBool>,
 }
@@ -55,7 +57,7 @@ impl Feed {
         let queued = (QUEUED_EXAMPLES / share.batch).clamp(1, 64);
         let cutter = Cutter::new(windows, share, position);
         let batches = Stage::start("cutter", queued, move |out| cutter.produce(epochs, out))?;
-        Ok(Self { batches, last: Cut { position, ..Cut::default() }, epochs, stop })
+        Ok(Self { batches, last: Cut { position, ..Cut::default() }, coming: None, epochs, stop })
     }
 
     /// Replaces `batch` with this rank's share of the next, which is shorter where an epoch ends.
@@ -64,9 +66,8 @@ impl Feed {
     /// A whole batch is empty only to mark the end of an epoch that the batch before did not.
     pub(crate) fn next(&mut self, batch: &mut StepBatch) -> Result<Option<Position>> {
         while self.last.position.epoch < self.epochs && !self.stop.load(Ordering::Relaxed) {
-            let Some(mut cut) = self.batches.receive_within(Duration::from_millis(50))? else {
-                continue;
-            };
+            self.wait_for_coming(Duration::from_millis(50));
+            let Some(mut cut) = self.coming.take().transpose()? else { continue };
             std::mem::swap(batch, &mut cut.batch);
             self.last.batch = std::mem::take(&mut cut.batch);
             self.batches.give_back(std::mem::replace(&mut self.last, cut));
@@ -74,6 +75,18 @@ impl Feed {
         }
         batch.clear();
         Ok(None)
+    }
+
+    fn wait_for_coming(&mut self, patience: Duration) {
+        if self.coming.is_none() {
+            self.coming = self.batches.receive_within(patience).transpose();
+        }
+    }
+
+    /// The keys of the next batch, if that is ready.
+    pub(crate) fn coming_keys(&mut self) -> &[u64] {
+        self.wait_for_coming(Duration::ZERO);
+        if let Some(Ok(cut)) = &self.coming { &cut.batch.keys } else { &[] }
     }
 
     /// The examples in all shares of the last batch.

@@ -115,8 +115,8 @@ impl Progress<'_> {
             if stops {
                 break;
             }
-            if is_due {
-                self.save(learner)?;
+            if let Some(saver) = self.saver.as_mut().filter(|_| is_due) {
+                saver.begin(learner, self.search.as_ref())?;
             }
             context.record(learner.bookmark.steps, "reading data");
             let before = ranks.group.traffic();
@@ -126,7 +126,9 @@ impl Progress<'_> {
             };
             let Some(step) = next else { break };
             let own;
-            (own, stops) = learner.step(&mut batch, &step)?;
+            let fetches = options.hardware.has_budget() && passes.is_none();
+            let next = fetches.then(|| source.coming_keys());
+            (own, stops) = learner.step(&mut batch, &step, next.as_deref())?;
             tally.merge(own);
             is_due = options
                 .save_every

@@ -54,11 +54,11 @@ impl<'a> Learner<'a> {
         let (ranks, hardware) =
             (&options.ranks, options.hardware.share_of(&options.ranks.group.inner()));
         let network = Network::new(card, hardware.workers()?);
-        let builder = hardware.builder().by_passes(options.pass_size.is_some());
+        let builder = network.declare(&hardware, options.delta)?.by_passes(options.pass_size.is_some());
         let (group, detour) = hardware.connect(&ranks.group);
         detour.into_iter().for_each(|line| context.warn(line));
         let builder = builder.group(group).placement(ranks.placement);
-        let ps = Arc::new(network.declare(builder)?.build()?);
+        let ps = Arc::new(builder.build()?);
         let mut dense =
             network.dense()?.group(ranks.group.clone()).strategy(options.sharding).build()?;
         let (mut saved, mut parts) = (None, Vec::new());
@@ -92,14 +92,15 @@ impl<'a> Learner<'a> {
     }
 
     /// Takes `step`, of which `batch` is this rank's share, and leaves a spare buffer in its place.
+    /// The rows of the `next` keys are fetched meanwhile.
     /// Returns the step's sums over all ranks, and whether any has been asked to stop.
-    pub(super) fn step(&mut self, batch: &mut StepBatch, step: &Step) -> Result<(Tally, bool)> {
+    pub(super) fn step(&mut self, batch: &mut StepBatch, step: &Step, next: Option<&[u64]>) -> Result<(Tally, bool)> {
         let mut own = Tally::default();
         self.is_saved = false;
         if step.examples > 0 {
             self.bookmark.steps += 1;
             self.context.record(self.bookmark.steps, "training");
-            let cost = self.network.step(&self.ps, &mut self.dense, batch);
+            let cost = self.network.step(&self.ps, &mut self.dense, batch, next);
             own.cost = cost.map_err(|error| self.at_step(error))?;
             batch.labels.iter().zip(&batch.weights).for_each(|(&y, &w)| own.add(y, w, 0.0));
             std::mem::swap(batch, &mut self.last);

@@ -1,5 +1,6 @@
 //! The checkpoints of a run.
 
+use heter_ps::PendingSave;
 use heter_ps::checkpoint::{Checkpoint, Writer};
 
 use super::context::Context;
@@ -12,6 +13,8 @@ use crate::error::{Error, Result, require};
 pub(super) struct Saver<'a> {
     context: Context<'a>,
     writer: Writer,
+    /// The save in the background, and its step.
+    pending: Option<(PendingSave, u64)>,
 }
 
 impl<'a> Saver<'a> {
@@ -27,28 +30,42 @@ impl<'a> Saver<'a> {
         );
         // All that the folder holds is this run's, whose trials are models of their own.
         let writer = writer.overwrite(context.sets.valid.is_some());
-        Ok(Some(Self { context, writer: writer.keep(context.options.keep.unwrap_or(1)) }))
+        Ok(Some(Self { context, writer: writer.keep(context.options.keep.unwrap_or(1)), pending: None }))
     }
 
-    /// Saves, unless the folder has this very moment. Returns a line that says so.
-    pub(super) fn save(
-        &mut self,
-        learner: &mut Learner,
-        search: Option<&Search>,
-    ) -> Result<String> {
-        let steps = learner.bookmark.steps;
-        if !learner.is_saved {
-            self.context.record(steps, "saving");
-            learner.check()?;
-            let mut save = learner.extras()?;
-            if let Some(search) = search {
-                save = save.metadata(Search::NAME, search)?;
-            }
-            let unsaved = |error| Error::from(error).at(format_args!("cannot save step {steps}"));
-            let saved = learner.ps.save_with(&mut self.writer, &save).map_err(unsaved)?;
-            saved.warnings.iter().for_each(|warning| self.context.warn(warning.to_string()));
-            learner.is_saved = true;
+    /// Starts a save that goes on beside the steps, unless the last one has this very moment.
+    pub(super) fn begin(&mut self, learner: &mut Learner, search: Option<&Search>) -> Result {
+        if learner.is_saved {
+            return Ok(());
         }
-        Ok(format!("step {steps} is saved in {}", self.writer.folder().display()))
+        let steps = learner.bookmark.steps;
+        self.context.record(steps, "saving");
+        self.finish()?;
+        learner.check()?;
+        let mut save = learner.extras()?.delta(self.context.options.delta);
+        if let Some(search) = search {
+            save = save.metadata(Search::NAME, search)?;
+        }
+        let pending = learner.ps.save_in_background(&mut self.writer, save).map_err(unsaved(steps))?;
+        (self.pending, learner.is_saved) = (Some((pending, steps)), true);
+        Ok(())
     }
+
+    /// As [`Self::begin`], and waits for the save. Returns a line that says so.
+    pub(super) fn save(&mut self, learner: &mut Learner, search: Option<&Search>) -> Result<String> {
+        self.begin(learner, search)?;
+        self.finish()?;
+        Ok(format!("step {} is saved in {}", learner.bookmark.steps, self.writer.folder().display()))
+    }
+
+    fn finish(&mut self) -> Result {
+        let Some((pending, steps)) = self.pending.take() else { return Ok(()) };
+        let saved = pending.wait().map_err(unsaved(steps))?;
+        saved.warnings.iter().for_each(|warning| self.context.warn(warning.to_string()));
+        Ok(())
+    }
+}
+
+fn unsaved(step: u64) -> impl Fn(heter_ps::Error) -> Error {
+    move |error| Error::from(error).at(format_args!("cannot save step {step}"))
 }

@@ -139,6 +139,14 @@ impl Steps {
         Ok(Some(step))
     }
 
+    /// The keys of this rank's share of the next step, as far as they are read by now.
+    pub(super) fn coming_keys(&mut self) -> Vec<u64> {
+        match &mut self.feeds {
+            Feeds::Shared(feed) => feed.coming_keys().to_vec(),
+            Feeds::Parts { own, .. } => own.iter_mut().flat_map(|part| part.feed.coming_keys()).copied().collect(),
+        }
+    }
+
     /// The bad lines that all ranks have passed over in the current epoch. A collective.
     pub(super) fn skipped(&self) -> Result<Vec<Skipped>> {
         match &self.feeds {

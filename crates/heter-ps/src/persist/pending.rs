@@ -1,0 +1,124 @@
+//! A save that goes on in the background, and who hears how it ended.
+
+use std::sync::Arc;
+
+use heter_checkpoint::{self as checkpoint, CheckpointId, Saved};
+use heter_comm::Group;
+use parking_lot::Mutex;
+
+use crate::HeterPs;
+use crate::background::Task;
+use crate::error::{Error, Result};
+
+/// A save that [`HeterPs::save_in_background`] has started.
+///
+/// Dropping it stops nothing: the server's next save waits for it, and so does the server's own drop.
+#[derive(Clone, Debug)]
+pub struct PendingSave(Arc<Flight>);
+
+#[derive(Debug)]
+struct Flight {
+    task: Task,
+    outcome: Arc<Mutex<Outcome>>,
+    group: Group,
+}
+
+#[derive(Debug, Default)]
+enum Outcome {
+    /// The save is running, or has panicked.
+    #[default]
+    Unknown,
+    /// What this rank knows.
+    Own(Result<Saved, checkpoint::Error>),
+    /// What all ranks have been told.
+    Reported(Result<Saved, String>),
+}
+
+impl PendingSave {
+    pub(super) fn start(
+        group: Group,
+        save: impl FnOnce() -> Result<Saved, checkpoint::Error> + Send + 'static,
+    ) -> Self {
+        let outcome = Arc::<Mutex<Outcome>>::default();
+        let own = outcome.clone();
+        let task = Task::start("heter-ps-save", move || {
+            let ended = Outcome::Own(save());
+            *own.lock() = ended;
+        });
+        Self(Arc::new(Flight { task, outcome, group }))
+    }
+
+    /// Whether this rank has written its part, or failed to.
+    pub fn is_done(&self) -> bool {
+        self.0.task.has_ended()
+    }
+
+    /// Waits for the checkpoint to be committed. The ranks of a job call it together, or none does.
+    ///
+    /// # Errors
+    /// As [`HeterPs::save_with`]. The folder's last checkpoint is then still whole.
+    pub fn wait(&self) -> Result<Saved> {
+        self.0.task.wait();
+        let mut outcome = self.0.outcome.lock();
+        let own = match &*outcome {
+            Outcome::Reported(saved) => {
+                return saved.clone().map_err(|reason| Error::EarlierSave { reason });
+            }
+            _ => match std::mem::take(&mut *outcome) {
+                Outcome::Own(own) => own,
+                _ => Err(checkpoint::Error::Source("the save's thread did not finish".into())),
+            },
+        };
+        let saved = Saved::agreed(&self.0.group, own);
+        *outcome = Outcome::Reported(saved.as_ref().cloned().map_err(ToString::to_string));
+        Ok(saved?)
+    }
+}
+
+impl Drop for Flight {
+    fn drop(&mut self) {
+        self.task.wait();
+        if let Outcome::Own(Err(error)) = &*self.outcome.lock() {
+            tracing::error!("a save failed in the background, and nothing waited for it: {error}");
+        }
+    }
+}
+
+/// A server's part in saves and loads, which take turns by its lock.
+#[derive(Debug, Default)]
+pub(crate) struct Saves {
+    /// The checkpoint since which the tables log their changes. It may never have been committed.
+    pub(super) base: Option<CheckpointId>,
+    pub(super) pending: Option<PendingSave>,
+}
+
+impl Saves {
+    /// Waits until no save reads the tables.
+    pub(super) fn wait(&self) {
+        self.pending.iter().for_each(|pending| pending.0.task.wait());
+    }
+
+    /// Waits for the last save, and gives its failure unless that has been reported.
+    pub(super) fn settle(&mut self) -> Result {
+        let is_news =
+            |pending: &PendingSave| !matches!(*pending.0.outcome.lock(), Outcome::Reported(_));
+        let Some(pending) = self.pending.take().filter(is_news) else { return Ok(()) };
+        pending.wait().map(drop).map_err(|error| Error::EarlierSave { reason: error.to_string() })
+    }
+}
+
+impl Drop for Saves {
+    fn drop(&mut self) {
+        self.wait();
+    }
+}
+
+impl HeterPs {
+    /// Waits for the server's save in the background, if there is one. Every save does this first.
+    ///
+    /// # Errors
+    /// [`Error::EarlierSave`] if that has failed, and nothing has said so.
+    pub fn finish_saving(&self) -> Result {
+        self.saves.lock().settle()
+    }
+}
