@@ -1,5 +1,5 @@
 // Copies rows by number: out of a table, into it, or between two buffers.
-#include "team.cuh"
+#include "half.cuh"
 
 // A row's address takes three dependent loads, so a team takes each for a run of rows at once.
 constexpr u32 RUN = 4;
@@ -22,7 +22,7 @@ DEVICE Run run_of(const Rows& rows, const Pick& pick, u32 first, u32 len) {
     return run;
 }
 
-template <int N>
+template <int N, bool HALF>
 DEVICE void copy(const CopyRows& a) {
     const Team team(a.shape);
     const u32 len = count_of(a.len);
@@ -33,14 +33,18 @@ DEVICE void copy(const CopyRows& a) {
             Piece<N> values[RUN];
             FOR_RUN(r) {
                 const float* row = row_in(from.pages[r], a.from, from.rows[r]);
-                values[r] = from.rows[r] == NONE ? splat<N>(0.0f) : load<N>(row, piece);
+                values[r] = from.rows[r] == NONE      ? splat<N>(0.0f)
+                            : HALF && is_half(a.from) ? load_half<N>(a.from.float16, row, piece)
+                                                      : load<N>(row, piece);
             }
             FOR_RUN(r) {
                 float* row = row_in(to.pages[r], a.to, to.rows[r]);
-                if (to.rows[r] != NONE) store(row, piece, values[r]);
+                if (to.rows[r] == NONE) continue;
+                HALF && is_half(a.to) ? store_half(a.to.float16, row, piece, values[r])
+                                      : store(row, piece, values[r]);
             }
         }
     }
 }
 
-KERNEL(copy_rows, CopyRows) { BY_PIECE(copy, a); }
+KERNEL(copy_rows, CopyRows) { BY_PIECE_AND_TYPE(copy, a, is_half(a.from) || is_half(a.to)); }

@@ -11,6 +11,13 @@ DEVICE u64 mix(u64 x) {
     return x ^ (x >> 31);
 }
 
+// The finaliser of MurmurHash3.
+DEVICE u32 mix32(u32 x) {
+    x = (x ^ (x >> 16)) * 0x85ebca6bu;
+    x = (x ^ (x >> 13)) * 0xc2b2ae35u;
+    return x ^ (x >> 16);
+}
+
 DEVICE u32 owner_within(u64 key, u32 ranges, u32 owners) {
     return u32(__umul64hi(mix(key + GOLDEN) * ranges, owners));
 }

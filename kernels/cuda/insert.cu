@@ -1,7 +1,7 @@
 // The second half of find-or-insert: gives each key that was not found a row and its first value.
+#include "half.cuh"
 #include "index.cuh"
 #include "numbers.cuh"
-#include "team.cuh"
 
 KERNEL(insert_keys, InsertKeys) {
     FOR_EACH(rank, count_takers(a.numbers, a.len)) {
@@ -11,13 +11,6 @@ KERNEL(insert_keys, InsertKeys) {
         *row_of<u64>(a.row_keys, row) = a.keys[group];
         a.rows[group] = row;
     }
-}
-
-// The finaliser of MurmurHash3.
-DEVICE u32 mix32(u32 x) {
-    x = (x ^ (x >> 16)) * 0x85ebca6bu;
-    x = (x ^ (x >> 13)) * 0xc2b2ae35u;
-    return x ^ (x >> 16);
 }
 
 // The twin of `Initializer::fill` in heter-table.
@@ -40,7 +33,7 @@ DEVICE void initialise(const InitialiseRows& a) {
         FOR_LANE(piece, team, a.shape) {
             Piece<N> value;
             FOR_PIECE(c) value.at[c] = first_value(a.initial, hash, piece * N + c);
-            store(row, piece, value);
+            is_half(a.to) ? store_half(a.to.float16, row, piece, value) : store(row, piece, value);
         }
 #pragma unroll 1
         for (u32 s = 0; s < MAX_STATES && a.states[s].stride != 0; ++s) {

@@ -1,5 +1,5 @@
 // Pools the rows of each bag, and spreads a bag's gradient back over its keys.
-#include "team.cuh"
+#include "half.cuh"
 
 DEVICE float divisor(const Bags& bags, u32 bag) {
     return bags.mean ? float(max(u32(bags.offsets[bag + 1] - bags.offsets[bag]), 1u)) : 1.0f;
@@ -7,7 +7,7 @@ DEVICE float divisor(const Bags& bags, u32 bag) {
 
 DEVICE float weight(const Bags& bags, u32 i) { return bags.weights ? bags.weights[i] : 1.0f; }
 
-template <int N>
+template <int N, bool HALF>
 DEVICE void pool(const PoolRows& a) {
     const Team team(a.shape);
     FOR_TEAM(bag, team, a.bags.len) {
@@ -15,7 +15,9 @@ DEVICE void pool(const PoolRows& a) {
         FOR_LANE(piece, team, a.shape) {
             Piece<N> sum = add_terms(splat<N>(0.0f), piece, begin, end, [&](u32 i) {
                 const u32 row = pick(a.from_pick, i);
-                return Term{row == NONE ? nullptr : row_of(a.from, row), weight(a.bags, i)};
+                const Term term{row == NONE ? nullptr : row_of(a.from, row), weight(a.bags, i)};
+                if constexpr (HALF) return HalfTerm{term, a.from.float16};
+                else return term;
             });
             if (a.bags.mean) FOR_PIECE(c) sum.at[c] /= divisor(a.bags, bag);
             store(row_of(a.to, bag), piece, sum);
@@ -23,7 +25,7 @@ DEVICE void pool(const PoolRows& a) {
     }
 }
 
-DEEP_KERNEL(pool_rows, PoolRows) { BY_PIECE(pool, a); }
+DEEP_KERNEL(pool_rows, PoolRows) { BY_PIECE_AND_TYPE(pool, a, is_half(a.from)); }
 
 // The twin of `Bags::check` in heter-table.
 KERNEL(check_bags, CheckBags) {

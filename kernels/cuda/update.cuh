@@ -1,8 +1,8 @@
 // The fused update: one read-modify-write of the weights and the state of each distinct row. A row
-// that it would leave with NaN or an infinity is not written.
+// that it would leave with NaN, or with more than its type holds, is not written.
 //
 // It follows the definition of a `struct Rule`, which heter-optim writes from a traced rule.
-#include "team.cuh"
+#include "half.cuh"
 
 static_assert(Rule::HYPERS <= MAX_HYPERS, "too many hyperparameters");
 static_assert(Rule::ELEMENT_STATES + Rule::ROW_STATES <= MAX_STATES, "too many pieces of state");
@@ -10,7 +10,7 @@ static_assert(Rule::ELEMENT_STATES + Rule::ROW_STATES <= MAX_STATES, "too many p
 #define FOR_STATE(s, count) _Pragma("unroll") for (int s = 0; s < count; ++s)
 
 // One row, as a rule sees it. Each lane reads and writes only its own pieces.
-template <int N>
+template <int N, bool HALF>
 struct Row {
     // An array may not be empty, so each has a spare entry that nothing touches.
     static constexpr int STATES = Rule::ELEMENT_STATES;
@@ -20,6 +20,9 @@ struct Row {
     const float* gradient;
     float* weights;
     bool checked;
+    // For 16-bit weights: their type, and the row's random number.
+    const Rows& type;
+    u32 noise;
     float* states[STATES + 1];
     bool overflowed;
 
@@ -30,7 +33,7 @@ struct Row {
 
     __device__ __forceinline__ Elements read(u32 piece) const {
         Elements e;
-        e.w = load<N>(weights, piece);
+        e.w = HALF ? load_half<N>(type.float16, weights, piece) : load<N>(weights, piece);
         e.g = load<N>(gradient, piece);
         FOR_STATE(s, STATES) {
             const Piece<N> state = load<N>(states[s], piece);
@@ -61,7 +64,7 @@ struct Row {
             e = read(piece);
             FOR_PIECE(c) {
                 step(e.w.at[c], e.g.at[c], e.state[c]);
-                finite &= isfinite(e.w.at[c]);
+                finite &= HALF ? fabsf(e.w.at[c]) <= largest(type) : isfinite(e.w.at[c]);
                 FOR_STATE(s, STATES) finite &= isfinite(e.state[c][s]);
             }
         }
@@ -73,7 +76,8 @@ struct Row {
                 e = read(piece);
                 FOR_PIECE(c) step(e.w.at[c], e.g.at[c], e.state[c]);
             }
-            ::store(weights, piece, e.w);
+            HALF ? store_randomly(type.float16, weights, piece, e.w, noise)
+                 : ::store(weights, piece, e.w);
             FOR_STATE(s, STATES) {
                 Piece<N> state;
                 FOR_PIECE(c) state.at[c] = e.state[c][s];
@@ -83,7 +87,7 @@ struct Row {
     }
 };
 
-template <int N>
+template <int N, bool HALF>
 DEVICE void update(const UpdateRows& a) {
     const Team team(a.shape);
     FOR_TEAM(i, team, count_of(a.len)) {
@@ -91,7 +95,9 @@ DEVICE void update(const UpdateRows& a) {
         if (number == NONE) continue;
         const u32 lone = a.lone.sources ? a.lone.sources[i] : NONE;
         const float* sum = lone == NONE ? row_of(a.sums, i) : row_of(a.lone.gradients, lone);
-        Row<N> row{team, a.shape, sum, row_of(a.weights, number), a.undone.flag != nullptr};
+        const u32 noise = HALF ? u32(mix(a.undone.keys[i] ^ a.noise)) : 0;
+        float* weights = row_of(a.weights, number);
+        Row<N, HALF> row{team, a.shape, sum, weights, a.undone.flag != nullptr, a.weights, noise};
         FOR_STATE(s, Rule::ELEMENT_STATES) row.states[s] = row_of(a.states[s], number);
         // The first lane alone touches the row's own state, and shares it with the others.
         const Rows* columns = a.states + Rule::ELEMENT_STATES;
@@ -113,4 +119,4 @@ DEVICE void update(const UpdateRows& a) {
     }
 }
 
-KERNEL(update_rows, UpdateRows) { BY_PIECE(update, a); }
+KERNEL(update_rows, UpdateRows) { BY_PIECE_AND_TYPE(update, a, is_half(a.weights)); }

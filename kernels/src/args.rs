@@ -37,7 +37,8 @@ interface! {
     /// A number of items: `*exact`, which is at most `bound`, or else `bound` itself.
     struct Count { exact: Ptr<u32>, bound: u32 }
     /// Rows `stride` words apart, from `address` on or in the pages that are listed there.
-    struct Rows { address: u64, stride: u32, paged: bool }
+    /// A flag says that they hold 16-bit weights, of which a kernel sees each as a word.
+    struct Rows { address: u64, stride: u32, paged: bool, float16: bool, bfloat16: bool }
     /// Item `i` has row `rows[groups[i]]`. A null list maps each number to itself.
     struct Pick { groups: Ptr<u32>, rows: Ptr<u32> }
     /// The words of a row that are moved, by how many lanes, and whether 16 bytes at a time.
@@ -266,6 +267,6 @@ interface! {
     /// Steps `rows[i]`, or row `i` if that is null, with sum `i`. The per-element states come first.
     struct UpdateRows in rules::update_rows {
         rows: Ptr<u32>, sums: Rows, lone: Lone, weights: Rows, states: [Rows; MAX_STATES as usize],
-        hyper: [f32; MAX_HYPERS as usize], len: Count, shape: Shape, undone: Undone,
+        hyper: [f32; MAX_HYPERS as usize], len: Count, shape: Shape, undone: Undone, noise: u64,
     }
 }

@@ -61,6 +61,7 @@ pub mod internal {
             ($($name:literal),*) => { [$(($name, include_str!(concat!("../cuda/", $name)))),*] };
         }
         let files = files!(
+            "half.cuh",
             "hash.cuh",
             "index.cuh",
             "launch.cuh",

@@ -17,11 +17,12 @@ impl Count {
 
 impl Rows {
     /// Stands for rows that the kernel does not touch.
-    pub const UNUSED: Self = Self { address: 0, stride: 0, paged: false };
+    pub const UNUSED: Self =
+        Self { address: 0, stride: 0, paged: false, float16: false, bfloat16: false };
 
     /// Rows of `words` that lie one after another from `start` on.
     pub fn packed<T>(start: Ptr<T>, words: usize) -> Self {
-        Self { address: start.address(), stride: words as u32, paged: false }
+        Self { address: start.address(), stride: words as u32, ..Self::UNUSED }
     }
 
     /// The same packed rows without their first `words`.
@@ -46,7 +47,8 @@ impl Shape {
     /// How to move `dim` words of each row among `buffers`: 16 bytes at a time if all are aligned.
     pub fn new(dim: usize, buffers: &[Rows]) -> Self {
         let aligned = |rows: &Rows| {
-            rows.stride.is_multiple_of(4) && (rows.paged || rows.address.is_multiple_of(16))
+            rows.stride.is_multiple_of(if rows.float16 || rows.bfloat16 { 2 } else { 4 })
+                && (rows.paged || rows.address.is_multiple_of(16))
         };
         if dim.is_multiple_of(4) && buffers.iter().all(aligned) {
             Self { dim: dim as u32, wide: true, ..Self::narrow(dim / 4) }

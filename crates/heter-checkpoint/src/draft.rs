@@ -98,11 +98,6 @@ impl Draft {
 /// What a save of live tables needs.
 #[doc(hidden)]
 impl Draft {
-    /// The id that the checkpoint will have.
-    pub fn id(&self) -> &CheckpointId {
-        &self.id
-    }
-
     /// The table that was added as the `number`th.
     pub fn table_at(&mut self, number: usize) -> TableDraft<'_> {
         TableDraft { index: number, draft: self }

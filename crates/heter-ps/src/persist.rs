@@ -122,7 +122,7 @@ impl HeterPs {
                 *tables[number] = replacement;
             }
         }
-        turns.iter_mut().for_each(|turn| turn.base = base.cloned());
+        turns.iter_mut().for_each(|turn| (turn.base, turn.is_outdated) = (base.cloned(), true));
         Ok(())
     }
 }

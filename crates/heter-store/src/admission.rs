@@ -70,7 +70,8 @@ impl Admission {
         self.changed = tracks.then(Vec::new);
     }
 
-    fn log(&mut self, keys: &[u64]) {
+    /// Notes that the counts of `keys` have changed.
+    pub(crate) fn log(&mut self, keys: &[u64]) {
         let most = SPARE_KEYS + 2 * self.len();
         self.changed
             .take_if(|log| log.len() + keys.len() > most || log.try_reserve(keys.len()).is_err());

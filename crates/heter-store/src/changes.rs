@@ -1,7 +1,9 @@
 //! What has changed since the last save, so that a delta needs no scan of the table.
 
+use std::sync::Arc;
+
 use heter_table::internal::{Plan, Workers};
-use heter_table::{Column, Index};
+use heter_table::{Column, Index, Records};
 
 use crate::error::Result;
 
@@ -22,6 +24,20 @@ pub(crate) struct Changes {
     pub(crate) evicted: Vec<u64>,
     /// `None` if no delta can tell what has changed.
     pub(crate) log: Option<Box<Log>>,
+    /// What the last delta took out of the log, until that is known to be committed.
+    pub(crate) unconfirmed: Option<Arc<Delta>>,
+}
+
+/// What a delta holds.
+pub struct Delta {
+    /// The keys of the rows to save.
+    pub written: Vec<u64>,
+    /// The ticks of the rows that were only read.
+    pub used: Records,
+    /// The keys whose rows were removed, of which some may be back.
+    pub removed: Vec<u64>,
+    /// The admission counts that have changed, with zero for each that is gone, if they are known.
+    pub counted: Option<Records>,
 }
 
 pub(crate) struct Log {

@@ -37,6 +37,7 @@ pub use table::{Absent, Pushed, Summary, Table};
 pub mod internal {
     pub use crate::admission::admission_fields;
     pub use crate::batches::{Batches, DeviceBatch, Read, Update, joined_keys};
+    pub use crate::changes::Delta;
     pub use crate::clock::{Aging, Clock};
     pub use crate::config::{Options, Tiers};
     pub use crate::ctr::CTR_HEAD;
@@ -49,8 +50,8 @@ pub mod internal {
     pub use crate::route::Route;
     pub use crate::rows::{Rows, Unknown};
     pub use crate::stack::Backlog;
+    pub use crate::table::Saving;
     pub use crate::table::{AssignCall, Assigned, PassCall, PullCall, PushCall, TrimCall};
-    pub use crate::table::{BINS, Delta, Saving};
     pub use crate::table::{Placement, lookup_on_gpus};
     pub use crate::transaction::{Call, Transaction, run};
 }

@@ -33,7 +33,7 @@ pub use self::pull::{Absent, PullCall, lookup_on_gpus};
 pub use self::push::{PushCall, Pushed};
 use self::room::Bound;
 pub use self::room::TrimCall;
-pub use self::saving::{BINS, Delta, Saving};
+pub use self::saving::Saving;
 pub use self::summary::Summary;
 use crate::admission::Admission;
 use crate::changes::Changes;

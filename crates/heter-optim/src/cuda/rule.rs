@@ -63,7 +63,7 @@ impl DeviceRule {
         let (weights, sums) = (packed(&weights, dim), packed(&grads, dim));
         let args = arguments(
             optimizer,
-            weights,
+            (weights, dim),
             states,
             Step {
                 rows: Ptr::NULL,
@@ -96,7 +96,7 @@ pub struct Step {
 
 pub(super) fn arguments(
     optimizer: &Optimizer,
-    weights: Rows,
+    (weights, dim): (Rows, usize),
     pieces: impl Iterator<Item = Rows>,
     Step { rows, sums, lone, len, undone }: Step,
 ) -> UpdateRows {
@@ -110,8 +110,8 @@ pub(super) fn arguments(
     if lone.sources.address() != 0 {
         in_pieces[per_element + 1] = lone.gradients;
     }
-    let shape = Shape::new(weights.stride as usize, &in_pieces);
-    UpdateRows { rows, sums, lone, weights, states, hyper, len, shape, undone }
+    let shape = Shape::new(dim, &in_pieces);
+    UpdateRows { rows, sums, lone, weights, states, hyper, len, shape, undone, noise: 0 }
 }
 
 fn compile(rule: &str) -> heter_device::Result<String> {

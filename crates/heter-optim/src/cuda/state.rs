@@ -1,5 +1,7 @@
 //! The optimizer state of the rows on one GPU.
 
+use heter_table::internal::Noise;
+use heter_table::internal::cuda::args::UpdateRows;
 use heter_table::internal::cuda::{Column, Place, Queue};
 
 use super::rule::{DeviceRule, Step, arguments};
@@ -65,10 +67,12 @@ impl DeviceState {
         self.pieces.iter().map(|(column, first)| (column, *first))
     }
 
-    /// Records a step of `weights` and their state.
-    pub fn update(&self, queue: &mut Queue, weights: &Column, step: Step) {
+    /// Records a step of `weights` and their state. If they have 16 bits, `noise` rounds them.
+    pub fn update(&self, queue: &mut Queue, weights: &Column, step: Step, noise: Noise) {
+        let (weights, state) =
+            ((weights.rows(), weights.words()), self.columns().map(Column::rows));
         let args =
-            arguments(&self.optimizer, weights.rows(), self.columns().map(Column::rows), step);
+            UpdateRows { noise: noise.0, ..arguments(&self.optimizer, weights, state, step) };
         // SAFETY: the step's rows are those of `weights`, for which the state has reserved room.
         unsafe { queue.run_loaded(self.rule.0, args.shape.threads(step.len.at_most()), args) };
     }

@@ -87,9 +87,11 @@ impl Drop for Flight {
 /// A server's part in saves and loads, which take turns by its lock.
 #[derive(Debug, Default)]
 pub(crate) struct Saves {
-    /// The checkpoint since which the tables log their changes. It may never have been committed.
+    /// The checkpoint since which the tables log their changes.
     pub(super) base: Option<CheckpointId>,
     pub(super) pending: Option<PendingSave>,
+    /// Whether a load has replaced rows since that began, so that it can be no base.
+    pub(super) is_outdated: bool,
 }
 
 impl Saves {
@@ -98,12 +100,24 @@ impl Saves {
         self.pending.iter().for_each(|pending| pending.0.task.wait());
     }
 
-    /// Waits for the last save, and gives its failure unless that has been reported.
-    pub(super) fn settle(&mut self) -> Result {
-        let is_news =
-            |pending: &PendingSave| !matches!(*pending.0.outcome.lock(), Outcome::Reported(_));
-        let Some(pending) = self.pending.take().filter(is_news) else { return Ok(()) };
-        pending.wait().map(drop).map_err(|error| Error::EarlierSave { reason: error.to_string() })
+    /// Waits for the last save of `server`, and gives its failure unless that has been reported.
+    pub(super) fn settle(&mut self, server: &HeterPs) -> Result {
+        let Some(pending) = self.pending.take() else { return Ok(()) };
+        let is_news = !matches!(*pending.0.outcome.lock(), Outcome::Reported(_));
+        let saved = pending.wait();
+        self.conclude(server, saved.as_ref().ok());
+        match saved {
+            Err(error) if is_news => Err(Error::EarlierSave { reason: error.to_string() }),
+            _ => Ok(()),
+        }
+    }
+
+    /// Notes what the last save of `server` has committed, if anything.
+    pub(super) fn conclude(&mut self, server: &HeterPs, saved: Option<&Saved>) {
+        server.tables.locks().iter().for_each(|table| table.write().confirm_save(saved.is_some()));
+        if let Some(saved) = saved.filter(|_| !self.is_outdated) {
+            self.base = Some(saved.id.clone());
+        }
     }
 }
 
@@ -119,6 +133,6 @@ impl HeterPs {
     /// # Errors
     /// [`Error::EarlierSave`] if that has failed, and nothing has said so.
     pub fn finish_saving(&self) -> Result {
-        self.saves.lock().settle()
+        self.saves.lock().settle(self)
     }
 }

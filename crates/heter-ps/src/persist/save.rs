@@ -92,9 +92,14 @@ impl HeterPs {
     /// Also if two tables would have one name, or the servers span different ranks.
     pub fn save_together(parts: &[Part], writer: &mut Writer, save: &Save) -> Result<Saved> {
         let (_span, leader) = (tracing::debug_span!("save").entered(), Part::leader(parts)?);
-        let (_turns, mut draft, stream) = begin(parts, writer, save)?;
+        let (mut turns, mut draft, stream) = begin(parts, writer, save)?;
         let filled = stream.and_then(|stream| save.fill(&mut draft, stream));
-        Ok(writer.finish(&leader.lineage, draft, filled)?)
+        let saved = writer.finish(&leader.lineage, draft, filled);
+        turns
+            .iter_mut()
+            .zip(parts)
+            .for_each(|(turn, part)| turn.conclude(part.server, saved.as_ref().ok()));
+        Ok(saved?)
     }
 
     /// As [`save_with`](Self::save_with), but returns once it has listed the rows. The checkpoint
@@ -145,7 +150,11 @@ type Begun<'a> = (Vec<MutexGuard<'a, Saves>>, Draft, Result<Stream, checkpoint::
 fn begin<'a>(parts: &[Part<'a>], writer: &mut Writer, save: &Save) -> Result<Begun<'a>> {
     let (leader, mut turns) =
         (parts[0].server, Vec::from_iter(parts.iter().map(|part| part.server.saves.lock())));
-    turns.iter_mut().map(|turn| turn.settle()).fold(Ok(()), Result::and)?;
+    turns
+        .iter_mut()
+        .zip(parts)
+        .map(|(turn, part)| turn.settle(part.server))
+        .fold(Ok(()), Result::and)?;
     let locks = || parts.iter().flat_map(|part| part.server.tables.locks());
     let held = Vec::from_iter(locks().map(|table| table.upgradable_read()));
     let untracked = held.iter().find(|t| save.delta && !t.config().options.track_changes);
@@ -159,7 +168,10 @@ fn begin<'a>(parts: &[Part<'a>], writer: &mut Writer, save: &Save) -> Result<Beg
         .as_ref()
         .filter(|_| is_tracked && turns.iter().all(|own| own.base == turns[0].base));
     let draft = writer.begin(&leader.lineage, base)?;
-    turns.iter_mut().for_each(|turn| turn.base = Some(draft.id().clone()));
+    for turn in &mut turns {
+        // A full save starts the log anew, so the old base is none even if it fails.
+        (turn.base, turn.is_outdated) = (turn.base.take().filter(|_| draft.is_delta()), false);
+    }
 
     let mut stream = Stream::new(held.iter().map(|table| table.spare_bytes()).min().unwrap_or(0));
     let mut held = Vec::from_iter(held.into_iter().map(RwLockUpgradableReadGuard::upgrade));

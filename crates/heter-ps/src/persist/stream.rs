@@ -104,12 +104,9 @@ impl Stream {
         }
         for (number, Held { saving, .. }) in self.tables.iter().enumerate() {
             let mut out = draft.table_at(number);
-            let is_partial = saving.is_admission_partial;
-            out.write(
-                if is_partial { Section::Counted } else { Section::Admission },
-                &saving.admission,
-            )?;
+            saving.admission.iter().try_for_each(|all| out.write(Section::Admission, all))?;
             if let Some(delta) = &saving.delta {
+                delta.counted.iter().try_for_each(|own| out.write(Section::Counted, own))?;
                 out.write(Section::Removed, &Records::zeroed([], &delta.removed))?;
                 out.write(Section::Used, &delta.used)?;
             }

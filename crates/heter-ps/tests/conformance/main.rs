@@ -5,6 +5,7 @@ mod ctr;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod data;
+mod dtypes;
 mod edges;
 mod insight;
 mod life_cycle;
@@ -25,3 +26,4 @@ mod rows;
 mod rules;
 mod sequences;
 mod spans;
+mod tiers;

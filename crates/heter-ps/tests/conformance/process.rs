@@ -4,7 +4,7 @@ use std::process::Command;
 
 use heter_ps::{Adam, Eviction, Expiry, HeterPs, Limit, TableConfig};
 
-use crate::backend::{builder, server};
+use crate::backend::{SPILL_DIR, builder, server};
 use crate::data::{T, assert_refused, begin_pass, push_ones, range};
 use crate::model::quick_ctr;
 
@@ -249,5 +249,51 @@ fn state_survives_a_full_disk_and_a_reload_without_memory() {
             push_ones(ps, &keys);
         }
         assert!(ps.snapshot(T).unwrap() == calm.snapshot(T).unwrap());
+    });
+}
+
+#[test]
+fn a_table_ten_times_its_budget_trains_saves_and_loads_within_it() {
+    alone(|| {
+        const BUDGET: usize = 32 << 20;
+        let (dir, empty) = (tempfile::tempdir_in(SPILL_DIR).unwrap(), status_kib("VmHWM:"));
+        let table = adam(128).memory_bytes(BUDGET).spill_dir(SPILL_DIR);
+        let (ps, rows) = (HeterPs::builder().threads(2).table(table).build().unwrap(), 210_000);
+        for step in 0..2 * rows / 1000 {
+            push_ones(
+                &ps,
+                &Vec::from_iter((0..1000).map(|at| (step * 1000 + at) as u64 * 7919 % rows as u64)),
+            );
+        }
+        ps.save(&dir).unwrap();
+        assert!(ps.memory(T).unwrap().file_bytes < 2 * rows * 1552);
+        ps.load(&dir).unwrap();
+        let most = (status_kib("VmHWM:") - empty) << 10;
+        // What any process maps of its own code weighs here as it does not under a real budget.
+        assert!(most < BUDGET * 5 / 4 + (status_kib("RssFile:") << 10), "{most} bytes at most");
+        assert_eq!(ps.len(T).unwrap(), rows);
+    });
+}
+
+#[test]
+fn a_full_disk_refuses_the_step_and_loses_no_row() {
+    alone(|| {
+        let table = adam(32).memory_bytes(400 << 10).spill_dir(SPILL_DIR);
+        let (ps, plain) = (
+            HeterPs::builder().table(table).build().unwrap(),
+            HeterPs::builder().table(adam(32)).build().unwrap(),
+        );
+        let keys = range(0..6000);
+        let mut batches = keys.chunks(100);
+        let refused = with_only(1 << 20, Scarce::Disk, || {
+            batches.find_map(|keys| match ps.push_sparse(T, keys, &[1.0; 3200]) {
+                Ok(_) => (push_ones(&plain, keys), None).1,
+                Err(error) => Some(error),
+            })
+        });
+        assert_refused(Err::<(), _>(refused.unwrap()), &["cannot grow the spill file"]);
+        assert!(ps.snapshot(T).unwrap() == plain.snapshot(T).unwrap());
+        batches.for_each(|keys| [&ps, &plain].into_iter().for_each(|ps| push_ones(ps, keys)));
+        assert!(ps.snapshot(T).unwrap() == plain.snapshot(T).unwrap());
     });
 }

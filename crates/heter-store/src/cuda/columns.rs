@@ -104,7 +104,7 @@ impl Columns {
     pub(super) fn update(
         &mut self,
         queue: &mut Queue,
-        (effect, slots): (Effect, Ptr<u32>),
+        (effect, slots, now): (Effect, Ptr<u32>, Clock),
         step: DeviceStep,
     ) {
         if let Some(norm) = self.clip.filter(|_| effect.trains()) {
@@ -115,8 +115,8 @@ impl Columns {
             unsafe { queue.run(shape.threads(len.at_most()), ClipSums { sums, len, shape, norm }) };
         }
         match &mut self.ctr {
-            Some(ctr) => ctr.update(queue, &self.weights, (effect, slots), step),
-            None if effect.trains() => self.weights.update(queue, step),
+            Some(ctr) => ctr.update(queue, &self.weights, (effect, slots, now), step),
+            None if effect.trains() => self.weights.update(queue, step, now),
             None => {}
         }
     }

@@ -10,6 +10,7 @@ use heter_table::internal::cuda::{Selection, copy_rows};
 
 use super::vectors::{Reserved, Vectors};
 use crate::Ctr;
+use crate::clock::Clock;
 use crate::ctr::CTR_HEAD;
 use crate::engine::Effect;
 use crate::error::Result;
@@ -135,7 +136,7 @@ impl CtrRows {
         &mut self,
         queue: &mut Queue,
         scalars: &Vectors,
-        (effect, new_slots): (Effect, Ptr<u32>),
+        (effect, new_slots, now): (Effect, Ptr<u32>, Clock),
         step: DeviceStep,
     ) {
         let DeviceStep { rows, sums, len, undone, .. } = step;
@@ -164,7 +165,7 @@ impl CtrRows {
                 // SAFETY: `found` and `marks` were fitted to the step, which has a whole sum for each row.
                 unsafe { queue.run(shape.threads(len.at_most()), divide) };
             }
-            weights.update(queue, DeviceStep { rows, sums: sums.skip_words(at), ..step });
+            weights.update(queue, DeviceStep { rows, sums: sums.skip_words(at), ..step }, now);
         }
         if effect.counts() {
             self.attach_marked(queue, Keys { keys: undone.keys, len }, rows);

@@ -212,7 +212,7 @@ impl GpuShard {
         let undone = self.overflows.of(step.keys.keys);
         let (rows, lone, len) = (step.rows.ptr(), self.lone, step.keys.len);
         let update = DeviceStep { rows, sums, lone, len, undone };
-        columns.update(queue, (effect, slots), update);
+        columns.update(queue, (effect, slots, now), update);
         if effect.counts() {
             columns.note(queue, step, Use::Pushed, now);
         }

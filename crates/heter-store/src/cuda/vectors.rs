@@ -5,11 +5,12 @@ use std::iter::once;
 use heter_optim::Optimizer;
 use heter_optim::internal::{DeviceState, DeviceStep};
 use heter_table::Init;
-use heter_table::internal::Initializer;
 use heter_table::internal::cuda::args::Ptr;
 use heter_table::internal::cuda::{Chosen, Column, Place, Queue};
+use heter_table::internal::{Initializer, Noise};
 
 use crate::RowLayout;
+use crate::clock::Clock;
 use crate::error::Result;
 use crate::layout::field;
 
@@ -23,23 +24,32 @@ pub(super) struct Vectors {
 
 impl Vectors {
     pub(super) fn of(queue: &Queue, layout: &RowLayout, state: Place) -> Result<Self> {
-        Self::new(queue, (&layout.optimizer, state), layout.dim, layout.initializer, "")
+        let column = Column::of_weights(queue, layout.dim, layout.precision)?;
+        Self::new(queue, (&layout.optimizer, state), column, layout.initializer, "")
     }
 
     pub(super) fn scalars(queue: &Queue, rule: &Optimizer, state: Place) -> Result<Self> {
-        Self::new(queue, (rule, state), 1, Initializer::new(Init::Zeros, 0, "")?, field::SCALAR)
+        let column = Column::new(queue, 1, Place::Device)?;
+        Self::new(
+            queue,
+            (rule, state),
+            column,
+            Initializer::new(Init::Zeros, 0, "")?,
+            field::SCALAR,
+        )
     }
 
     fn new(
         queue: &Queue,
         (rule, place): (&Optimizer, Place),
-        dim: usize,
+        column: Column,
         initializer: Initializer,
         prefix: &str,
     ) -> Result<Self> {
+        let dim = column.words();
         let state = rule.state_fields(prefix, dim).into_iter().map(|field| field.name);
         Ok(Self {
-            column: Column::new(queue, dim, Place::Device)?,
+            column,
             state: DeviceState::new(queue, rule.clone(), dim, place)?,
             initializer,
             names: once(format!("{prefix}{}", field::WEIGHTS)).chain(state).collect(),
@@ -61,8 +71,8 @@ impl Vectors {
     }
 
     /// Records a step.
-    pub(super) fn update(&self, queue: &mut Queue, step: DeviceStep) {
-        self.state.update(queue, &self.column, step);
+    pub(super) fn update(&self, queue: &mut Queue, step: DeviceStep, now: Clock) {
+        self.state.update(queue, &self.column, step, Noise::new(self.initializer.stream, now.step));
     }
 }
 

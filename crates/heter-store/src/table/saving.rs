@@ -8,14 +8,14 @@ use parking_lot::Mutex;
 
 use super::Table;
 use super::rows::without_positions;
-use crate::changes::{Change, Log};
+use crate::changes::{Change, Delta, Log};
 use crate::error::Result;
 use crate::layout::field;
 use crate::rows::Rows;
 use crate::stack::Backlog;
 
 /// The equal ranges of a rank's owner hashes in which a save counts its rows.
-pub const BINS: usize = 32;
+const BINS: usize = 32;
 
 /// The share of a budget that a log of changes may take, and that a save's backlog may.
 const BUDGET_SHARE: usize = 8;
@@ -25,21 +25,9 @@ pub struct Saving {
     /// How many rows are to be saved in each range of the owner hash.
     pub rows: [u64; BINS],
     /// For a delta, what has changed.
-    pub delta: Option<Delta>,
-    /// The counts of the keys that wait for admission.
-    pub admission: Records,
-    /// Whether those are only the ones that have changed, with zero for each that is gone.
-    pub is_admission_partial: bool,
-}
-
-/// What a delta holds.
-pub struct Delta {
-    /// The keys of the rows to save.
-    pub written: Vec<u64>,
-    /// The ticks of the rows that were only read.
-    pub used: Records,
-    /// The keys whose rows were removed, of which some may be back.
-    pub removed: Vec<u64>,
+    pub delta: Option<Arc<Delta>>,
+    /// The counts of all keys that wait for admission, unless the delta has those that changed.
+    pub admission: Option<Records>,
 }
 
 #[doc(hidden)]
@@ -107,10 +95,9 @@ impl Table {
     ) -> Result<Saving> {
         self.rows.write_back(&self.layout, self.clock)?;
         let log = self.changes.log.take().filter(|_| delta);
-        let delta = log.map(|log| self.delta(*log)).transpose()?;
-        let changed = delta.as_ref().and_then(|_| self.admission.read_changed()).transpose()?;
-        let is_admission_partial = changed.is_some();
-        let admission = changed.map_or_else(|| self.admission.read(false), Ok)?;
+        let delta = log.map(|log| self.delta(*log).map(Arc::new)).transpose()?;
+        let needs_all = delta.as_ref().is_none_or(|delta| delta.counted.is_none());
+        let admission = needs_all.then(|| self.admission.read(false)).transpose()?;
 
         let (rows, ranks) = (Mutex::new([0; BINS]), self.ranks);
         let (only, workers) =
@@ -121,17 +108,36 @@ impl Table {
             rows.lock().iter_mut().zip(own).for_each(|(all, own)| *all += own);
         })?;
         self.mark_saved();
-        Ok(Saving { rows: rows.into_inner(), delta, admission, is_admission_partial })
+        self.changes.unconfirmed.clone_from(&delta);
+        Ok(Saving { rows: rows.into_inner(), delta, admission })
     }
 
-    fn delta(&self, mut log: Log) -> Result<Delta> {
+    /// Notes whether the last save `is_committed`. If not, the next delta holds its changes too.
+    pub fn confirm_save(&mut self, is_committed: bool) {
+        let Some(delta) = self.changes.unconfirmed.take().filter(|_| !is_committed) else { return };
+        let rows = self.len();
+        self.changes.note(&delta.written, Change::Written, || rows);
+        self.changes.note(delta.used.keys(), Change::Used, || rows);
+        self.changes.remove(&delta.removed, rows);
+        match &delta.counted {
+            Some(counts) => self.admission.log(counts.keys()),
+            None => self.admission.track_changes(false),
+        }
+    }
+
+    fn delta(&mut self, mut log: Log) -> Result<Delta> {
         let [written, used] =
             [Change::Written, Change::Used].map(|change| self.known(&log.keys(change)));
         let mut used = self.layout.records(&[field::TICK], &used?);
         self.fill(&mut used)?;
         log.removed.sort_unstable();
         log.removed.dedup();
-        Ok(Delta { written: written?, used, removed: log.removed })
+        Ok(Delta {
+            written: written?,
+            used,
+            removed: log.removed,
+            counted: self.admission.read_changed().transpose()?,
+        })
     }
 
     /// The rows that the current save has yet to be handed.

@@ -5,6 +5,7 @@ use heter_kernels::internal::{Initial, InitialiseRows, MAX_STATES, PAGE_ROWS, TH
 use heter_kernels::internal::{Pick, Ptr, Rows, Shape};
 
 use super::{Chosen, Queue, Result, with_slack};
+use crate::Precision;
 use crate::init::Initializer;
 
 const PAGE: usize = PAGE_ROWS as usize;
@@ -47,6 +48,9 @@ impl Slab {
 /// Rows of `words` 32-bit words. A new row holds no particular value.
 pub struct Column {
     words: usize,
+    /// The words that a row takes, which are fewer if it keeps weights in 16 bits.
+    stride: usize,
+    precision: Precision,
     place: Place,
     slabs: Vec<Slab>,
     /// The address of each page, on the host and on the device.
@@ -58,7 +62,14 @@ impl Column {
     /// A column of no rows.
     pub fn new(queue: &Queue, words: usize, place: Place) -> Result<Self> {
         let list = queue.alloc(0)?;
-        Ok(Self { words, place, slabs: Vec::new(), pages: Vec::new(), list })
+        let (stride, precision) = (words, Precision::F32);
+        Ok(Self { words, stride, precision, place, slabs: Vec::new(), pages: Vec::new(), list })
+    }
+
+    /// A column on the device, whose rows of `dim` floats are kept in `precision`.
+    pub fn of_weights(queue: &Queue, dim: usize, precision: Precision) -> Result<Self> {
+        let stride = (dim * precision.bytes()).div_ceil(4);
+        Ok(Self { stride, precision, ..Self::new(queue, dim, Place::Device)? })
     }
 
     /// Words in a row.
@@ -73,13 +84,21 @@ impl Column {
 
     /// The bytes that it takes at `place`. The list of its pages lies on the device.
     pub fn bytes_at(&self, place: Place) -> usize {
-        let pages = if place == self.place { self.pages.len() * PAGE * 4 * self.words } else { 0 };
+        let pages = if place == self.place { self.pages.len() * PAGE * 4 * self.stride } else { 0 };
         pages + if place == Place::Device { self.list.bytes() } else { 0 }
     }
 
     /// The rows, as a kernel takes them. That holds until the column grows or moves.
     pub fn rows(&self) -> Rows {
-        Rows { address: self.list.address(), stride: self.words as u32, paged: true }
+        let [float16, bfloat16] =
+            [Precision::F16, Precision::Bf16].map(|own| own == self.precision);
+        Rows {
+            address: self.list.address(),
+            stride: self.stride as u32,
+            paged: true,
+            float16,
+            bfloat16,
+        }
     }
 
     /// Makes every row number below `rows` valid. If that fails, the column is unchanged.
@@ -89,7 +108,7 @@ impl Column {
             return Ok(());
         }
         let slab = with_slack(wanted - held, held / 8, |pages| {
-            Slab::new(queue, self.place, pages * PAGE * self.words)
+            Slab::new(queue, self.place, pages * PAGE * self.stride)
         })?;
         self.list_pages(queue, held, std::slice::from_ref(&slab))?;
         self.slabs.push(slab);
@@ -100,7 +119,7 @@ impl Column {
     pub fn trim(&mut self, queue: &mut Queue, rows: usize) -> Result {
         queue.wait()?;
         while let Some(slab) = self.slabs.last() {
-            let kept = self.pages.len() - slab.address_and_words().1 / (PAGE * self.words);
+            let kept = self.pages.len() - slab.address_and_words().1 / (PAGE * self.stride);
             if kept * PAGE < rows {
                 break;
             }
@@ -136,7 +155,7 @@ impl Column {
     fn list_pages(&mut self, queue: &mut Queue, kept: usize, slabs: &[Slab]) -> Result {
         let mut pages = self.pages[..kept].to_vec();
         for (address, words) in slabs.iter().map(Slab::address_and_words) {
-            pages.extend((address..address + 4 * words as u64).step_by(PAGE * 4 * self.words));
+            pages.extend((address..address + 4 * words as u64).step_by(PAGE * 4 * self.stride));
         }
         let list = queue.alloc(pages.len())?;
         queue.stream()?.upload(&list, &pages)?;

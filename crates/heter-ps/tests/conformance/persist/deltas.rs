@@ -41,7 +41,7 @@ fn a_delta_holds_exactly_what_each_kind_of_call_changed() {
     let copy = |ps: &HeterPs| ps.write_rows("adam", &ps.read_rows("adam", &[5]).unwrap()).unwrap();
     let calls: [(Call, [u64; 2]); 9] = [
         (&|ps| ps.lookup("adam", &[1, 999], &mut [0.0; 14]).unwrap(), [0, 0]),
-        (&|ps| ps.pull_sparse("adam", &[1, 999], &mut [0.0; 14]).unwrap(), [2, 0]),
+        (&|ps| ps.pull_sparse("adam", &[1, 999], &mut [0.0; 14]).unwrap(), [1, 0]),
         (&|ps| _ = ps.push_sparse("adam", &[2, 2], &[1.0; 14]).unwrap(), [1, 0]),
         (&|ps| _ = ps.push_sparse("adam", &[2], &[f32::NAN; 7]).unwrap_err(), [0, 0]),
         (&|ps| ps.assign("adam", &[7], &[1.0; 7]).unwrap(), [1, 0]),
@@ -66,6 +66,35 @@ fn a_delta_holds_exactly_what_each_kind_of_call_changed() {
 }
 
 #[test]
+fn a_row_that_was_read_costs_its_tick_and_only_changed_counts_are_saved() {
+    let table =
+        adam().limit(Limit::rows(500), Eviction::Lru).admit_after(2).expire_after(Expiry::Days(1));
+    let (dir, ps) = (scratch(), server(&resource(2), &tracked(vec![table])));
+    let mut writer = Writer::lock(&dir).unwrap();
+    step_on(&ps, &Vec::from_iter((0..200).chain(0..100)));
+    save_delta(&ps, &mut writer);
+    let expire = |ps: &HeterPs| {
+        ps.advance_days(2);
+        ps.shrink("adam").unwrap();
+    };
+    let calls: [(Call, [u64; 3]); 5] = [
+        (&|ps| ps.pull_sparse("adam", &[1, 2, 150], &mut [0.0; 21]).unwrap(), [0, 2, 0]),
+        (&|ps| step_on(ps, &[2, 150, 900]), [2, 0, 2]),
+        (&|ps| ps.pull_sparse("adam", &[1, 150], &mut [0.0; 14]).unwrap(), [0, 2, 0]),
+        (&|ps| _ = ps.erase("adam", &[1, 151]).unwrap(), [0, 0, 1]),
+        (&expire, [0, 0, 99]),
+    ];
+    for (number, (call, expected)) in calls.iter().enumerate() {
+        call(&ps);
+        let checkpoint = Checkpoint::open(save_delta(&ps, &mut writer).path).unwrap();
+        let table = checkpoint.table("adam").unwrap();
+        let stored = [Section::Rows, Section::Used, Section::Counted].map(|own| table.stored(own));
+        assert_eq!((stored, table.stored(Section::Admission)), (*expected, 0), "call {number}");
+        assert_loads_as(&dir, &ps);
+    }
+}
+
+#[test]
 fn a_restarted_server_goes_on_with_deltas() {
     let (dir, tables) = (scratch(), tracked(bounded()));
     trained(&Resource::cpu(1), &tables, 3).save(&dir).unwrap();
@@ -80,9 +109,8 @@ fn a_restarted_server_goes_on_with_deltas() {
 #[test]
 fn a_save_is_full_whenever_a_delta_would_miss_something() {
     let elsewhere = scratch();
-    let calls: [Call; 4] = [
+    let calls: [Call; 3] = [
         &|ps| _ = ps.shrink("ctr").unwrap(),
-        &|ps| ps.reset_delta_scores("ctr", &batch(0)).unwrap(),
         &|ps| ps.restore("ctr", &ps.snapshot("ctr").unwrap()).unwrap(),
         &|ps| _ = ps.save(&elsewhere).unwrap(),
     ];
@@ -91,6 +119,7 @@ fn a_save_is_full_whenever_a_delta_would_miss_something() {
     save_delta(&ps, &mut writer);
     for call in calls {
         step_on(&ps, &batch(0));
+        ps.reset_delta_scores("ctr", &batch(1)).unwrap();
         assert!(save_delta(&ps, &mut writer).is_delta);
         assert_loads_as(&dir, &ps);
         step_on(&ps, &batch(1));
@@ -108,7 +137,8 @@ fn a_delta_needs_tracking_which_may_start_at_a_load() {
     let mut writer = Writer::lock(&dir).unwrap();
     assert_fails(untracked.save_with(&mut writer, &Save::new().delta(true)), "track_changes");
     let ps = builder(&host, &tracked(vec![adam()])).load(&dir).unwrap();
-    assert_eq!([0, 1].map(|_| save_delta(&ps, &mut writer).is_delta), [false, true]);
+    train(&ps, 2..3);
+    assert!(save_delta(&ps, &mut writer).is_delta);
     assert_loads_as(&dir, &ps);
 }
 

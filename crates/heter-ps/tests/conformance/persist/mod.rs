@@ -1,5 +1,6 @@
 //! Saving and loading live tables. The file formats have tests of their own in `heter-checkpoint`.
 
+mod background;
 mod concurrent;
 mod deltas;
 mod ownership;
@@ -77,7 +78,7 @@ fn every_kind() -> Vec<TableConfig> {
 }
 
 fn builder(resource: &Resource, tables: &[TableConfig]) -> Builder {
-    let builder = HeterPs::builder().resource(resource.clone()).threads(1);
+    let builder = crate::backend::builder_on(resource.clone()).threads(1);
     tables.iter().cloned().fold(builder, Builder::table)
 }
 

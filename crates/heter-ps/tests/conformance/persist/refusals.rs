@@ -28,9 +28,7 @@ fn each_file_removed_cut_swapped_or_with_one_bit_flipped() {
     for step in 3..5 {
         let saved = save_delta(&ps, &mut writer);
         let own = Checkpoint::open(&saved.path).unwrap();
-        // A delta has all admission counts, so no load reads those of its base.
-        let is_read = |file: &PathBuf| saved.is_delta || !name_of(file).contains("admission");
-        files.extend(own.files().map(|(file, _)| file).filter(is_read));
+        files.extend(own.files().map(|(file, _)| file));
         files.push(saved.path.join("manifest.json"));
         train(&ps, step..step + 1);
     }

@@ -38,14 +38,23 @@ fn bias() -> Tensor {
     Tensor::new(&[1, 2], &[0.5f32, -2.0]).unwrap()
 }
 
+/// What version 2 can hold beside that: a user's rule, 16-bit weights, and a row that was only read.
+fn later_table() -> TableConfig {
+    let table = TableConfig::new("later", 2).optimizer(Lion).dtype(heter_ps::Precision::Bf16);
+    table.limit(Limit::rows(9), Eviction::Lru).track_changes(true)
+}
+
 fn write(dir: &Path) {
-    let (ps, mut writer) = (server(&Resource::cpu(1), &tables()), Writer::lock(dir).unwrap());
+    let tables = [tables(), vec![later_table()]].concat();
+    let (ps, mut writer) = (server(&Resource::cpu(1), &tables), Writer::lock(dir).unwrap());
     let save = Save::new().delta(true).tensor("bias", bias()).metadata("epoch", &3).unwrap();
     for keys in [&[0, 7, u64::MAX][..], &[8]] {
         for table in ["users", "ads"] {
             ps.erase(table, &[7]).unwrap();
             ps.write_rows(table, &rows(&ps, table, keys)).unwrap();
         }
+        ps.assign("later", &keys[..1], &[0.5, -3.0]).unwrap();
+        ps.pull_sparse("later", &[0], &mut [0.0; 2]).unwrap();
         ps.push_sparse("users", &[99], &[1.0; 2]).unwrap();
         ps.advance_days(2);
         ps.save_with(&mut writer, &save).unwrap();
@@ -53,7 +62,7 @@ fn write(dir: &Path) {
     Checkpoint::open(dir).unwrap().export(dir.join("export/model"), &ExportOptions::new()).unwrap();
 }
 
-fn check(dir: &Path) {
+fn check(dir: &Path, version: u64) {
     const KEYS: [u64; 3] = [0, 8, u64::MAX];
     assert!(Checkpoint::verify(dir).is_empty());
     let (checkpoint, export) =
@@ -68,7 +77,7 @@ fn check(dir: &Path) {
         [&bias(); 2]
     );
 
-    let ps = builder(&Resource::cpu(2), &[]).load(dir).unwrap();
+    let ps = HeterPs::builder().resource(Resource::cpu(2)).load(dir).unwrap();
     for given in tables() {
         let (name, loaded) = (&given.name, ps.snapshot(&given.name).unwrap());
         assert_eq!(format!("{:?}", ps.config(name).unwrap()), format!("{given:?}"));
@@ -88,6 +97,15 @@ fn check(dir: &Path) {
         (&[99][..], &[2][..])
     );
     assert_is_export_of(&export, &ps);
+    if version >= 2 {
+        let (config, rows) = (ps.config("later").unwrap(), ps.snapshot("later").unwrap().rows);
+        assert_eq!(format!("{config:?}"), format!("{:?}", later_table()));
+        assert!(
+            config.get_optimizer().program().ok() == later_table().get_optimizer().program().ok()
+        );
+        assert_eq!(rows.floats(field::WEIGHTS).unwrap(), [0.5, -3.0, 0.5, -3.0]);
+        assert_eq!(Vec::from_iter(rows.wide(field::TICK)), [4, 3]);
+    }
 }
 
 fn fixture(version: u64) -> PathBuf {
@@ -117,8 +135,8 @@ fn every_version_of_the_format_opens() {
     if std::env::var_os("HETER_NEW_FIXTURE").is_some() && !fixture(FORMAT_VERSION).exists() {
         write(&fixture(FORMAT_VERSION));
     }
-    (1..=FORMAT_VERSION).for_each(|version| check(&fixture(version)));
+    (1..=FORMAT_VERSION).for_each(|version| check(&fixture(version), version));
     let fresh = scratch();
     write(fresh.path());
-    check(fresh.path());
+    check(fresh.path(), FORMAT_VERSION);
 }
