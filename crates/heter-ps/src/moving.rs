@@ -12,6 +12,8 @@ impl Builder {
     /// If a device is missing, a pass is open, or the rows do not fit. `old` is then as it was.
     #[doc(hidden)]
     pub fn succeed(mut self, old: &HeterPs) -> Result<HeterPs> {
+        let mut saves = old.saves.lock();
+        saves.wait();
         let mut tables = old.tables.write_all();
         self.tables = tables.iter().map(|table| table.config().clone()).collect();
         let new = self.build()?;
@@ -21,7 +23,9 @@ impl Builder {
                 Ok::<_, Error>(())
             });
         new.tables.agree("moving the tables", filled)?;
-        std::mem::swap(&mut *new.base.lock(), &mut *old.base.lock());
+        let pairs = new.tables.write_all().into_iter().zip(&mut tables);
+        pairs.for_each(|(mut to, from)| to.take_changes_of(from));
+        std::mem::swap(&mut *new.saves.lock(), &mut *saves);
         new.lineage.swap(&old.lineage);
         Ok(new)
     }

@@ -124,7 +124,7 @@ fn a_manifest_that_contradicts_itself_is_refused() {
         ("/tables/0/sections/rows/fields/0/width", json!(u64::MAX), "too wide"),
         ("/tables/0/sections/rows/fields/0/dtype", json!("U32"), "not as the manifest says"),
         ("/base", json!({"number": 1, "id": "x"}), "cannot precede its base"),
-        ("/version", json!(2), "format version 2 is newer than version 1"),
+        ("/version", json!(3), "format version 3 is newer than version 2"),
     ] {
         let folder = scratch();
         let saved = save(&mut Writer::lock(&folder).unwrap(), &rows([1], 1));

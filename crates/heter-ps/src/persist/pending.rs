@@ -96,7 +96,7 @@ pub(crate) struct Saves {
 
 impl Saves {
     /// Waits until no save reads the tables.
-    pub(super) fn wait(&self) {
+    pub(crate) fn wait(&self) {
         self.pending.iter().for_each(|pending| pending.0.task.wait());
     }
 

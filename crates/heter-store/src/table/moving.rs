@@ -6,7 +6,7 @@ use crate::tiered::copy_all;
 
 #[doc(hidden)]
 impl Table {
-    /// A table in this one's place that goes on where `old` is: with its rows, counts, clock and log.
+    /// A table in this one's place that goes on where `old` is: with its rows, counts and clock.
     ///
     /// # Errors
     /// If `old` is in a pass, or its rows do not fit here. It is whole in any case.
@@ -15,12 +15,15 @@ impl Table {
         let mut new = self.empty_twin(old.seed)?;
         new.clock = old.clock;
         new.expect(old.len())?;
-        copy_all(&old.layout, &*old.rows.home, &mut *new.rows.home, old.clock)?;
+        copy_all(&old.layout, &old.rows.home, |rows| new.rows.home.restore(rows, old.clock))?;
         new.restore_admission_counts(&old.admission_counts()?)?;
         old.unreported = old.take_overflow(true)?;
         (new.unreported, new.counters) = (old.unreported, old.counters());
-        new.changes.evicted.clone_from(&old.changes.evicted);
-        new.changes.removed.clone_from(&old.changes.removed);
         Ok(new)
+    }
+
+    /// Takes over the log of the table that it has succeeded, once nothing can fail any more.
+    pub fn take_changes_of(&mut self, old: &mut Self) {
+        self.changes = std::mem::take(&mut old.changes);
     }
 }
