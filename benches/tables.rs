@@ -1,6 +1,6 @@
 //! What the features of a table cost in time and memory. It needs Linux.
 //!
-//! `cargo run --release -p heter-benches --bin tables -- offload|stream|features|passes|rules`
+//! `cargo run --release -p heter-benches --bin tables -- offload|stream|features|passes|rules|dtypes`
 
 #[path = "../crates/heter-optim/examples/lion.rs"]
 #[allow(dead_code, reason = "the example's `main`")]
@@ -10,7 +10,7 @@ use std::ops::Range;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
-use heter_ps::{Adam, Ctr, Eviction, HeterPs, Limit, TableConfig};
+use heter_ps::{Adam, Ctr, Eviction, HeterPs, Limit, Precision, RowwiseAdagrad, TableConfig};
 use heter_table::owner_hash;
 
 const TABLE: &str = "table";
@@ -26,7 +26,8 @@ fn main() -> Result<()> {
         Some("features") => features(),
         Some("passes") => passes(),
         Some("rules") => rules(),
-        _ => bail!("name one of offload, stream, features, passes and rules"),
+        Some("dtypes") => dtypes(),
+        _ => bail!("name one of offload, stream, features, passes, rules and dtypes"),
     }
 }
 
@@ -136,6 +137,7 @@ fn features() -> Result<()> {
         ("clip", plain.clone().clip(1.0)),
         ("admission", plain.clone().admit_after(1)),
         ("LRU limit", plain.clone().limit(Limit::rows(ROWS as usize), Eviction::Lru)),
+        ("tracked changes", plain.clone().track_changes(true)),
         ("CTR rows", plain.ctr(eager)),
     ];
     compare("dim 16", ROWS, tables)
@@ -163,4 +165,18 @@ fn rules() -> Result<()> {
         compare(&format!("dim {dim}, {rows} rows"), rows, tables)?;
     }
     Ok(())
+}
+
+fn dtypes() -> Result<()> {
+    let types = [("f32", Precision::F32), ("bf16", Precision::Bf16), ("f16", Precision::F16)];
+    let table = TableConfig::new(TABLE, 64).optimizer(RowwiseAdagrad::default());
+    let tables = types.map(|(name, dtype)| (name, table.clone().dtype(dtype)));
+    for (name, table) in tables.clone() {
+        let before = resident_mib()?;
+        let Trainer { ps, out, grads } = Trainer::new(table, 4 * ROWS)?;
+        drop((out, grads));
+        let bytes = (resident_mib()? - before) * f64::from(1 << 20) / ps.len(TABLE)? as f64;
+        println!("{name}: {bytes:.0} resident bytes a row");
+    }
+    compare("dim 64", 4 * ROWS, tables)
 }

@@ -45,6 +45,7 @@ pub(crate) fn run_tests(args: &Args) -> Result<()> {
 pub(crate) fn suite() -> Result<()> {
     shell::run(gpu_cargo("clippy")?.args(["--all-targets", "--", "-D", "warnings"]))?;
     test(&mut gpu_cargo("test")?)?;
+    test(crate::test::on_tiers(&mut gpu_cargo("test")?))?;
     crate::bundle::test()
 }
 

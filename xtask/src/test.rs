@@ -1,5 +1,7 @@
 //! `cargo xtask test`: the test suites.
 
+use std::process::Command;
+
 use anyhow::Result;
 use clap::ValueEnum;
 
@@ -29,11 +31,23 @@ enum Suite {
 pub(crate) fn run(args: &Args) -> Result<()> {
     let suites = if args.suites.is_empty() { Suite::value_variants() } else { &args.suites };
     suites.iter().try_for_each(|suite| match suite {
-        Suite::Cpu => shell::run(shell::cargo().args(["test", "--workspace"])),
+        Suite::Cpu => {
+            let test = || {
+                let mut cargo = shell::cargo();
+                cargo.args(["test", "--workspace"]);
+                cargo
+            };
+            shell::run(&mut test()).and_then(|()| shell::run(on_tiers(&mut test())))
+        }
         Suite::Sim => crate::sim::suite(),
         Suite::Mpi => crate::mpi::test(),
         Suite::Ptx => crate::ptx::check(),
         Suite::Interop => crate::interop::test(),
         Suite::Python => crate::python::test(),
     })
+}
+
+/// Narrows `cargo test` to the conformance suite, on tables whose upper tiers hold only one batch.
+pub(crate) fn on_tiers(cargo_test: &mut Command) -> &mut Command {
+    cargo_test.arg("--test=conformance").env("HETER_TEST_TIERS", "1")
 }

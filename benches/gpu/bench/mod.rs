@@ -16,14 +16,16 @@ use crate::machine::is_stand_in;
 use crate::process::{Launcher, json_in};
 use crate::report::Entry;
 
-/// Six that hang would still leave the tests two minutes.
-const LIMIT: Duration = Duration::from_secs(55);
+/// Eight that hang would still leave the tests a minute.
+const LIMIT: Duration = Duration::from_secs(49);
 
 #[derive(Clone, Copy, ValueEnum)]
 pub(crate) enum Benchmark {
     StepAdam,
     StepSgd,
     Copy,
+    StepCacheTenth,
+    StepCacheHalf,
     FindDim8,
     FindDim32,
     FindDim64,
@@ -67,6 +69,7 @@ impl Benchmark {
             Self::Copy => copy::BYTES * 2,
             Self::StepSgd => step::bytes(1),
             Self::StepAdam => step::bytes(3),
+            Self::StepCacheTenth | Self::StepCacheHalf => step::bytes(2),
             Self::FindDim8 => find::bytes(8),
             Self::FindDim32 => find::bytes(32),
             Self::FindDim64 => find::bytes(64),
@@ -78,8 +81,10 @@ impl Benchmark {
         }
         let mut figures = match self {
             Self::Copy => copy::measure(&rig),
-            Self::StepSgd => step::measure(&rig, "sgd"),
-            Self::StepAdam => step::measure(&rig, "adam"),
+            Self::StepSgd => step::measure(&rig, "sgd", None),
+            Self::StepAdam => step::measure(&rig, "adam", None),
+            Self::StepCacheTenth => step::measure(&rig, "adam", Some(10)),
+            Self::StepCacheHalf => step::measure(&rig, "adam", Some(50)),
             Self::FindDim8 => find::measure(&rig, 8),
             Self::FindDim32 => find::measure(&rig, 32),
             Self::FindDim64 => find::measure(&rig, 64),

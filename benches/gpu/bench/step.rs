@@ -34,20 +34,35 @@ fn draw(rows: usize, number: u64, len: usize) -> Vec<u64> {
     (0..len as u64).map(row).map(key).collect()
 }
 
-fn server(resource: Resource, tables: &[&str], optimizer: &str, rows: usize) -> Result<HeterPs> {
+/// With `cached`, a GPU holds so many of each table's `rows`, under Adam, and the host the others.
+fn server(
+    resource: Resource,
+    tables: &[&str],
+    optimizer: &str,
+    (rows, cached): (usize, Option<usize>),
+) -> Result<HeterPs> {
     let optimizer = Optimizer::by_name(optimizer)?;
     let builder = HeterPs::builder().resource(resource).capacity(rows);
     let add = |builder: heter_ps::Builder, name: &&str| {
-        builder.table(TableConfig::new(*name, DIM).optimizer(optimizer.clone()))
+        let table = TableConfig::new(*name, DIM).optimizer(optimizer.clone());
+        let bytes = cached.map(|rows| rows * (3 * 4 * DIM + 64));
+        builder.table(bytes.into_iter().fold(table, TableConfig::cache_bytes))
     };
     Ok(tables.iter().fold(builder, add).build()?)
 }
 
-pub(super) fn measure(rig: &Rig, optimizer: &str) -> Result<Value> {
+/// With `cached`, the GPU holds that many percent of the rows.
+pub(super) fn measure(rig: &Rig, optimizer: &str, cached: Option<usize>) -> Result<Value> {
     let (stream, rows, len) = (&rig.stream, ROWS / rig.shrink, KEYS / rig.shrink);
-    let ps = server(Resource::cuda([0]), &TABLES, optimizer, rows)?;
-    for keys in fill(rows as u64) {
-        let (keys, out) = (rig.upload(&keys)?, stream.device().alloc(keys.len() * DIM)?);
+    let ps = server(
+        Resource::cuda([0]),
+        &TABLES,
+        optimizer,
+        (rows, cached.map(|share| rows * share / 100)),
+    )?;
+    // The hot rows come last, and so start in a cache.
+    for keys in Vec::from_iter(fill(rows as u64).flatten()).rchunks(len) {
+        let (keys, out) = (rig.upload(keys)?, stream.device().alloc(keys.len() * DIM)?);
         TABLES.iter().try_for_each(|table| ps.on(stream).pull_sparse(table, &keys, &out))?;
     }
     // Every table of every step has keys of its own, so no pull reuses the plan of the last step.
@@ -97,7 +112,7 @@ fn compare(
     pulled: &DeviceBuffer<f32>,
 ) -> Result<f32> {
     let (cpu, mut expected) =
-        (server(Resource::cpu(1), &TABLES[..1], optimizer, 0)?, vec![0.0; grads.len()]);
+        (server(Resource::cpu(1), &TABLES[..1], optimizer, (0, None))?, vec![0.0; grads.len()]);
     batches.iter().try_for_each(|keys| cpu.push_sparse(TABLES[0], keys, grads).map(drop))?;
     cpu.lookup(TABLES[0], batches[batches.len() - 1], &mut expected)?;
     let pairs = rig.stream.to_vec(pulled)?.into_iter().zip(expected);

@@ -55,6 +55,8 @@ mod manual {
     #[cfg(feature = "cuda")]
     #[doc = include_str!("../../../docs/gpu.md")]
     mod gpu {}
+    #[doc = include_str!("../../../docs/memory.md")]
+    mod memory {}
     #[doc = include_str!("../../../docs/optimizers.md")]
     mod optimizers {}
     #[doc = include_str!("../../../docs/tables.md")]

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use heter_optim::internal::SavedRule;
-use heter_ps::{Optimizer, Program, TableConfig};
+use heter_ps::internal::Tiers;
+use heter_ps::{Optimizer, Precision, Program, TableConfig};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
@@ -21,6 +22,8 @@ pub(crate) struct Description {
     scalar_optimizer: Option<Rule>,
     /// The other options, in the JSON in which a checkpoint keeps them.
     options: String,
+    /// The budgets, in JSON.
+    tiers: String,
 }
 
 impl Description {
@@ -29,6 +32,7 @@ impl Description {
             optimizer: rule_of(&config.optimizer)?,
             scalar_optimizer: config.scalar_optimizer.as_ref().map(rule_of).transpose()?,
             options: serde_json::to_string(&config.options).map_err(bad_options)?,
+            tiers: serde_json::to_string(&config.tiers).map_err(bad_options)?,
             name: config.name,
             dim: config.dim,
         })
@@ -39,7 +43,20 @@ impl Description {
         config.optimizer = optimizer_of(self.optimizer)?;
         config.scalar_optimizer = self.scalar_optimizer.map(optimizer_of).transpose()?;
         config.options = serde_json::from_str(&self.options).map_err(bad_options)?;
+        config.tiers = serde_json::from_str(&self.tiers).map_err(bad_options)?;
         Ok(config)
+    }
+}
+
+/// What the tables of a load get in place of what was saved: a dtype, and budgets in JSON.
+#[derive(FromPyObject)]
+pub(crate) struct Storage(Option<String>, String);
+
+impl Storage {
+    pub(crate) fn parse(&self) -> PyResult<(Option<Precision>, Tiers)> {
+        let dtype = self.0.as_deref().map(str::parse::<Precision>).transpose();
+        let dtype = dtype.map_err(|error| PyValueError::new_err(error.to_string()))?;
+        Ok((dtype, serde_json::from_str(&self.1).map_err(bad_options)?))
     }
 }
 

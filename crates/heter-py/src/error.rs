@@ -22,6 +22,11 @@ pub(crate) fn exception(error: impl Into<Error>) -> PyErr {
         Error::Table { cause, .. } => match cause {
             TableError::Full { .. } | TableError::BatchAboveLimit { .. } => TableFullError::new_err,
             cause if cause.is_out_of_memory() => PyMemoryError::new_err,
+            TableError::Budget { .. } => PyMemoryError::new_err,
+            TableError::Spill(heter_spill::Error::Io { source, .. }) => {
+                return os_error(source, &error);
+            }
+            TableError::Spill(_) => PyOSError::new_err,
             TableError::Offloaded | TableError::Table(heter_table::Error::Device(_)) => {
                 PyRuntimeError::new_err
             }
@@ -42,6 +47,7 @@ pub(crate) fn exception(error: impl Into<Error>) -> PyErr {
             _ => PyValueError::new_err,
         },
         Error::Device(heter_ps::device::Error::OutOfMemory { .. }) => PyMemoryError::new_err,
+        Error::EarlierSave { .. } => PyOSError::new_err,
         Error::Comm(_) | Error::Device(_) => PyRuntimeError::new_err,
         _ => PyValueError::new_err,
     };

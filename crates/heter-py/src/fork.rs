@@ -1,6 +1,6 @@
 //! Keeps `fork` from copying a table that another thread is changing, or has locked.
 //!
-//! A fork waits until no call is at work, and calls wait until it is over. They poll, since a child
+//! A fork waits until no call, save or prefetch is at work, and calls wait until it is over. They poll, since a child
 //! could never release a lock that has waiters in its parent.
 
 use std::sync::atomic::AtomicUsize;
@@ -26,7 +26,7 @@ impl AtWork {
                 return at_work;
             }
             drop(at_work);
-            wait_for_none(&FORKS);
+            wait_while(|| FORKS.load(SeqCst) > 0);
         }
     }
 }
@@ -37,8 +37,8 @@ impl Drop for AtWork {
     }
 }
 
-fn wait_for_none(count: &AtomicUsize) {
-    while count.load(SeqCst) > 0 {
+fn wait_while(is_busy: impl Fn() -> bool) {
+    while is_busy() {
         std::thread::sleep(Duration::from_micros(100));
     }
 }
@@ -61,7 +61,7 @@ pub(crate) fn work<T: Send>(
 #[pyfunction]
 pub(crate) fn before_fork(py: Python<'_>) {
     FORKS.fetch_add(1, SeqCst);
-    py.detach(|| wait_for_none(&CALLS));
+    py.detach(|| wait_while(|| CALLS.load(SeqCst) > 0 || heter_ps::internal::is_at_work()));
 }
 
 #[pyfunction]

@@ -33,7 +33,7 @@ mod native {
     #[pymodule_export]
     use crate::model::Model;
     #[pymodule_export]
-    use crate::persist::{Saved, export, save};
+    use crate::persist::{Pending, Saved, export, save};
     #[pymodule_export]
     use crate::ranks::Group;
     #[pymodule_export]

@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use heter_ps::checkpoint::{Checkpoint, Export, ExportOptions, Format, Tensor, Writer};
-use heter_ps::{Builder, Error, HeterPs, Load, Part, Save, Sgd, TableConfig};
+use heter_ps::internal::{Tiers, open};
+use heter_ps::{
+    Builder, Error, HeterPs, Load, Part, PendingSave, Precision, Save, Sgd, TableConfig,
+};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
@@ -33,7 +36,27 @@ fn parts<'a>(stores: &'a Stores) -> Vec<Part<'a>> {
     stores.iter().map(|(store, names)| Part::new(&store.get().ps).named(names)).collect()
 }
 
-/// Gives the checkpoint's own folder, and the warnings. `metadata` is JSON.
+/// A save that goes on in the background.
+#[pyclass(frozen, module = "heter_ps._native")]
+pub(crate) struct Pending(PendingSave);
+
+#[pymethods]
+impl Pending {
+    fn is_done(&self) -> bool {
+        self.0.is_done()
+    }
+
+    /// Gives the checkpoint's own folder, and the warnings.
+    fn wait(&self, py: Python<'_>) -> PyResult<(PathBuf, Vec<String>)> {
+        work(py, || self.0.wait()).map(|saved| (saved.path, saved.warnings))
+    }
+
+    fn unreported_failure(&self, py: Python<'_>) -> Option<String> {
+        py.detach(|| self.0.unreported_failure())
+    }
+}
+
+/// Starts a save. `metadata` is JSON.
 #[pyfunction]
 pub(crate) fn save(
     py: Python<'_>,
@@ -42,7 +65,7 @@ pub(crate) fn save(
     options: SaveOptions,
     tensors: BTreeMap<String, Dense<numpy::PyReadonlyArray1<'_, u8>>>,
     metadata: Option<&str>,
-) -> PyResult<(PathBuf, Vec<String>)> {
+) -> PyResult<Pending> {
     let mut save = Save::new().delta(options.delta);
     for (name, (element, shape, bytes)) in tensors {
         let element = serde_json::from_value(element.into()).map_err(not_json)?;
@@ -54,11 +77,13 @@ pub(crate) fn save(
         save = save.metadata(METADATA, &value).map_err(exception)?;
     }
     let (parts, group) = (parts(&stores), first(&stores)?.group());
+    let servers = Vec::from_iter(stores.iter().map(|(store, _)| &store.get().ps));
     work(py, || {
+        // The last save holds the folder.
+        servers.iter().map(|ps| ps.finish_saving()).fold(Ok(()), Result::and)?;
         let writer = Writer::lock_among(dir, &group)?;
         let mut writer = writer.keep(options.keep).overwrite(options.overwrite);
-        let saved = HeterPs::save_together(&parts, &mut writer, &save)?;
-        Ok((saved.path, saved.warnings))
+        HeterPs::save_together_in_background(&parts, &mut writer, save).map(Pending)
     })
 }
 
@@ -70,10 +95,7 @@ pub(crate) struct Saved(Checkpoint);
 impl Saved {
     #[new]
     fn new(py: Python<'_>, dir: PathBuf, store: &Store) -> PyResult<Self> {
-        let open = || Checkpoint::open(dir).map_err(Error::from);
-        let agreed =
-            || heter_comm::internal::agree(&store.ps.group(), "open the checkpoint", open());
-        work(py, agreed).map(Self)
+        work(py, || open(&store.ps.group(), &dir)).map(Self)
     }
 
     fn tensors<'py>(
@@ -106,14 +128,22 @@ fn first<'a>(stores: &'a Stores) -> PyResult<&'a HeterPs> {
 }
 
 /// The tables of the export at `path`, frozen, if there is one there and no checkpoint.
-pub(crate) fn load_export(builder: Builder, path: &Path) -> Result<Option<HeterPs>, Error> {
+pub(crate) fn load_export(
+    builder: Builder,
+    path: &Path,
+    (dtype, tiers): (Option<Precision>, Tiers),
+) -> Result<Option<HeterPs>, Error> {
     let is_checkpoint = !matches!(Checkpoint::find(path), Ok(None)) && path.is_dir();
     let Some(export) = (!is_checkpoint).then(|| Export::find(path)).transpose()?.flatten() else {
         return Ok(None);
     };
     let tables = export.table_names().map(|name| Ok((name, export.table(name)?)));
     let tables = tables.collect::<Result<Vec<_>, Error>>()?;
-    let config = |name, dim| TableConfig::new(name, dim).optimizer(Sgd::new(0.0));
+    let config = |name, dim| {
+        let mut config = TableConfig::new(name, dim).optimizer(Sgd::new(0.0));
+        config.tiers = tiers.clone();
+        config.dtype(dtype.unwrap_or_default())
+    };
     let configs = tables.iter().map(|(name, table)| config(*name, table.dim()));
     let ps = configs.fold(builder, Builder::table).build()?;
     for (name, table) in &tables {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use heter_ps::internal::is_state;
 use heter_ps::{Dtype, Field, Records, Snapshot, field};
 use heter_table::internal::check_values;
 use heter_table::owner_of;
@@ -55,7 +56,6 @@ impl<'py> Arrays<'py> {
     /// The inverse of [`to_arrays`], for a table whose rows are like `rows`. Of a whole table,
     /// a rank takes its own share. The state of another rule is left out.
     pub(crate) fn snapshot(&self, rows: &Records, share: Share) -> PyResult<Snapshot> {
-        let is_state = |name: &str| name != field::WEIGHTS && !name.starts_with("usage.");
         let is_row_array = |name: &&str| {
             ![KEYS, CLOCK, EVICTION, SHARE].contains(name) && !name.starts_with(ADMISSION)
         };

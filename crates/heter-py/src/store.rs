@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use heter_ps::checkpoint::Checkpoint;
 use heter_ps::device::Device;
-use heter_ps::{Absent, Builder, HeterPs, Pushed, Pushes, Records, Resource};
+use heter_ps::{Absent, Builder, HeterPs, Load, Pushed, Pushes, Records, Resource};
 use numpy::{PyArray1, PyArrayDyn, PyUntypedArray};
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict};
 
-use crate::description::Description;
+use crate::description::{Description, Storage};
 use crate::device::{self, Checked, DeviceCall, Span};
 use crate::fork::work;
 use crate::ranks::Group;
@@ -75,16 +76,27 @@ impl Store {
     }
 
     #[staticmethod]
-    fn load(py: Python<'_>, dir: PathBuf, placement: Placement) -> PyResult<Self> {
-        let builder = placement.builder();
-        work(py, || builder.load(dir)).map(Self::from)
+    fn load(
+        py: Python<'_>,
+        dir: PathBuf,
+        placement: Placement,
+        storage: Storage,
+    ) -> PyResult<Self> {
+        let (builder, (dtype, tiers)) = (placement.builder(), storage.parse()?);
+        let load = dtype.into_iter().fold(Load::new().tiers(tiers), Load::dtype);
+        work(py, || builder.load_with(&Checkpoint::open(dir)?, &load)).map(Self::from)
     }
 
     /// The tables of the export at `path`, if that is what it holds.
     #[staticmethod]
-    fn load_export(py: Python<'_>, path: PathBuf, placement: Placement) -> PyResult<Option<Self>> {
-        let builder = placement.builder();
-        Ok(work(py, || crate::persist::load_export(builder, &path))?.map(Self::from))
+    fn load_export(
+        py: Python<'_>,
+        path: PathBuf,
+        placement: Placement,
+        storage: Storage,
+    ) -> PyResult<Option<Self>> {
+        let (builder, storage) = (placement.builder(), storage.parse()?);
+        Ok(work(py, || crate::persist::load_export(builder, &path, storage))?.map(Self::from))
     }
 
     /// The store that takes this one's place at `placement`, with all its rows.
@@ -152,6 +164,12 @@ impl Store {
         let (py, keys, values) = (keys.py(), read(&keys)?, read(&values)?);
         let (keys, values) = (keys.as_slice()?, values.as_slice()?);
         work(py, || self.ps.assign(table, keys, values))
+    }
+
+    fn prefetch(&self, table: &str, keys: Keys) -> PyResult<()> {
+        let (py, keys) = (keys.py(), read(&keys)?);
+        let keys = keys.as_slice()?;
+        work(py, || self.ps.prefetch(table, keys))
     }
 
     fn erase(&self, table: &str, keys: Keys) -> PyResult<usize> {

@@ -137,6 +137,7 @@ impl Stack {
 
     /// As [`Rows::write`], for rows as they were saved. Those that are new pass no full tier.
     pub(crate) fn restore(&mut self, records: &Records, now: Clock) -> Result {
+        self.check_index(records.len())?;
         let is_whole = self.is_tiered() && records.fields().len() == self.layout.fields.len();
         if !is_whole || self.missing(records.keys())?.len() < records.len() {
             return self.write(records, now);
@@ -144,7 +145,6 @@ impl Stack {
         let has_room = |tier| self.tier(tier).count() + records.len() <= self.capacity(tier, 0);
         let last = self.lower.len();
         let tier = (0..last).find(|&tier| !self.is_crowded && has_room(tier)).unwrap_or(last);
-        self.check_index(if tier == last { records.len() } else { 0 })?;
         self.tier_mut(tier).write(records, now)
     }
 }
@@ -204,14 +204,19 @@ impl Rows for Stack {
     }
 
     fn reserve(&mut self, keys: &[u64], extra: Extra) -> Result {
-        if !self.is_tiered() || keys.len() <= self.chunk_rows() || self.has_ready(keys)? {
+        if !self.is_tiered() {
+            return self.engine.reserve(keys, extra);
+        }
+        let new =
+            pick(keys, &Vec::from_iter(self.missing(keys)?.into_iter().map(|at| at as usize)));
+        if !new.is_empty() {
+            self.check_index(new.len())?;
+        }
+        if keys.len() <= self.chunk_rows() || self.has_ready(keys)? {
             return self.in_engine(keys, |engine, own| engine.reserve(&keys[own], extra));
         }
         // The rows will pass through the engine, and as many as are new may end in the last tier.
-        let new =
-            pick(keys, &Vec::from_iter(self.missing(keys)?.into_iter().map(|at| at as usize)));
         let spare = self.capacity(0, 0).saturating_sub(self.engine.count());
-        self.check_index(new.len().saturating_sub(spare))?;
         self.tier_mut(self.lower.len()).reserve(&new[spare.min(new.len())..], Extra::default())
     }
 

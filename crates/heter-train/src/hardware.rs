@@ -42,7 +42,8 @@ impl Hardware {
             let each = gpus.shards() / node.size();
             Resource::cuda(gpus.ids().into_iter().skip(node.position() * each).take(each))
         });
-        let [memory_bytes, cache_bytes] = [self.memory_bytes, self.cache_bytes].map(|all| Some(all? / node.size()));
+        let [memory_bytes, cache_bytes] =
+            [self.memory_bytes, self.cache_bytes].map(|all| Some(all? / node.size()));
         let resource = own.or_else(|| self.resource.clone());
         Self { threads, resource, memory_bytes, cache_bytes, spill_dir: self.spill_dir.clone() }
     }

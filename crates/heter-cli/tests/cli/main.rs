@@ -19,5 +19,6 @@ mod resuming;
 mod scratch;
 #[cfg(unix)]
 mod serving;
+mod tiers;
 mod training;
 mod usage;

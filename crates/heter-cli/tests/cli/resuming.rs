@@ -49,7 +49,7 @@ fn a_run_that_is_killed_at_random_moments_ends_like_an_unbroken_one() {
         // Each life has other hardware, and saves so often that most kills fall into a save.
         for life in 0..200 {
             let [shards, threads, steps, micros] = [0, 1, 2, 3].map(|n| owner_hash(4 * life + n));
-            let passes = if life % 3 == 1 { "--pass-size 100" } else { "" };
+            let passes = ["", "--pass-size 100", "--delta"][life as usize % 3];
             let before = scratch.saved_steps(model);
             let mut child = scratch.spawn(&format!(
                 "{train} --out {model} --resume --save-every 1 --shards {} --threads {} {passes}",

@@ -83,6 +83,12 @@ impl Load {
         self.tiers.cache_bytes = Some(bytes);
         self
     }
+
+    /// All three of those.
+    #[doc(hidden)]
+    pub fn tiers(self, tiers: Tiers) -> Self {
+        Self { tiers, ..self }
+    }
 }
 
 impl Builder {

@@ -53,6 +53,13 @@ impl PendingSave {
         self.0.task.has_ended()
     }
 
+    /// Waits for this rank's part, and gives its failure if no call has reported that.
+    #[doc(hidden)]
+    pub fn unreported_failure(&self) -> Option<String> {
+        self.0.task.wait();
+        self.0.unreported_failure()
+    }
+
     /// Waits for the checkpoint to be committed. The ranks of a job call it together, or none does.
     ///
     /// # Errors
@@ -75,10 +82,17 @@ impl PendingSave {
     }
 }
 
+impl Flight {
+    fn unreported_failure(&self) -> Option<String> {
+        let Outcome::Own(Err(error)) = &*self.outcome.lock() else { return None };
+        Some(error.to_string())
+    }
+}
+
 impl Drop for Flight {
     fn drop(&mut self) {
         self.task.wait();
-        if let Outcome::Own(Err(error)) = &*self.outcome.lock() {
+        if let Some(error) = self.unreported_failure() {
             tracing::error!("a save failed in the background, and nothing waited for it: {error}");
         }
     }

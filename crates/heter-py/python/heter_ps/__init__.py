@@ -22,8 +22,9 @@ from heter_ps._optimizers import (
     RMSprop,
     RowwiseAdagrad,
 )
-from heter_ps._options import Normal, TableOptions, Uniform
+from heter_ps._options import Normal, StorageOptions, TableOptions, Uniform
 from heter_ps._rule import Rule
+from heter_ps._saving import PendingSave
 from heter_ps._table import Counters, Table, export, hash_ids
 from heter_ps._trace import Row, Value, where
 
@@ -41,10 +42,12 @@ __all__ = [
     "Momentum",
     "Normal",
     "Optimizer",
+    "PendingSave",
     "RMSprop",
     "Row",
     "RowwiseAdagrad",
     "Rule",
+    "StorageOptions",
     "Table",
     "TableFullError",
     "TableOptions",

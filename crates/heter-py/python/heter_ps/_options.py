@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import numbers
 import operator
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, TypedDict
@@ -35,8 +36,28 @@ class Uniform:
     high: float
 
 
-class TableOptions(TypedDict, total=False):
-    """The keywords that shape a table's rows and their life. `None` stands for the default."""
+class StorageOptions(TypedDict, total=False):
+    """The keywords that say how rows are kept. `None` stands for the default."""
+
+    #: The type of the stored weights: "float32", the default, "bfloat16" or "float16", also as a
+    #: type of torch or NumPy. Pulls, gradients and the optimizer's state stay float32.
+    dtype: object
+    #: The most host memory that the table takes in each process, with its index and buffers. Rows
+    #: beyond that lie in a scratch file. It changes no result.
+    memory_bytes: int | None
+    #: The folder of that file, on a disk. The default is the system's temporary folder.
+    spill_dir: str | os.PathLike[str] | None
+    #: The most memory that its rows take on a GPU. The others lie on the host. The default is
+    #: `memory_bytes`, and without that the GPU holds them all.
+    cache_bytes: int | None
+
+
+#: A dtype, unless that is left to a checkpoint, and the JSON of the budgets.
+Storage = tuple[str | None, str]
+
+
+class TableOptions(StorageOptions, total=False):
+    """The keywords of `StorageOptions`, and those that shape a table's rows and their life."""
 
     #: The first values of a row: a distribution or a constant. The default is `Normal(0.01)`.
     init: Normal | Uniform | float | None
@@ -67,7 +88,7 @@ class TableOptions(TypedDict, total=False):
     reload_on_push: bool | None
     #: Whether the keys of evicted and expired rows are kept for `take_evicted`.
     report_evicted: bool | None
-    #: Whether changes are tracked, as `save(delta=True)` needs. It costs 24 bytes a row.
+    #: Whether changes are tracked, as `save(delta=True)` needs. A changed row takes 23 bytes.
     track_changes: bool | None
 
 
@@ -80,6 +101,8 @@ class Description(TypedDict):
     scalar_optimizer: Rule | None
     #: The JSON in which a checkpoint keeps them.
     options: str
+    #: The JSON of the budgets, which a checkpoint does not keep.
+    tiers: str
 
 
 def describe_table(
@@ -88,17 +111,41 @@ def describe_table(
     """Checks the types of a table's settings. The native code checks how they go together."""
     if not isinstance(name, str):
         raise TypeError(f"name must be a str, not {type(name).__name__}")
-    known = TableOptions.__annotations__
-    for option in options.keys() - known.keys():
-        raise TypeError(f"there is no option {option!r} (a table has: {', '.join(known)})")
-    given = {option: value for option, value in options.items() if value is not None}
+    given = _given(options, TableOptions.__annotations__)
+    dtype, tiers = _storage(given)
     return {
         "name": name,
         "dim": as_count("dim", dim),
         "optimizer": as_rule(Adagrad(lr=0.05) if optimizer is None else optimizer),
         "scalar_optimizer": None,
-        "options": json.dumps(_saved_form(given)),
+        "options": json.dumps({**_saved_form(given), "dtype": dtype or "float32"}),
+        "tiers": tiers,
     }
+
+
+def describe_storage(options: Mapping[str, Any]) -> Storage:
+    return _storage(_given(options, StorageOptions.__annotations__))
+
+
+def _given(options: Mapping[str, Any], known: Mapping[str, Any]) -> dict[str, Any]:
+    for option in options.keys() - known.keys():
+        raise TypeError(f"there is no option {option!r} (a table has: {', '.join(known)})")
+    return {option: value for option, value in options.items() if value is not None}
+
+
+def _storage(given: Mapping[str, Any]) -> Storage:
+    budgets = given.keys() & {"memory_bytes", "cache_bytes"}
+    tiers: dict[str, Any] = {option: as_count(option, given[option]) for option in budgets}
+    if "spill_dir" in given:
+        if not isinstance(given["spill_dir"], str | os.PathLike):
+            raise TypeError(f"spill_dir must be a path, not {type(given['spill_dir']).__name__}")
+        tiers["spill_dir"] = os.path.abspath(given["spill_dir"])
+    if (dtype := given.get("dtype")) is None:
+        return None, json.dumps(tiers)
+    name = getattr(dtype, "__name__", str(dtype)).removeprefix("torch.")
+    if name not in ("float32", "bfloat16", "float16"):
+        raise ValueError(f"dtype must be 'float32', 'bfloat16' or 'float16', not {dtype!r}")
+    return name, json.dumps(tiers)
 
 
 def as_rule(optimizer: Optimizer) -> Rule:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -14,7 +15,7 @@ from heter_ps import _native
 from heter_ps._arrays import Floats, Keys
 from heter_ps._device import as_gpu
 from heter_ps._optimizers import Optimizer
-from heter_ps._options import Description, as_count, as_flag
+from heter_ps._options import Description, as_count
 
 os.register_at_fork(
     before=_native.before_fork,
@@ -31,17 +32,6 @@ ONLY_A_SHARE = (
     "a sharded table has only this rank's rows here, and the file would lack the others: call "
     "heter_ps.torch.save(dir, model, optimizer) on every rank"
 )
-
-
-class SaveOptions(NamedTuple):
-    delta: bool
-    keep: int
-    overwrite: bool
-
-    @classmethod
-    def checked(cls, delta: bool, keep: int, overwrite: bool) -> SaveOptions:
-        count = as_count("keep", keep, least=1)
-        return cls(as_flag("delta", delta), count, as_flag("overwrite", overwrite))
 
 
 class Request(NamedTuple):
@@ -156,7 +146,13 @@ def _rebuild(
     states: Sequence[State],
     is_read_only: bool = False,
 ) -> Store:
-    store = Store.build(tables, placement)
+    in_memory: list[Description] = [{**table, "tiers": "{}"} for table in tables]
+    try:
+        store = Store.build([{**a, **b} for a, b in zip(in_memory, tables, strict=True)], placement)
+    except OSError as error:
+        # A pickle must open on a machine without that folder, too.
+        warnings.warn(f"all rows stay in memory: {error}", RuntimeWarning, stacklevel=2)
+        store = Store.build(in_memory, placement)
     store.is_read_only = is_read_only
     for table, state in zip(tables, states, strict=True):
         store.load_state(table["name"], state)

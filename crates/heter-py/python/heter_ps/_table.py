@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self, Unpack, overload
@@ -17,9 +16,19 @@ from heter_ps._arrays import Floats, Keys, as_floats, as_keys
 from heter_ps._batch import BatchOptions
 from heter_ps._device import FLOATS, INTEGERS, as_gpu
 from heter_ps._optimizers import Optimizer
-from heter_ps._options import DEFAULT_NAME, TableOptions, as_count, as_flag, as_rule, describe_table
+from heter_ps._options import (
+    DEFAULT_NAME,
+    StorageOptions,
+    TableOptions,
+    as_count,
+    as_flag,
+    as_rule,
+    describe_storage,
+    describe_table,
+)
 from heter_ps._rule import from_rule
-from heter_ps._store import Placement, SaveOptions, Store
+from heter_ps._saving import PendingSave, SaveOptions, conclude
+from heter_ps._store import Placement, Store
 
 StrPath = str | os.PathLike[str]
 
@@ -49,19 +58,20 @@ class Counters:
     #: The table's size in host memory, and on its GPU.
     host_bytes: int
     device_bytes: int
-    #: The size of its offloaded state.
+    #: The size of its files: rows beyond its budget, and offloaded state.
     file_bytes: int
 
 
 class Table:
-    """A growing map from 64-bit keys to trainable rows of float32. No two keys share a row.
+    """A growing map from 64-bit keys to trainable rows of floats. No two keys share a row.
 
     Keys are integers in an array or list of any shape. A negative key is the unsigned one of the
     same bits. Contiguous 64-bit keys and float32 values are not copied. A table on a GPU also takes
     and fills arrays there, with `__cuda_array_interface__` or DLPack, and copies none of them.
 
     Calls release the GIL. Threads may share a table: lookups run side by side, and other calls take
-    turns. A forked process gets a whole copy of its own. A call that raises changes nothing.
+    turns. A forked process gets a whole copy of its own, but for rows on a disk or a GPU. A call
+    that raises changes nothing.
 
     Args:
         dim: The width of a row, from 1 to 1,024.
@@ -110,6 +120,7 @@ class Table:
         threads: int | None = None,
         device: object = "cpu",
         name: str | None = None,
+        **storage: Unpack[StorageOptions],
     ) -> Self:
         """The table of the newest checkpoint in `dir`, with its optimizer and options.
 
@@ -118,11 +129,13 @@ class Table:
         It loads on any device and number of shards, however many shards or ranks saved it. If the
         checkpoint has several tables, all are loaded and `name` says which to give.
 
+        `storage` may give it another dtype, and budgets, which a checkpoint does not keep.
+
         Raises:
             FileNotFoundError: If there is no checkpoint.
             ValueError: If it is damaged.
         """
-        store = open_store(dir, Placement.checked(shards, threads, device=device))
+        store = open_store(dir, Placement.checked(shards, threads, device=device), **storage)
         names = store.native.names()
         if name is None and len(names) != 1:
             raise ValueError(f"{dir} holds the tables {names}: choose one with name=")
@@ -137,6 +150,14 @@ class Table:
     def dim(self) -> int:
         """The width of a row."""
         return self._dim
+
+    @property
+    def dtype(self) -> str:
+        """The type of the stored weights: "float32", "bfloat16" or "float16"."""
+        return str(self._option("dtype"))
+
+    def _option(self, name: str) -> object:
+        return json.loads(self._store.native.describe(self._name)["options"])[name]
 
     @property
     def device(self) -> str:
@@ -187,7 +208,7 @@ class Table:
     @property
     def frozen(self) -> bool:
         """While this is set, pulls create no rows and pushes change none."""
-        return bool(json.loads(self._store.native.describe(self._name)["options"])["frozen"])
+        return bool(self._option("frozen"))
 
     @frozen.setter
     def frozen(self, frozen: bool) -> None:
@@ -239,6 +260,14 @@ class Table:
             TableFullError: If the new rows do not fit under the table's limit.
         """
         return _batch.push(self._writable, self._name, self._dim, keys, grads, batch)
+
+    def prefetch(self, keys: Any) -> None:
+        """Starts to bring the rows of `keys` from the disk or to the GPU's cache, and returns.
+
+        Call it with the next batch, once this one is pulled. It changes no result. Under ranks, all
+        call it.
+        """
+        self._store.native.prefetch(self._name, self._keys(keys))
 
     def assign(self, keys: Any, values: Any) -> None:
         """Sets the row of each key, and keeps its optimizer state. Of duplicates the last stays."""
@@ -303,9 +332,35 @@ class Table:
         """Whether the optimizer's state is offloaded."""
         return self._store.native.is_offloaded(self._name)
 
+    @overload
     def save(
-        self, dir: StrPath, *, delta: bool = False, keep: int = 1, overwrite: bool = False
-    ) -> Path:
+        self,
+        dir: StrPath,
+        *,
+        delta: bool = False,
+        keep: int = 1,
+        overwrite: bool = False,
+        wait: Literal[True] = True,
+    ) -> Path: ...
+    @overload
+    def save(
+        self,
+        dir: StrPath,
+        *,
+        delta: bool = False,
+        keep: int = 1,
+        overwrite: bool = False,
+        wait: Literal[False],
+    ) -> PendingSave: ...
+    def save(
+        self,
+        dir: StrPath,
+        *,
+        delta: bool = False,
+        keep: int = 1,
+        overwrite: bool = False,
+        wait: bool = True,
+    ) -> Path | PendingSave:
         """Writes a checkpoint in the folder `dir`, and gives its own folder in there.
 
         If the save fails, the last checkpoint is still whole.
@@ -316,16 +371,15 @@ class Table:
                 It needs `track_changes`. After 64 deltas a save is a full one.
             keep: How many of the newest checkpoints stay, with those that they build on.
             overwrite: Whether to save in place of whatever checkpoints `dir` holds.
+            wait: Whether to wait for the commit. Without that, it gives a `PendingSave` at once,
+                and the checkpoint still holds the rows as of this call.
 
         Raises:
             FileExistsError: If `dir` holds another table's checkpoint, or one with tables, dense
                 tensors or metadata that this save would drop.
         """
-        options, native = SaveOptions.checked(delta, keep, overwrite), self._writable
-        path, notes = _native.save([(native, native.names())], dir, options, {}, None)
-        for note in notes:
-            warnings.warn(note, RuntimeWarning, stacklevel=2)
-        return path
+        options, native = SaveOptions.checked(delta, keep, overwrite, wait), self._writable
+        return conclude(_native.save([(native, native.names())], dir, options, {}, None), options)
 
     def restore(self, dir: StrPath) -> None:
         """Replaces rows, state and hyperparameters with those of the newest checkpoint in `dir`.
@@ -346,10 +400,11 @@ class Table:
         return f"Table(name={self._name!r}, dim={self._dim}{device})"
 
 
-def open_store(path: StrPath, placement: Placement) -> Store:
+def open_store(path: StrPath, placement: Placement, **options: Unpack[StorageOptions]) -> Store:
     """The tables of a checkpoint or an export."""
-    exported = _native.Store.load_export(path, placement)
-    store = Store(exported or _native.Store.load(path, placement), placement)
+    storage = describe_storage(options)
+    exported = _native.Store.load_export(path, placement, storage)
+    store = Store(exported or _native.Store.load(path, placement, storage), placement)
     store.is_read_only = exported is not None
     return store
 

@@ -171,3 +171,26 @@ def test_without_a_driver_the_package_works_and_a_gpu_names_the_cause():
     ended = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True)
     assert ended.stdout == b"1\n"
     assert b"RuntimeError: cannot load the CUDA driver (/no/such/libcuda.so.1" in ended.stderr
+
+
+class Decayed(heter_ps.Rule):
+    hyperparameters = {"lr": 0.1}
+    per_element = {"m": 0.0}
+
+    def update(self, row):
+        row.m = 0.5 * row.m + row.g
+        row.w -= row.lr * row.m
+
+
+def test_a_cache_16_bits_and_a_rule_of_python_train_as_on_the_cpu():
+    options = {"dtype": "bfloat16", "cache_bytes": 8192}
+    gpu, cpu = (heter_ps.Table(DIM, Decayed(), device=at, **options) for at in ("cuda:0", "cpu"))
+    batches, stream = np.random.default_rng(0).integers(0, 2000, (30, 24)), Stream()
+    for keys, after in zip(batches, np.roll(batches, -1, 0), strict=True):
+        out = Array(stream, floats(24, DIM))
+        gpu.pull(Array(stream, keys), out)
+        gpu.prefetch(after)
+        gpu.push(Array(stream, keys), out)
+        cpu.push(keys, cpu.pull(keys))
+    assert_same(gpu, cpu)
+    assert len(gpu) * (8 + 6 * DIM) > options["cache_bytes"]

@@ -75,20 +75,20 @@ impl Stack {
         if is_tightest { 0 } else { bytes.saturating_sub(indexes + buffers) / row_bytes }
     }
 
-    /// Checks that `tier` has room for `rows` of a call with `batch` keys.
-    pub(super) fn check_capacity(&self, tier: usize, rows: usize, batch: usize) -> Result {
-        let Budget { bytes, on_gpus, row_bytes, is_tightest, .. } = self.caches[tier].0;
-        if is_tightest || rows <= self.capacity(tier, batch) {
-            return Ok(());
+    /// Checks that the engine has room for `rows` of a call with `batch` keys.
+    pub(super) fn check_capacity(&self, rows: usize, batch: usize) -> Result {
+        let Budget { bytes, on_gpus, row_bytes, is_tightest, .. } = self.caches[0].0;
+        if is_tightest || rows <= self.capacity(0, batch) {
+            return if on_gpus { self.check_index(0) } else { Ok(()) };
         }
         let (option, (index_bytes, buffers)) = match on_gpus {
             true => ("cache_bytes", (0, 0)),
-            false => ("memory_bytes", self.overhead(tier, batch)),
+            false => ("memory_bytes", self.overhead(0, batch)),
         };
         Err(Error::Budget { option, bytes, index_bytes, batch_bytes: buffers + rows * row_bytes })
     }
 
-    /// Checks that host memory would hold the index, with `new` more keys on disk.
+    /// Checks that host memory would hold the index, with `new` more keys.
     pub(super) fn check_index(&self, new: usize) -> Result {
         let Some((budget, _)) = self.caches.last().filter(|(own, _)| !own.on_gpus) else {
             return Ok(());

@@ -16,36 +16,43 @@ use crate::rows::{Place, absent};
 /// A full tier frees at least this share of its rows, so that small batches write whole blocks.
 const FREED_SHARE: usize = 128;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Purpose {
+    Step,
+    Prefetch,
+    /// A part of a call whose room has been checked, and which must not fail halfway.
+    Chunk,
+}
+
 impl Stack {
     /// Brings the rows of `keys` to the engine, with room for those that have none.
     pub(crate) fn bring_up(&mut self, keys: &[u64]) -> Result {
-        if !self.is_tiered() || self.ready.iter().any(|batch| batch == keys) {
-            return Ok(());
-        }
-        self.ready.clear();
-        self.begin_batch(keys, 1)
+        self.fetch(keys, Purpose::Step)
     }
 
     /// As [`Self::bring_up`], as far as that leaves the last batch in the engine.
     pub(crate) fn prefetch(&mut self, keys: &[u64]) -> Result {
+        self.fetch(keys, Purpose::Prefetch)
+    }
+
+    fn fetch(&mut self, keys: &[u64], purpose: Purpose) -> Result {
         if !self.is_tiered() || self.ready.iter().any(|batch| batch == keys) {
             return Ok(());
         }
-        self.ready.drain(..self.ready.len().saturating_sub(1));
-        self.begin_batch(keys, 2)
-    }
-
-    /// No row of the last `spared` batches, of which `keys` is the latest, leaves for them.
-    fn begin_batch(&mut self, keys: &[u64], spared: u32) -> Result {
+        // No row of so many batches, of which `keys` is the latest, leaves for them.
+        let spared = if purpose == Purpose::Prefetch { 2 } else { 1 };
+        self.ready.drain(..(self.ready.len() + 1).saturating_sub(spared as usize));
         let places = self.engine.places(keys)?;
         let here = self.caches[0].1.begin_batch(&places);
         let wanted = distinct(keys, &absent(&places))?;
-        self.check_capacity(0, here + wanted.len(), keys.len())?;
+        if purpose != Purpose::Chunk {
+            self.check_capacity(here + wanted.len(), keys.len())?;
+        }
         let recent = self.caches[0].0.batch;
         self.caches[0].0.batch = keys.len().max(recent - recent / 16);
         self.caches[0].0.rows = self.capacity(0, self.caches[0].0.batch).max(here + wanted.len());
         if spared == 1 && self.shrink(0)? {
-            return self.begin_batch(keys, spared);
+            return self.fetch(keys, purpose);
         }
         if !self.make_room(0, wanted.len(), spared)? {
             return Ok(());
@@ -90,7 +97,7 @@ impl Stack {
         let step = self.chunk_rows();
         (0..keys.len()).step_by(step).try_for_each(|first| {
             let own = first..keys.len().min(first + step);
-            self.bring_up(&keys[own.clone()]).and_then(|()| change(&mut self.engine, own))
+            self.fetch(&keys[own.clone()], Purpose::Chunk).and_then(|()| change(&mut self.engine, own))
         })
     }
 
@@ -112,7 +119,6 @@ impl Stack {
     fn move_down(&mut self, tier: usize, keys: &[u64]) -> Result {
         for keys in keys.chunks(self.chunk_rows()) {
             if let Some(next) = Some(tier + 1).filter(|&next| next < self.caches.len()) {
-                self.check_capacity(next, keys.len(), 0)?;
                 self.caches[next].0.rows =
                     self.capacity(next, self.caches[0].0.batch).max(keys.len());
                 self.caches[next].1.begin_batch(&[]);

@@ -54,7 +54,8 @@ impl<'a> Learner<'a> {
         let (ranks, hardware) =
             (&options.ranks, options.hardware.share_of(&options.ranks.group.inner()));
         let network = Network::new(card, hardware.workers()?);
-        let builder = network.declare(&hardware, options.delta)?.by_passes(options.pass_size.is_some());
+        let builder =
+            network.declare(&hardware, options.delta)?.by_passes(options.pass_size.is_some());
         let (group, detour) = hardware.connect(&ranks.group);
         detour.into_iter().for_each(|line| context.warn(line));
         let builder = builder.group(group).placement(ranks.placement);
@@ -94,7 +95,12 @@ impl<'a> Learner<'a> {
     /// Takes `step`, of which `batch` is this rank's share, and leaves a spare buffer in its place.
     /// The rows of the `next` keys are fetched meanwhile.
     /// Returns the step's sums over all ranks, and whether any has been asked to stop.
-    pub(super) fn step(&mut self, batch: &mut StepBatch, step: &Step, next: Option<&[u64]>) -> Result<(Tally, bool)> {
+    pub(super) fn step(
+        &mut self,
+        batch: &mut StepBatch,
+        step: &Step,
+        next: Option<&[u64]>,
+    ) -> Result<(Tally, bool)> {
         let mut own = Tally::default();
         self.is_saved = false;
         if step.examples > 0 {

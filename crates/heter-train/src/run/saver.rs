@@ -30,7 +30,11 @@ impl<'a> Saver<'a> {
         );
         // All that the folder holds is this run's, whose trials are models of their own.
         let writer = writer.overwrite(context.sets.valid.is_some());
-        Ok(Some(Self { context, writer: writer.keep(context.options.keep.unwrap_or(1)), pending: None }))
+        Ok(Some(Self {
+            context,
+            writer: writer.keep(context.options.keep.unwrap_or(1)),
+            pending: None,
+        }))
     }
 
     /// Starts a save that goes on beside the steps, unless the last one has this very moment.
@@ -46,16 +50,25 @@ impl<'a> Saver<'a> {
         if let Some(search) = search {
             save = save.metadata(Search::NAME, search)?;
         }
-        let pending = learner.ps.save_in_background(&mut self.writer, save).map_err(unsaved(steps))?;
+        let pending =
+            learner.ps.save_in_background(&mut self.writer, save).map_err(unsaved(steps))?;
         (self.pending, learner.is_saved) = (Some((pending, steps)), true);
         Ok(())
     }
 
     /// As [`Self::begin`], and waits for the save. Returns a line that says so.
-    pub(super) fn save(&mut self, learner: &mut Learner, search: Option<&Search>) -> Result<String> {
+    pub(super) fn save(
+        &mut self,
+        learner: &mut Learner,
+        search: Option<&Search>,
+    ) -> Result<String> {
         self.begin(learner, search)?;
         self.finish()?;
-        Ok(format!("step {} is saved in {}", learner.bookmark.steps, self.writer.folder().display()))
+        Ok(format!(
+            "step {} is saved in {}",
+            learner.bookmark.steps,
+            self.writer.folder().display()
+        ))
     }
 
     fn finish(&mut self) -> Result {

@@ -143,7 +143,9 @@ impl Steps {
     pub(super) fn coming_keys(&mut self) -> Vec<u64> {
         match &mut self.feeds {
             Feeds::Shared(feed) => feed.coming_keys().to_vec(),
-            Feeds::Parts { own, .. } => own.iter_mut().flat_map(|part| part.feed.coming_keys()).copied().collect(),
+            Feeds::Parts { own, .. } => {
+                own.iter_mut().flat_map(|part| part.feed.coming_keys()).copied().collect()
+            }
         }
     }
 

@@ -10,7 +10,7 @@ import torch
 from torch.nn.parallel import DistributedDataParallel
 
 from heter_ps import _native
-from heter_ps._arrays import as_keys, empty_rows
+from heter_ps._arrays import Keys, as_keys, empty_rows
 from heter_ps._optimizers import Optimizer
 from heter_ps._store import Absent, Request, Store
 from heter_ps._table import Table
@@ -62,6 +62,16 @@ def fetch(reads: Sequence[AnyRead], absent: Absent) -> list[torch.Tensor]:
 
 def _fetch_nothing(job: Job, store: int, tables: list[str], absent: Absent) -> None:
     job.stores[store].native.pull(list(map(_nothing, tables)), absent)
+
+
+def prefetch(table: Table, keys: Keys) -> None:
+    if ranks := ranks_of(table._store):
+        ranks.announce(_prefetch_nothing, ranks.number, table.name)
+    table.prefetch(keys)
+
+
+def _prefetch_nothing(job: Job, store: int, table: str) -> None:
+    job.stores[store].native.prefetch(table, as_keys([]))
 
 
 class Step(NamedTuple):

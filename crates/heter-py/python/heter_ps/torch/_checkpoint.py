@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import io
 import json
-import warnings
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, overload
 
 import numpy as np
 import torch
@@ -17,7 +16,8 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.utils._pytree import tree_map_only
 
 from heter_ps import _native
-from heter_ps._store import SaveOptions, Store
+from heter_ps._saving import PendingSave, SaveOptions, conclude
+from heter_ps._store import Store
 from heter_ps._table import StrPath
 from heter_ps.torch._module import TableModule
 from heter_ps.torch._state import dense_only, whole
@@ -42,6 +42,7 @@ _TYPES = {
 _NAMES = {dtype: name for name, dtype in _TYPES.items()}
 
 
+@overload
 def save(
     dir: StrPath,
     model: nn.Module,
@@ -51,7 +52,31 @@ def save(
     delta: bool = False,
     keep: int = 1,
     overwrite: bool = False,
-) -> Path:
+    wait: Literal[True] = True,
+) -> Path: ...
+@overload
+def save(
+    dir: StrPath,
+    model: nn.Module,
+    optimizer: torch.optim.Optimizer | None = None,
+    *,
+    metadata: Any = None,
+    delta: bool = False,
+    keep: int = 1,
+    overwrite: bool = False,
+    wait: Literal[False],
+) -> PendingSave: ...
+def save(
+    dir: StrPath,
+    model: nn.Module,
+    optimizer: torch.optim.Optimizer | None = None,
+    *,
+    metadata: Any = None,
+    delta: bool = False,
+    keep: int = 1,
+    overwrite: bool = False,
+    wait: bool = True,
+) -> Path | PendingSave:
     """Commits every table, the dense weights and the optimizer together. All ranks call it.
 
     The rows are streamed. If the save fails, the last checkpoint is still whole.
@@ -62,12 +87,13 @@ def save(
         model: The model, which may be compiled or under DDP or FSDP2.
         optimizer: Its optimizer.
         metadata: Anything that JSON can hold, such as the epoch. `load` gives it back.
-        delta: As for `Table.save`, as are `keep` and `overwrite`. Dense weights are always whole.
+        delta: As for `Table.save`, as are `keep`, `overwrite` and `wait`. Dense weights are always
+            whole, and are copied before this returns.
 
     Returns:
-        The checkpoint's own folder.
+        The checkpoint's own folder, or without `wait` a `heter_ps.PendingSave`.
     """
-    options = SaveOptions.checked(delta, keep, overwrite)
+    options = SaveOptions.checked(delta, keep, overwrite, wait)
     text = json.dumps(metadata, allow_nan=False)
     model, stores = _unwrapped(model), _stores(model)
     with dense_only():
@@ -84,10 +110,7 @@ def save(
         if not (ranks and ranks.rank)
     }
     parts = [(store.native, names) for store, names in stores]
-    path, notes = _native.save(parts, dir, options, tensors, text)
-    for note in notes:
-        warnings.warn(note, RuntimeWarning, stacklevel=2)
-    return path
+    return conclude(_native.save(parts, dir, options, tensors, text), options)
 
 
 def load(dir: StrPath, model: nn.Module, optimizer: torch.optim.Optimizer | None = None) -> Any:

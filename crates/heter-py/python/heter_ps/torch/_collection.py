@@ -6,13 +6,14 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Unpack
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from heter_ps._optimizers import Optimizer
 from heter_ps._options import TableOptions, describe_table
 from heter_ps._table import Table
-from heter_ps.torch import _inputs, _torchrec
+from heter_ps.torch import _calls, _inputs, _torchrec
 from heter_ps.torch._inputs import Feature, Mode
 from heter_ps.torch._module import TableModule
 from heter_ps.torch._options import ModuleOptions, make_tables, split_options
@@ -103,6 +104,17 @@ class _Collection(TableModule):
         """The first table, through which all of them are saved, restored, aged and exported."""
         return next(iter(self._tables.values()))
 
+    def prefetch(self, features: Mapping[str, Any] | Any) -> None:
+        """As `Table.prefetch`, for the next input of `forward`. Call it after this one's."""
+        if not isinstance(features, Mapping):
+            features = _torchrec.split(features, None, self.table)
+        self._check_has_features(features)
+        keys: dict[str, list[Any]] = {table: [] for table in self._tables}
+        for feature, table, *_ in self._outputs.values():
+            keys[table].append(_inputs.named_keys(feature, _arguments(features[feature])[0]))
+        for table, own in keys.items():
+            _calls.prefetch(self._tables[table], np.concatenate(own, axis=None).view(np.uint64))
+
     def extra_repr(self) -> str:
         return ", ".join(f"{name}: {table.dim}" for name, table in self._tables.items())
 
@@ -188,13 +200,10 @@ class EmbeddingBagCollection(_Collection):
         self._check_has_features(features)
         found = []
         for feature, table, mode, padding in self._outputs.values():
-            given = features[feature]
-            # A DataLoader turns tuples into lists.
-            is_list = isinstance(given, list) and len(given) > 1 and torch.is_tensor(given[0])
-            if not (isinstance(given, tuple) or (is_list and given[0].ndim)):
-                keys: Any = (
-                    given if isinstance(given, Tensor) else _inputs.named_keys(feature, given)
-                )
+            given = _arguments(features[feature])
+            if given is not features[feature]:
+                keys: Any = given[0]
+                keys = keys if isinstance(keys, Tensor) else _inputs.named_keys(feature, keys)
                 given = (keys[:, None] if keys.ndim == 1 else keys,)
             if not 1 <= len(given) <= 3:
                 problem = "expected (keys, offsets) or (keys, offsets, weights)"
@@ -259,6 +268,13 @@ class EmbeddingCollection(_Collection):
             keys = own.values() if self._need_indices else None
             found[name] = jagged(found[name], weights=keys, lengths=own.lengths())
         return found
+
+
+def _arguments(given: Any) -> Sequence[Any]:
+    """`given` itself if it is keys with offsets or weights, and otherwise the keys in a tuple."""
+    # A DataLoader turns tuples into lists.
+    is_list = isinstance(given, list) and len(given) > 1 and torch.is_tensor(given[0])
+    return given if isinstance(given, tuple) or (is_list and given[0].ndim) else (given,)
 
 
 def _as_config(table: Any, *, has_init: bool) -> TableConfig:

@@ -11,7 +11,7 @@ import torch
 from heter_ps._optimizers import Optimizer
 from heter_ps._options import DEFAULT_NAME, describe_table
 from heter_ps._table import Table
-from heter_ps.torch import _inputs
+from heter_ps.torch import _calls, _inputs
 from heter_ps.torch._inputs import Feature, Mode
 from heter_ps.torch._module import TableModule
 from heter_ps.torch._options import ModuleOptions, make_tables, split_options
@@ -70,6 +70,10 @@ class _OneTable(TableModule):
     def embedding_dim(self) -> int:
         """The width of a row."""
         return self.table.dim
+
+    def prefetch(self, input: torch.Tensor) -> None:
+        """As `Table.prefetch`, for the keys of the next batch. Call it after this one's forward."""
+        _calls.prefetch(self.table, _inputs.keys_of(input))
 
     def _prefix_of(self, table: Table) -> str:
         return "table."
