@@ -22,6 +22,9 @@ const COLD_ROUNDS: usize = 15;
 /// What a model is taken to spend between a pull and its push.
 const MODEL: Duration = Duration::from_millis(250);
 
+/// Takes a step on a batch, knowing the next, and gives its milliseconds.
+type Step<'a> = &'a mut dyn FnMut(&[u64], &[u64]) -> Result<f64>;
+
 fn zipf(number: usize) -> Vec<u64> {
     // A prime above any row count, so that multiplying by it permutes the rows.
     const SCATTER: u128 = (1 << 61) - 1;
@@ -57,7 +60,7 @@ pub(crate) fn run(dir: &Path, library: &Path) -> Result<()> {
     println!("under the budget: {own:.1} ms, {:.2} of that speed", whole / own);
     println!("RocksDB: {theirs:.1} ms, {:.1} times as long", theirs / own);
 
-    let mut cold = |name: &str, step: &mut dyn FnMut(&[u64], &[u64]) -> Result<f64>| {
+    let mut cold = |name: &str, step: Step| {
         let mut round = |_| {
             let keys = batches.next().expect("there is no end");
             drop_page_cache(folder.path())?;

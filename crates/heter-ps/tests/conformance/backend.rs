@@ -46,3 +46,8 @@ pub(crate) fn builder(shards: usize) -> Builder {
 pub(crate) fn server(shards: usize, table: TableConfig) -> HeterPs {
     builder(shards).table(table).build().unwrap()
 }
+
+/// As [`builder`], but never on tiers: for tests of how much memory an engine's rows take.
+pub(crate) fn untiered(shards: usize) -> Builder {
+    HeterPs::builder().resource(resource(shards)).threads(2)
+}

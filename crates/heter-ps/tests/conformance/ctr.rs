@@ -40,7 +40,7 @@ fn a_vector_takes_no_memory_until_it_is_earned() {
     let (dim, keys) = (256, range(0..size(20_000, 3000)));
     let mut ctr = Ctr::default();
     ctr.vector_threshold = 1.0;
-    let ps = server(1, tally(dim).ctr(ctr));
+    let ps = crate::backend::untiered(1).table(tally(dim).ctr(ctr)).build().unwrap();
     let bytes = || ps.memory(T).map(|memory| memory.host_bytes + memory.device_bytes).unwrap();
     let batches = keys.chunks(keys.len() / 20);
     batches.clone().for_each(|keys| push(&ps, keys, &vec![0.0; keys.len() * (dim + 3)]));

@@ -64,7 +64,7 @@ fn config_gives_the_options_as_they_are_now() {
 #[test]
 fn capacity_lays_the_index_out_ahead_and_may_be_wrong() {
     let index_bytes = |rows| {
-        let ps = builder(2).capacity(rows).table(tally(1)).build().unwrap();
+        let ps = crate::backend::untiered(2).capacity(rows).table(tally(1)).build().unwrap();
         push_ones(&ps, &[1]);
         ps.memory(T).unwrap().index_bytes
     };

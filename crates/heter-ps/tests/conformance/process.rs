@@ -4,7 +4,7 @@ use std::process::Command;
 
 use heter_ps::{Adam, Eviction, Expiry, HeterPs, Limit, TableConfig};
 
-use crate::backend::{SPILL_DIR, builder, server};
+use crate::backend::{SPILL_DIR, untiered as builder};
 use crate::data::{T, assert_refused, begin_pass, push_ones, range};
 use crate::model::quick_ctr;
 
@@ -21,6 +21,10 @@ fn alone(test: impl FnOnce()) {
     let output = child.args(["--exact", thread.name().unwrap()]).env(ALONE, "1").output().unwrap();
     let report = String::from_utf8_lossy(&output.stdout);
     assert!(output.status.success() && report.contains(" 1 passed"), "{report}");
+}
+
+fn server(shards: usize, table: TableConfig) -> HeterPs {
+    builder(shards).table(table).build().unwrap()
 }
 
 fn resident_kib() -> usize {

@@ -97,7 +97,8 @@ impl Stack {
         let step = self.chunk_rows();
         (0..keys.len()).step_by(step).try_for_each(|first| {
             let own = first..keys.len().min(first + step);
-            self.fetch(&keys[own.clone()], Purpose::Chunk).and_then(|()| change(&mut self.engine, own))
+            self.fetch(&keys[own.clone()], Purpose::Chunk)
+                .and_then(|()| change(&mut self.engine, own))
         })
     }
 

@@ -121,7 +121,7 @@ fn state_that_is_loaded_offloaded_takes_no_host_memory() {
     let saved = trained(&host, &[adam()], 6);
     saved.save(&dir).unwrap();
     let checkpoint = Checkpoint::open(&dir).unwrap();
-    let load = |load| builder(&host, &[]).load_with(&checkpoint, &load);
+    let load = |load| HeterPs::builder().load_with(&checkpoint, &load);
     let [resident, offloaded] = [Load::new(), Load::new().offloaded(Some(dir.path()))]
         .map(|options| load(options).unwrap().memory("adam").unwrap());
     let state_bytes = saved.len("adam").unwrap() * 4 * (2 * 7 + 2);
