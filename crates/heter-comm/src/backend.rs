@@ -37,6 +37,15 @@ pub trait Collective: Send {
     fn abort(&mut self, cause: &Error) {
         let _ = cause;
     }
+
+    /// Asked now and then while device memory is awaited from `awaited`, outside any round.
+    ///
+    /// # Errors
+    /// The cause for which another rank has given up, if the backend has heard of one.
+    fn check(&mut self, call: &Call<'_>, awaited: Rank) -> Result<(), Error> {
+        let _ = (call, awaited);
+        Ok(())
+    }
 }
 
 /// One round of messages among some of the ranks.

@@ -311,7 +311,7 @@ pub fn swap_on_device(
     let call = group.call(operation);
     let Some(nccl) = &group.nccl else { return Err(call.failed("the group has no NCCL")) };
     group.record(&call, |at| outgoing[at].iter().map(|part| part.len()).sum());
-    let outcome = nccl.lock().swap(&call, stream, outgoing, incoming);
+    let outcome = nccl.lock().swap(&call, &mut *link.backend, stream, outgoing, incoming);
     group.shared.activity.lock().0.waiting_since = None;
     outcome.map_err(|error| link.fail(error))
 }

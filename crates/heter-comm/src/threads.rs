@@ -104,6 +104,10 @@ impl Collective for ThreadRank {
         self.mailboxes.state.lock().failure.get_or_insert_with(|| cause.clone());
         self.mailboxes.changed.notify_all();
     }
+
+    fn check(&mut self, _: &Call<'_>, _: Rank) -> Result<(), Error> {
+        self.mailboxes.state.lock().failure.clone().map_or(Ok(()), Err)
+    }
 }
 
 impl Drop for ThreadRank {

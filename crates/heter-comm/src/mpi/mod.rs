@@ -126,4 +126,12 @@ impl Collective for Endpoint {
             notice::announce_failure(cause);
         }
     }
+
+    fn check(&mut self, call: &Call<'_>, awaited: Rank) -> Result<(), Error> {
+        let mut open = self.open.lock();
+        if !*open {
+            return Err(call.failed("MPI has been finalised"));
+        }
+        notice::check(call, awaited, false).inspect_err(|_| *open = false)
+    }
 }

@@ -7,14 +7,18 @@
 mod library;
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use heter_device::{Device, DeviceBuffer, DeviceSlice, Stream};
 use library::{Communicator, Library, Result, Transfer, UniqueId, poll};
 
-use crate::{Call, Error, Group, Rank};
+use crate::{Call, Collective, Error, Group, Rank};
 
 const START_UP: &str = "NCCL start-up";
+
+/// How often a transfer that has not ended asks whether the job has failed. It is long enough for
+/// a sound transfer to end, although a rank that is a call ahead has failed.
+const CHECK_EVERY: Duration = Duration::from_secs(1);
 
 /// What one rank sends to a peer, or receives from it: some runs of bytes, in order.
 pub type Parts<'a> = Vec<DeviceSlice<'a, u8>>;
@@ -94,38 +98,31 @@ impl Nccl {
         self.stream.device()
     }
 
-    /// Swaps the parts of each peer after the work in `stream`, and waits for that. A failure aborts
-    /// the communicator, and so ends its kernels.
+    /// Swaps the parts of each peer after the work in `stream`, and waits for that. A failure, here
+    /// or one that `host` hears of, aborts the communicator, and so ends its kernels.
     pub(crate) fn swap(
         &mut self,
         call: &Call<'_>,
+        host: &mut dyn Collective,
         stream: &Stream,
         outgoing: &[Parts<'_>],
         incoming: &[Parts<'_>],
     ) -> Result<(), Error> {
-        let error = match self.transfer(call, stream, outgoing, incoming) {
-            Ok(true) => return Ok(()),
-            Ok(false) => match self.late_peer(call) {
-                Some(rank) => call.timed_out(rank),
-                None => call.failed(format!("a peer did not receive within {:?}", call.timeout())),
-            },
-            Err(cause) => call.failed(cause),
-        };
-        self.communicator = None;
-        Err(error)
+        let started = self.start_transfer(call, stream, outgoing, incoming);
+        let started = started.map_err(|cause| call.failed(cause));
+        let outcome = started.and_then(|()| self.await_transfer(call, host));
+        outcome.inspect_err(|_| self.communicator = None)
     }
 
-    /// A word follows each peer's parts, which shows afterwards who got that far. Gives `false` if
-    /// the deadline passed.
-    fn transfer(
+    /// A word follows each peer's parts, which shows afterwards who got that far.
+    fn start_transfer(
         &self,
         call: &Call<'_>,
         after: &Stream,
         outgoing: &[Parts<'_>],
         incoming: &[Parts<'_>],
-    ) -> Result<bool> {
+    ) -> Result<()> {
         let (communicator, stream) = (self.communicator()?, &self.stream);
-        let deadline = Instant::now() + call.timeout();
         stream.fill_bytes(&self.heard, 0)?;
         stream.wait(&after.mark()?)?;
         let mut transfers = Vec::new();
@@ -138,8 +135,23 @@ impl Nccl {
         }
         // SAFETY: the parts are borrowed until the stream is idle, or else the caller aborts.
         let start = || unsafe { communicator.start_group(stream, &transfers) };
-        stream.device().with_current(start)??;
-        poll(deadline, || Ok(communicator.is_settled()? && stream.is_idle()?))
+        stream.device().with_current(start)?
+    }
+
+    /// A peer may have given up in the round before the transfer, which only `host` can tell.
+    fn await_transfer(&self, call: &Call<'_>, host: &mut dyn Collective) -> Result<(), Error> {
+        let deadline = Instant::now() + call.timeout();
+        let done = || Ok(self.communicator()?.is_settled()? && self.stream.is_idle()?);
+        let next_check = || deadline.min(Instant::now() + CHECK_EVERY);
+        while !poll(next_check(), done).map_err(|cause| call.failed(cause))? {
+            call.peers().take(1).try_for_each(|(_, peer)| host.check(call, peer))?;
+            if Instant::now() >= deadline {
+                let unread = || format!("a peer did not receive within {:?}", call.timeout());
+                let late = self.late_peer(call).map(|rank| call.timed_out(rank));
+                return Err(late.unwrap_or_else(|| call.failed(unread())));
+            }
+        }
+        Ok(())
     }
 
     /// The peer whose word has not come, read beside the stream that is stuck. NCCL receives from

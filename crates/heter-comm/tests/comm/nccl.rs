@@ -92,6 +92,24 @@ fn two_gpus_name_a_rank_that_stops_just_before_a_transfer() {
 }
 
 #[test]
+fn two_gpus_end_a_transfer_before_its_deadline_when_one_has_given_up() {
+    let (connected, has_failed) = (std::sync::Barrier::new(2), std::sync::Barrier::new(2));
+    let errors = on(1, 2, |world| {
+        connected.wait();
+        let error = if world.rank() == Rank(1) {
+            let (stream, nothing) = (Device::open(1).unwrap().stream().unwrap(), [vec![], vec![]]);
+            swap_on_device(&world, "push", &stream, &nothing, &nothing).err()
+        } else {
+            Some(world.abort("pull", "the disk is full"))
+        };
+        has_failed.wait();
+        error
+    });
+    assert!(matches!(errors[1], Some(Error::Failed { rank: Rank(0), .. })), "{errors:?}");
+    assert_eq!(errors[0], errors[1]);
+}
+
+#[test]
 fn ranks_that_share_a_device_all_get_an_error() {
     let _gpus = GPUS.lock();
     let errors = run_threads(Topology::new(1, 2).unwrap(), |threads| {

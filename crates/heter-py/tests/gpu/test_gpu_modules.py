@@ -1,5 +1,6 @@
 """The PyTorch modules with their tables on a GPU, beside the same in host memory."""
 
+import os
 import pickle
 import subprocess
 import sys
@@ -168,7 +169,8 @@ def test_the_scaler_waits_for_the_gpu_of_its_tensors_and_not_for_the_current_one
 def check_ranks(way):
     with tempfile.TemporaryDirectory() as folder:
         job = [sys.executable, gpu_job.__file__, folder, way]
-        ranks = [subprocess.Popen([*job, str(rank)]) for rank in range(2)]
+        env = {**os.environ, "TMPDIR": folder}
+        ranks = [subprocess.Popen([*job, str(rank)], env=env) for rank in range(2)]
         try:
             assert [rank.wait(600) for rank in ranks] == [0, 0]
         finally:

@@ -181,14 +181,16 @@ fn one_of_two_gpus_or_more_that_is_full_fails_all_and_changes_nothing() {
 #[test]
 fn one_of_two_gpus_or_more_that_leaves_or_stalls_is_named_with_the_operation() {
     for stalls in [false, true] {
-        let others_failed = std::sync::Barrier::new(Device::count().unwrap().clamp(2, 4) / 2 * 2);
+        let all_ranks = std::sync::Barrier::new(Device::count().unwrap().clamp(2, 4) / 2 * 2);
         on_gpus(Placement::Sharded, |job| {
             let timeout = Duration::from_secs(if stalls { 5 } else { 120 });
             let ps = job.builder(1).group(job.group.clone().with_timeout(timeout));
             let ps = ps.table(tally(1)).build().unwrap();
             push(&ps, &[1], &[1.0]);
+            // Or a rank that is still in that push could hear of the failure of the next.
+            all_ranks.wait();
             let error = (!job.is_last()).then(|| ps.push_sparse(T, &[1], &[1.0]));
-            stalls.then(|| others_failed.wait());
+            stalls.then(|| all_ranks.wait());
             match error {
                 None => {}
                 Some(Err(Error::Comm(
