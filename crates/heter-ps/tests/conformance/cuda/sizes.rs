@@ -5,7 +5,7 @@ use std::sync::Arc;
 use heter_ps::device::Device;
 use heter_ps::{Eviction, Limit, Resource, TableConfig, field};
 use heter_store::Table;
-use heter_store::internal::{Gpus, Placement};
+use heter_store::internal::{Gpus, Host, Placement};
 
 use super::{Twins, server};
 use crate::data::{Draw, T, bits, lookup, push, range, tally};
@@ -58,7 +58,8 @@ fn a_hot_key_has_the_same_runs_on_two_gpus() {
 fn victims_are_found_among_ticks_that_lie_in_the_future() {
     let config = tally(1).limit(Limit::rows(40), Eviction::Lru).evict_at_once(9);
     let gpus = Arc::new(Gpus::new(&[Device::open(0).unwrap()], false).unwrap());
-    let placement = Placement { home: gpus.clone(), device: gpus, passes_only: false };
+    let host = Host { shards: 1, workers: Default::default() };
+    let placement = Placement { home: gpus.clone(), device: gpus, host, passes_only: false };
     let mut table = Table::place(config, 0, placement).unwrap();
     let mut rows = table.layout().records(&[field::TICK], &range(0..40));
     let ticks = rows.words_mut(field::TICK).unwrap();
