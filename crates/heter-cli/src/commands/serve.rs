@@ -19,7 +19,7 @@ pub(super) struct Args {
     /// Where to listen; port 0 picks one. There is no authentication
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8000")]
     listen: String,
-    /// Requests that are computed at once [default: one per core]
+    /// Large requests that are computed at once, and threads for the rest [default: one per core]
     #[arg(long, value_name = "N", value_parser = up_to(1024))]
     threads: Option<usize>,
     /// Keep the tables within so much memory, such as 512M, and the other rows on disk
@@ -50,6 +50,7 @@ pub(super) fn run(args: &Args) -> Result<()> {
         connections: args.max_connections,
         timeout: Duration::from_secs(args.timeout as u64),
         threads: args.threads.unwrap_or_else(|| Hardware::default().thread_count()),
+        may_spill: args.memory.is_some(),
     };
     let options = args.spill_dir.iter().fold(Options::new(), Options::spill_dir);
     let options = args.memory.iter().fold(options, |all, size| all.memory_bytes(size.0 as usize));

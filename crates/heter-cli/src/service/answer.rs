@@ -1,12 +1,17 @@
 //! An inference's answer, as JSON with any binary outputs after it.
 
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 
-use axum::body::Bytes;
+use axum::body::{Body, Bytes, HttpBody};
 use axum::http::header::CONTENT_TYPE;
 use axum::http::{HeaderName, HeaderValue};
 use axum::response::{IntoResponse, Response};
 use bytemuck::cast_slice;
+use hyper::body::{Frame, SizeHint};
 use serde::Serialize;
 
 use super::limits::{Held, Pool};
@@ -34,8 +39,8 @@ pub(super) enum Values {
     Bools(Vec<bool>),
 }
 
-impl Values {
-    fn bytes(&self) -> &[u8] {
+impl AsRef<[u8]> for Values {
+    fn as_ref(&self) -> &[u8] {
         match self {
             Self::Floats(values) => cast_slice(values),
             Self::Bools(values) => cast_slice(values),
@@ -73,7 +78,7 @@ impl Output {
         let Self { name, shape, values, is_binary } = self;
         let datatype = if matches!(values, Values::Floats(_)) { "FP32" } else { "BOOL" };
         let place = match is_binary {
-            true => Place::Parameters { binary_data_size: values.bytes().len() },
+            true => Place::Parameters { binary_data_size: values.as_ref().len() },
             false => Place::Data(values),
         };
         OutputHeader { name, datatype, shape, place }
@@ -89,19 +94,40 @@ pub(super) fn encode(
     model_name: &str,
     model_version: &str,
     request: &Request,
-    outputs: &[Output],
+    outputs: Vec<Output>,
     pool: &Arc<Pool>,
 ) -> Result<Response, Refusal> {
     let headers = outputs.iter().map(Output::header).collect();
     let header = Header { model_name, model_version, id: request.id.as_deref(), outputs: headers };
-    let mut body = serde_json::to_vec(&header).map_err(Refusal::internal)?;
-    let json_bytes = body.len();
-    let binary = outputs.iter().filter(|output| output.is_binary).map(|own| own.values.bytes());
-    body.reserve_exact(binary.clone().map(<[u8]>::len).sum());
-    binary.for_each(|bytes| body.extend_from_slice(bytes));
-    let body = Bytes::from_owner(Held::new(pool, body)?);
-    Ok(match outputs.iter().any(|output| output.is_binary) {
+    let mut json = serde_json::to_vec(&header).map_err(Refusal::internal)?;
+    json.shrink_to_fit();
+    let json_bytes = json.len();
+    let mut parts = VecDeque::from([Bytes::from_owner(Held::new(pool, json)?)]);
+    for output in outputs.into_iter().filter(|output| output.is_binary) {
+        parts.push_back(Bytes::from_owner(Held::new(pool, output.values)?));
+    }
+    let (has_binary, body) = (parts.len() > 1, Body::new(Parts(parts)));
+    Ok(match has_binary {
         true => ([(CONTENT_TYPE, BINARY), (JSON_LENGTH, json_bytes.into())], body).into_response(),
         false => ([(CONTENT_TYPE, JSON)], body).into_response(),
     })
+}
+
+/// A body whose parts are sent from where they lie.
+struct Parts(VecDeque<Bytes>);
+
+impl HttpBody for Parts {
+    type Data = Bytes;
+    type Error = Infallible;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+        Poll::Ready(self.0.pop_front().map(|part| Ok(Frame::data(part))))
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        SizeHint::with_exact(self.0.iter().map(|part| part.len() as u64).sum())
+    }
 }

@@ -46,6 +46,21 @@ impl<'a> Signature<'a> {
     }
 }
 
+/// Whether `request` takes a few hundred microseconds at most, if its rows are in memory. Handing it
+/// to another thread and back would then be a large part of its time.
+pub(super) fn is_brief(target: Target, request: &Request, body_bytes: usize) -> bool {
+    let values = request.inputs.iter().map(|input| input.len).sum::<usize>();
+    let is_binary = match &request.outputs[..] {
+        [] => request.is_binary,
+        named => named.iter().all(|&(_, is_binary)| is_binary),
+    };
+    match target {
+        // A value may be a list, so the bytes bound the features.
+        Target::Predictor(_) => values <= 256 && body_bytes <= 4 << 10,
+        Target::Table(table) => values * table.dim() <= if is_binary { 1 << 17 } else { 1 << 11 },
+    }
+}
+
 /// The outputs that `request` asks for, in its order.
 pub(super) fn run(
     target: Target,

@@ -13,6 +13,8 @@ pub(crate) struct Limits {
     pub(crate) connections: usize,
     pub(crate) timeout: Duration,
     pub(crate) threads: usize,
+    /// Whether tables have a budget, so that any lookup may wait for a disk.
+    pub(crate) may_spill: bool,
 }
 
 impl Limits {
@@ -36,28 +38,17 @@ impl Pool {
     }
 }
 
-/// A buffer that counts against the pool until it is dropped.
-pub(super) struct Held {
-    bytes: Vec<u8>,
+/// Bytes that count against the pool until they are dropped.
+pub(super) struct Held<T = Vec<u8>> {
+    bytes: T,
     pool: Arc<Pool>,
     counted: usize,
 }
 
-impl Held {
-    pub(super) fn new(pool: &Arc<Pool>, bytes: Vec<u8>) -> Result<Self, Refusal> {
+impl<T: AsRef<[u8]>> Held<T> {
+    pub(super) fn new(pool: &Arc<Pool>, bytes: T) -> Result<Self, Refusal> {
         let mut held = Self { bytes, pool: pool.clone(), counted: 0 };
-        held.count(held.bytes.capacity()).map(|()| held)
-    }
-
-    /// Appends `more`. It grows with what has arrived, whatever a header promises, up to `most`.
-    pub(super) fn extend(&mut self, more: &[u8], most: usize) -> Result<(), Refusal> {
-        let len = self.bytes.len() + more.len();
-        if len > self.counted {
-            self.count((2 * self.counted).min(most).max(len))?;
-            self.bytes.reserve_exact(self.counted - self.bytes.len());
-        }
-        self.bytes.extend_from_slice(more);
-        Ok(())
+        held.count(held.as_ref().len()).map(|()| held)
     }
 
     fn count(&mut self, bytes: usize) -> Result<(), Refusal> {
@@ -69,13 +60,26 @@ impl Held {
     }
 }
 
-impl AsRef<[u8]> for Held {
-    fn as_ref(&self) -> &[u8] {
-        &self.bytes
+impl Held {
+    /// Appends `more`. It grows with what has arrived, whatever a header promises, up to `most`.
+    pub(super) fn extend(&mut self, more: &[u8], most: usize) -> Result<(), Refusal> {
+        let len = self.bytes.len() + more.len();
+        if len > self.counted {
+            self.count((2 * self.counted).min(most).max(len))?;
+            self.bytes.reserve_exact(self.counted - self.bytes.len());
+        }
+        self.bytes.extend_from_slice(more);
+        Ok(())
     }
 }
 
-impl Drop for Held {
+impl<T: AsRef<[u8]>> AsRef<[u8]> for Held<T> {
+    fn as_ref(&self) -> &[u8] {
+        self.bytes.as_ref()
+    }
+}
+
+impl<T> Drop for Held<T> {
     fn drop(&mut self) {
         self.pool.0.fetch_add(self.counted, Relaxed);
     }

@@ -1,6 +1,7 @@
 //! The HTTP front of `serve`: the Open Inference Protocol over a folder that is being followed.
 //!
-//! One thread follows the folder, a few move bytes, and up to `threads` others compute.
+//! One thread follows the folder, `threads` move bytes and answer brief requests, and up to as many
+//! others compute the rest.
 
 mod answer;
 mod connections;
@@ -59,7 +60,7 @@ pub(crate) fn run(
         limits,
     });
     let runtime = tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(limits.threads.div_ceil(4))
+        .worker_threads(limits.threads)
         .max_blocking_threads(limits.threads)
         .enable_all()
         .build()?;

@@ -15,13 +15,15 @@ use http_body_util::BodyExt;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Service;
-use super::answer::{JSON_LENGTH, json_response};
+use super::answer::{self, JSON_LENGTH, json_response};
 use super::inference::{self, Signature};
 use super::limits::Held;
 use super::refusal::Refusal;
+use super::{Service, request};
 
 const PLATFORM: &str = "heter-ps";
+/// No longer body is even parsed by a thread that has other connections to serve.
+const BRIEF_BYTES: usize = 32 << 10;
 
 type Shared = State<Arc<Service>>;
 type Reply = Result<Response, Refusal>;
@@ -128,15 +130,34 @@ async fn answer(service: Arc<Service>, path: ModelPath, request: Request) -> Rep
     let body = tokio::time::timeout(service.limits.timeout, receive(&service, body));
     let body = body.await.map_err(late)??;
     let json_bytes = json_bytes(&head.headers)?;
-    let compute = move || {
-        // The version is taken only now, so that a slow client keeps no old one alive.
-        let served = service.served();
-        let target = served.target(&path.name, path.version.as_deref())?;
-        let request = super::request::parse(body.as_ref(), json_bytes, &service.limits)?;
-        let outputs = inference::run(target, &request, &service.limits)?;
-        super::answer::encode(&path.name, served.model.version(), &request, &outputs, &service.pool)
-    };
-    tokio::task::spawn_blocking(compute).await.map_err(Refusal::internal)?
+    if body.as_ref().len() <= BRIEF_BYTES
+        && let Some(response) = compute(&service, &path, body.as_ref(), json_bytes, true)?
+    {
+        return Ok(response);
+    }
+    let compute = move || compute(&service, &path, body.as_ref(), json_bytes, false);
+    Ok(tokio::task::spawn_blocking(compute).await.map_err(Refusal::internal)??.unwrap_or_default())
+}
+
+/// The answer, or with `only_brief` none if it would keep a thread from its other connections.
+fn compute(
+    service: &Service,
+    path: &ModelPath,
+    body: &[u8],
+    json_bytes: Option<usize>,
+    only_brief: bool,
+) -> Result<Option<Response>, Refusal> {
+    // The version is taken only now, so that a slow client keeps no old one alive.
+    let served = service.served();
+    let target = served.target(&path.name, path.version.as_deref())?;
+    let request = request::parse(body, json_bytes, &service.limits)?;
+    if only_brief
+        && (service.limits.may_spill || !inference::is_brief(target, &request, body.len()))
+    {
+        return Ok(None);
+    }
+    let outputs = inference::run(target, &request, &service.limits)?;
+    answer::encode(&path.name, served.model.version(), &request, outputs, &service.pool).map(Some)
 }
 
 async fn receive(service: &Service, mut body: Body) -> Result<Held, Refusal> {
