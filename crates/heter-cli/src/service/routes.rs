@@ -136,7 +136,8 @@ async fn answer(service: Arc<Service>, path: ModelPath, request: Request) -> Rep
         return Ok(response);
     }
     let compute = move || compute(&service, &path, body.as_ref(), json_bytes, false);
-    Ok(tokio::task::spawn_blocking(compute).await.map_err(Refusal::internal)??.unwrap_or_default())
+    let computed = tokio::task::spawn_blocking(compute).await.map_err(Refusal::internal)?;
+    computed?.ok_or_else(|| Refusal::internal("the request was put off twice"))
 }
 
 /// The answer, or with `only_brief` none if it would keep a thread from its other connections.
