@@ -59,5 +59,6 @@ pub(crate) fn collect(
             invalid!("rank {rank} could not write its part of the checkpoint: {reason}")
         })
     };
-    (1..ranks).map(collect).collect()
+    // The folder may go only once no rank writes to it.
+    Vec::from_iter((1..ranks).map(collect)).into_iter().collect()
 }

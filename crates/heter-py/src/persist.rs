@@ -95,7 +95,7 @@ pub(crate) struct Saved(Checkpoint);
 impl Saved {
     #[new]
     fn new(py: Python<'_>, dir: PathBuf, store: &Store) -> PyResult<Self> {
-        work(py, || open(&store.ps.group(), &dir)).map(Self)
+        work(py, || store.ps.finish_saving().and_then(|()| open(&store.ps.group(), &dir))).map(Self)
     }
 
     fn tensors<'py>(

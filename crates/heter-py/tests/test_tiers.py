@@ -1,7 +1,6 @@
 """Budgets, 16-bit weights, prefetches and saves in the background."""
 
 import copy
-import os
 import pickle
 import shutil
 import subprocess
@@ -144,7 +143,8 @@ def test_a_model_is_saved_in_the_background_with_its_dense_weights(tmp_path):
         pending = H.save(tmp_path, model, metadata=step, wait=False)
         model(torch.arange(5)).sum().backward()
         optimizer.step()
-    pending.wait()
+    assert H.load(tmp_path, model) == 2
+    assert pending.done()
     assert H.load(tmp_path, twin) == 2
     assert (contents(twin[0].table), twin[1].weight.tolist()) == then
 
@@ -164,7 +164,12 @@ pending = table.save(sys.argv[1], wait=False)
 
 def test_the_exit_and_a_fork_wait_for_a_save(tmp_path):
     fork = "if not os.fork(): os._exit(len(table.pull([1, -1])))\nprint(os.wait()[1] >> 8)"
-    for name, end, printed in [("exit", "", ""), ("fork", fork, f"2{os.linesep}")]:
+    child = """
+import multiprocessing, shutil
+shutil.rmtree(pending.wait())
+save = lambda: table.save(sys.argv[1], wait=False)
+multiprocessing.get_context("fork").Process(target=save).start()"""
+    for name, end, printed in [("exit", "", ""), ("fork", fork, "2\n"), ("child", child, "")]:
         ran = run_script(tmp_path / name, end)
         assert (ran.returncode, ran.stdout) == (0, printed)
         assert len(heter_ps.Table.load(tmp_path / name)) == 100_000
@@ -179,9 +184,8 @@ def test_the_exit_and_a_fork_wait_for_a_save(tmp_path):
     ],
 )
 def test_a_failure_in_the_background_is_reported_once(tmp_path, end, words):
-    errors = [
-        line for line in run_script(tmp_path, end, 4096).stderr.splitlines() if "Error" in line
-    ]
-    assert len(errors) == 1
+    ran = run_script(tmp_path, end, 4096)
+    errors = [line for line in ran.stderr.splitlines() if "Error" in line]
+    assert (len(errors), ran.returncode) == (1, 1)
     assert errors[0].startswith("OSError")
     assert words in errors[0]

@@ -70,6 +70,10 @@ impl Admission {
         self.changed = tracks.then(Vec::new);
     }
 
+    pub(crate) fn knows_changes(&self) -> bool {
+        self.changed.is_some()
+    }
+
     /// Notes that the counts of `keys` have changed.
     pub(crate) fn log(&mut self, keys: &[u64]) {
         let most = SPARE_KEYS + 2 * self.len();

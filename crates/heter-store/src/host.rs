@@ -214,6 +214,19 @@ impl HostEngine {
     }
 }
 
+impl HostEngine {
+    /// Hands `visit` the tick and key of each row in one of the [`Rows::parts`].
+    pub(crate) fn scan_ticks(&self, part: usize, visit: impl FnMut(Victim)) {
+        if let Some((shard, part)) = locate(self.shards.iter().map(Rows::parts), part) {
+            self.shards[shard].scan_ticks(part, visit);
+        }
+    }
+
+    pub(crate) fn workers(&self) -> &Workers {
+        &self.workers
+    }
+}
+
 impl Rows for HostEngine {
     fn count(&self) -> usize {
         self.shards.iter().map(Rows::count).sum()

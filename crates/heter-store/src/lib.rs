@@ -14,6 +14,7 @@ mod error;
 mod host;
 mod layout;
 mod link;
+mod oldest;
 mod ranking;
 mod route;
 mod rows;

@@ -24,6 +24,7 @@ use crate::config::Tiers;
 use crate::disk::DiskRows;
 use crate::engine::Engine;
 use crate::error::Result;
+use crate::host::HostEngine;
 use crate::ranking::{Ranking, Victim, keep_lowest};
 use crate::route::{pick, pick_records};
 use crate::rows::{Extra, Listed, Memory, Place, Rows, Unknown, locate};
@@ -41,8 +42,8 @@ pub(crate) struct Stack {
     pub(crate) other_bytes: usize,
     /// Whether restored rows go straight to the last tier, while the table that they replace lives.
     pub(crate) is_crowded: bool,
-    /// The latest batches, as long as the engine has a row for each of their keys.
-    ready: VecDeque<Vec<u64>>,
+    /// The latest batches, whose rows are spared. Each has its keys if the engine has a row for all.
+    ready: VecDeque<Option<Vec<u64>>>,
     /// The rows on their way between two tiers.
     moving: Records,
     unsaved: Option<Unsaved>,
@@ -87,6 +88,14 @@ impl Stack {
         !self.lower.is_empty()
     }
 
+    /// The engine, if it lies in host memory and has all rows.
+    pub(crate) fn in_host_memory(&self) -> Option<&HostEngine> {
+        match &self.engine {
+            Engine::Host(host) if !self.is_tiered() => Some(host),
+            _ => None,
+        }
+    }
+
     fn tier(&self, number: usize) -> &dyn Rows {
         number.checked_sub(1).map_or(&*self.engine, |below| &*self.lower[below])
     }
@@ -111,6 +120,15 @@ impl Stack {
     pub(crate) fn touch(&mut self, keys: &[u64], unknown: Unknown, now: Clock) -> Result {
         self.preserve(keys);
         self.in_engine(keys, |engine, own| engine.touch(&keys[own], unknown, now))
+    }
+
+    /// Makes room on the disk, so that no [`Self::overwrite`] fails for want of it.
+    pub(crate) fn reserve_overwrites(&mut self) -> Result {
+        let rows = self.chunk_rows();
+        let Some(disk) = self.lower.last_mut().filter(|own| own.memory().file_bytes > 0) else {
+            return Ok(());
+        };
+        disk.reserve(&Vec::from_iter(0..rows.min(disk.count()) as u64), Extra::default())
     }
 
     /// As [`Rows::write`], for distinct keys that all have rows. None changes its tier.
@@ -145,7 +163,8 @@ impl Stack {
         let has_room = |tier| self.tier(tier).count() + records.len() <= self.capacity(tier, 0);
         let last = self.lower.len();
         let tier = (0..last).find(|&tier| !self.is_crowded && has_room(tier)).unwrap_or(last);
-        self.tier_mut(tier).write(records, now)
+        self.tier_mut(tier).write(records, now)?;
+        self.fit_to_index()
     }
 }
 

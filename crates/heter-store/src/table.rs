@@ -42,6 +42,7 @@ use crate::engine::{Backend, Weights};
 use crate::error::Result;
 use crate::host::Host;
 use crate::layout::field;
+use crate::oldest::Oldest;
 use crate::rows::{Memory, Rows};
 use crate::stack::Stack;
 use crate::tiered::Tiered;
@@ -79,6 +80,7 @@ pub struct Table {
     /// The folder of the last offload.
     offload_dir: Option<PathBuf>,
     bound: Option<Bound>,
+    oldest: Oldest,
     admission: Admission,
     clock: Clock,
     counters: Counters,
@@ -113,6 +115,7 @@ impl Table {
             rowless: HashSet::default(),
             most_rows: 0,
             offload_dir: None,
+            oldest: Oldest::default(),
             admission: Admission::default(),
             clock: Clock::default(),
             counters: Counters::default(),
@@ -255,7 +258,7 @@ impl Table {
 
     /// Sets the time, as a load does.
     pub fn set_clock(&mut self, clock: Clock) {
-        self.clock = clock;
+        (self.clock, self.oldest) = (clock, Oldest::default());
     }
 }
 

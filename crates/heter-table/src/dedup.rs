@@ -4,6 +4,7 @@
 //! its entry in any case, and moves a cursor if the entry is to stay.
 
 mod buffer;
+mod deal;
 mod groups;
 mod matcher;
 
@@ -158,6 +159,21 @@ impl<K: Id> Part<K> {
             len += usize::from(own(id) & !id.is_none());
         }
         (self.members.len, self.member_ids.len) = (len, len);
+        self.group()
+    }
+
+    /// Groups the ids of `runs`, which come with their rising positions.
+    fn build_from<'a>(
+        &mut self,
+        runs: impl Iterator<Item = (&'a [u32], &'a [K])> + Clone,
+    ) -> Result<(), Error> {
+        let (len, mut start) = (runs.clone().map(|(own, _)| own.len()).sum(), 0);
+        let (members, member_ids) = (self.members.open(len)?, self.member_ids.open(len)?);
+        for (positions, ids) in runs {
+            members[start..][..ids.len()].copy_from_slice(positions);
+            member_ids[start..][..ids.len()].copy_from_slice(ids);
+            start += ids.len();
+        }
         self.group()
     }
 

@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
-use heter_ps::checkpoint::{Checkpoint, Export, SavedTable, Section, TensorInfo};
+use heter_ps::checkpoint::{ALL_HASHES, Checkpoint, Export, SavedTable, Section, TensorInfo};
 use indicatif::HumanBytes;
 use serde::Serialize;
 use serde_json::Value;
@@ -117,10 +119,22 @@ fn of_table(table: SavedTable<'_>) -> Result<TableListing> {
             fields: fields.collect(),
             stored_rows: table.stored(Section::Rows),
             removed_rows: table.stored(Section::Removed),
-            waiting_keys: table.stored(Section::Admission),
+            waiting_keys: waiting_keys(table)?,
             settings: table.metadata("settings")?.unwrap_or_default(),
         }),
     })
+}
+
+fn waiting_keys(table: SavedTable<'_>) -> Result<u64> {
+    let count = AtomicU64::new(table.stored(Section::Admission));
+    // A delta may hold only the counts that have changed.
+    if count.load(Relaxed) == 0 {
+        table.read_admission(ALL_HASHES, |own| {
+            count.fetch_add(own.len() as u64, Relaxed);
+            anyhow::Ok(())
+        })?;
+    }
+    Ok(count.into_inner())
 }
 
 fn of_export(export: &Export) -> Result<Report> {

@@ -41,7 +41,11 @@ fn a_budget_and_deltas_change_no_prediction() {
 #[test]
 fn later_saves_are_deltas() {
     let scratch = Scratch::with_clicks(500);
-    scratch.stdout("train clicks.csv --batch 50 --save-every 4 --delta --out model");
+    let waiting = [("whole", ""), ("model", "--save-every 4 --delta")].map(|(dir, flags)| {
+        scratch.stdout(&format!("train clicks.csv --batch 50 --admit-after 3 {flags} --out {dir}"));
+        scratch.json(&format!("inspect {dir}"))["tables"][0]["waiting_keys"].as_u64().unwrap()
+    });
+    assert!(waiting[0] > 0 && waiting[0] == waiting[1], "{waiting:?}");
     assert_eq!(Checkpoint::open(scratch.path("model")).unwrap().bases().count(), 2);
 }
 

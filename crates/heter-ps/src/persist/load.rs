@@ -131,11 +131,13 @@ pub fn open(job: &Group, dir: &Path) -> Result<Checkpoint> {
 }
 
 impl HeterPs {
-    /// Replaces the contents of all tables with those of the newest checkpoint in `dir`.
+    /// Replaces the contents of all tables with those of the newest checkpoint in `dir`, once a save
+    /// in the background has ended.
     ///
     /// # Errors
-    /// As [`load_with`](Self::load_with).
+    /// As [`load_with`](Self::load_with) and [`finish_saving`](Self::finish_saving).
     pub fn load(&self, dir: impl AsRef<Path>) -> Result {
+        self.finish_saving()?;
         self.load_with(&open(&self.group(), dir.as_ref())?, &Load::new())
     }
 

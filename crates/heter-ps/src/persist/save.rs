@@ -5,6 +5,7 @@ use std::path::Path;
 
 use heter_checkpoint::internal::to_json;
 use heter_checkpoint::{self as checkpoint, Draft, Saved, Tensor, Writer};
+use heter_comm::Reduce;
 use parking_lot::{MutexGuard, RwLockUpgradableReadGuard};
 use serde::Serialize;
 
@@ -167,6 +168,8 @@ fn begin<'a>(parts: &[Part<'a>], writer: &mut Writer, save: &Save) -> Result<Beg
         .base
         .as_ref()
         .filter(|_| is_tracked && turns.iter().all(|own| own.base == turns[0].base));
+    let mut knows_counts = Vec::from_iter(held.iter().map(|t| u32::from(t.knows_changed_counts())));
+    leader.group().all_reduce("save", &mut knows_counts, Reduce::Min)?;
     let draft = writer.begin(&leader.lineage, base)?;
     for turn in &mut turns {
         // A full save starts the log anew, so the old base is none even if it fails.
@@ -175,6 +178,8 @@ fn begin<'a>(parts: &[Part<'a>], writer: &mut Writer, save: &Save) -> Result<Beg
 
     let mut stream = Stream::new(held.iter().map(|table| table.spare_bytes()).min().unwrap_or(0));
     let mut held = Vec::from_iter(held.into_iter().map(RwLockUpgradableReadGuard::upgrade));
+    let unknown = held.iter_mut().zip(knows_counts).filter(|(_, knows)| *knows == 0);
+    unknown.for_each(|(table, _)| table.forget_changed_counts());
     let mut tables = locks().zip(held.iter_mut().map(|table| &mut **table));
     let begun = parts.iter().try_for_each(|Part { server, names }| {
         let share = server.share();

@@ -260,3 +260,28 @@ fn a_lookup_can_give_what_a_pull_would_or_mark_unknown_keys() {
         assert!(first == pulled && marked[..2] == [5.0, 6.0] && marked[2].is_nan());
     }
 }
+
+/// The index has several parts, so that the victims are found over many steps.
+#[test]
+fn lru_takes_exactly_the_oldest_while_rows_come_back_into_use() {
+    let (rows, new) = (size(400_000, 4000), size(3000, 30));
+    let ps = server(2, limited(rows, Eviction::Lru).evict_at_once(1));
+    let (mut order, mut ticks) =
+        (std::collections::BTreeSet::new(), std::collections::HashMap::new());
+    let (draw, mut end) = (&mut crate::data::Draw(5), 0);
+    let all = range(0..rows);
+    for tick in 0..rows / new + 60 {
+        let keys =
+            [range(end..end + new), draw.keys(new / 4, &all[..(end + 1).min(rows)])].concat();
+        end += new;
+        pull(&ps, &keys);
+        for &key in &keys {
+            order.remove(&(ticks.insert(key, tick).unwrap_or(tick), key));
+            order.insert((tick, key));
+        }
+        let excess = order.len().saturating_sub(rows);
+        let mut oldest = Vec::from_iter((0..excess).map(|_| order.pop_first().unwrap().1));
+        oldest.sort_unstable();
+        assert!(evicted(&ps) == oldest, "tick {tick}");
+    }
+}

@@ -154,3 +154,42 @@ fn a_damaged_spill_file_gives_no_wrong_row_and_spares_the_checkpoint() {
     ps.load(&dir).unwrap();
     assert!(ps.snapshot(T).unwrap() == saved);
 }
+
+#[test]
+fn prefetches_of_later_batches_lose_no_row_of_this_one() {
+    let (plain, tiered) = (server(1, adam()), server(1, spilling(adam())));
+    let (len, rounds) = (size(200, 20), size(30, 12));
+    let batch = |at: usize| range(at % 8 * len..(at % 8 + 1) * len);
+    for ps in [&plain, &tiered] {
+        (0..8).for_each(|at| push_ones(ps, &batch(at)));
+        for at in 0..rounds {
+            pull(ps, &batch(at));
+            // Each waits for the one before, and has a key that has no row.
+            for ahead in 1..8 {
+                ps.prefetch(T, &[batch(at + ahead), vec![u64::MAX]].concat()).unwrap();
+            }
+            push_ones(ps, &batch(at));
+        }
+    }
+    assert!(tiered.snapshot(T).unwrap() == plain.snapshot(T).unwrap());
+}
+
+#[test]
+fn a_load_keeps_the_budget_as_the_index_grows() {
+    let (dir, budget) = (tempfile::tempdir().unwrap(), 8 << 20);
+    let ps = HeterPs::builder().table(TableConfig::new(T, 16)).build().unwrap();
+    ps.assign(T, &range(0..200_000), &vec![1.0; 16 * 200_000]).unwrap();
+    ps.save(&dir).unwrap();
+    let load = Load::new().memory_bytes(budget).spill_dir(SPILL_DIR);
+    let ps = HeterPs::builder().load_with(&Checkpoint::open(&dir).unwrap(), &load).unwrap();
+    let bytes = ps.memory(T).unwrap().host_bytes;
+    assert!(bytes <= budget / 4 * 5, "{bytes}");
+}
+
+#[test]
+fn narrow_rows_go_on_training_once_they_spill() {
+    let table = TableConfig::new(T, 1).memory_bytes(16 << 20).spill_dir(SPILL_DIR);
+    let (ps, keys) = (HeterPs::builder().table(table).build().unwrap(), range(0..(16 << 20) / 32));
+    (0..2).for_each(|_| keys.chunks(1000).for_each(|keys| push_ones(&ps, keys)));
+    assert!(ps.len(T).unwrap() == keys.len() && ps.memory(T).unwrap().file_bytes > 0);
+}

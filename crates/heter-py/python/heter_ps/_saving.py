@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-import atexit
+import functools
+import multiprocessing.util
 import os
+import sys
 import warnings
 from pathlib import Path
 from typing import NamedTuple
@@ -27,8 +29,8 @@ class SaveOptions(NamedTuple):
 class PendingSave:
     """A save that goes on while the model trains. It holds the moment of the call that started it.
 
-    It is committed without another call. The next save waits for it, and so does the interpreter's
-    exit.
+    It is committed without another call. The next save waits for it, and so do a load, a fork
+    and the interpreter's exit, whose status is 1 if the save has failed unheard.
     """
 
     def __init__(self, native: _native.Pending) -> None:
@@ -67,13 +69,23 @@ def conclude(pending: _native.Pending, options: SaveOptions) -> Path | PendingSa
         [own for own in list(_OPEN) if own.is_done() and not own.unreported_failure()]
     )
     _OPEN.add(pending)
+    _finish_at_exit(os.getpid())
     return PendingSave(pending)
 
 
-@atexit.register
+@functools.cache
+def _finish_at_exit(process: int) -> None:
+    # Unlike `atexit`, this also runs where a child of `multiprocessing` ends.
+    multiprocessing.util.Finalize(None, _finish, exitpriority=-1000)
+
+
 def _finish() -> None:
     if failures := list(filter(None, [own.unreported_failure() for own in list(_OPEN)])):
-        raise OSError(f"a save failed in the background, and nothing waited for it: {failures[0]}")
+        message = "OSError: a save failed in the background, and nothing waited for it"
+        print(f"{message}: {failures[0]}", file=sys.stderr, flush=True)
+        sys.stdout.flush()
+        # An exception here would leave the status at 0.
+        os._exit(1)
 
 
 os.register_at_fork(after_in_child=_OPEN.clear)

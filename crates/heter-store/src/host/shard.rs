@@ -196,6 +196,13 @@ impl HostShard {
         usage.iter_mut().for_each(|usage| usage.truncate(end));
     }
 
+    pub(super) fn scan_ticks(&self, part: usize, mut visit: impl FnMut(Victim)) {
+        if let Some(usage) = &self.columns.usage {
+            self.index
+                .scan(part, |keys, rows| usage.ticks(rows, |at, tick| visit((tick, keys[at]))));
+        }
+    }
+
     fn find_list(&mut self, keys: &[u64]) -> Result {
         self.note_size(keys.len());
         Ok(self.list.find(&self.index, keys)?)

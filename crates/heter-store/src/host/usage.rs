@@ -1,4 +1,4 @@
-//! When and how often each row was used: what eviction, expiry and deltas go by.
+//! When and how often each row was used: what eviction and expiry go by.
 
 use heter_table::internal::{RowSums, Workers, rows_ahead, task_rows};
 use heter_table::{Column, Records, Row};
@@ -65,6 +65,11 @@ impl Usage {
                 *used = Used::at(&now, now.aging.age(used.count, used.step).saturating_add(1));
             }
         });
+    }
+
+    /// Hands `visit` the position and the tick of each of `rows`.
+    pub(super) fn ticks(&self, rows: &[Row], mut visit: impl FnMut(usize, u64)) {
+        self.0.visit(rows, |at, used| visit(at, used[0].tick));
     }
 
     #[inline]

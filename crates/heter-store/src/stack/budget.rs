@@ -13,6 +13,10 @@ const CHUNK_SHARE: usize = 32;
 const INDEX_BYTES: usize = 24;
 const BATCH_BYTES: usize = 128;
 
+/// What a row in host memory counts as, at least. The index there keeps its size when rows leave, so
+/// narrow ones would otherwise fill the budget with an index that the disk then needs again.
+const LEAST_ROW_BYTES: usize = 4 * INDEX_BYTES;
+
 /// The bytes that one tier may take.
 pub(super) struct Budget {
     bytes: usize,
@@ -30,7 +34,7 @@ pub(super) struct Budget {
 impl Budget {
     pub(super) fn of_host(bytes: usize, layout: &RowLayout, tiers: &Tiers) -> Self {
         // The index holds the key, and the order of replacement takes half as much.
-        let row_bytes = layout.stored_bytes() - size_of::<u32>();
+        let row_bytes = (layout.stored_bytes() - size_of::<u32>()).max(LEAST_ROW_BYTES);
         Self {
             bytes,
             on_gpus: false,

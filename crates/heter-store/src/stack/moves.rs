@@ -36,7 +36,7 @@ impl Stack {
     }
 
     fn fetch(&mut self, keys: &[u64], purpose: Purpose) -> Result {
-        if !self.is_tiered() || self.ready.iter().any(|batch| batch == keys) {
+        if !self.is_tiered() || self.ready.iter().flatten().any(|batch| batch == keys) {
             return Ok(());
         }
         // No row of so many batches, of which `keys` is the latest, leaves for them.
@@ -44,6 +44,7 @@ impl Stack {
         self.ready.drain(..(self.ready.len() + 1).saturating_sub(spared as usize));
         let places = self.engine.places(keys)?;
         let here = self.caches[0].1.begin_batch(&places);
+        self.ready.push_back(None);
         let wanted = distinct(keys, &absent(&places))?;
         if purpose != Purpose::Chunk {
             self.check_capacity(here + wanted.len(), keys.len())?;
@@ -70,7 +71,9 @@ impl Stack {
             self.caches[0].1.arrive(&self.engine.places(&own)?);
             found += own.len();
         }
-        self.ready.extend((found == wanted.len()).then(|| keys.to_vec()));
+        if let Some(own) = self.ready.back_mut().filter(|_| found == wanted.len()) {
+            *own = Some(keys.to_vec());
+        }
         Ok(())
     }
 
@@ -141,6 +144,16 @@ impl Stack {
             self.truncate_tier(tier, rows)?;
         }
         Ok(is_due)
+    }
+
+    /// Has each tier give back what the index has taken of its room, after a write that passed it by.
+    pub(super) fn fit_to_index(&mut self) -> Result {
+        (0..self.caches.len()).try_for_each(|tier| {
+            let (count, rows) = (self.tier(tier).count(), self.capacity(tier, 0));
+            let budget = &mut self.caches[tier].0;
+            (budget.most_rows, budget.rows) = (budget.most_rows.max(count), rows);
+            self.shrink(tier).map(drop)
+        })
     }
 
     fn truncate_tier(&mut self, tier: usize, rows: usize) -> Result {

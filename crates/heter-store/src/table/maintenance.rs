@@ -32,6 +32,9 @@ impl Table {
         let expired =
             |expiry| self.admission.without(|seen| self.is_expired(expiry, seen.step, seen.day));
         let (admission, mut victims) = (expiry.map(expired).transpose()?.flatten(), Vec::new());
+        if ctr.is_some() {
+            self.rows.home.reserve_overwrites()?;
+        }
         // Decay moves a row on a disk, so the parts are those of the index, which stay as they are.
         let (home, decays) = (&self.rows.home, ctr.is_some());
         let parts = if decays { home.index_parts() } else { home.parts() };
@@ -82,7 +85,7 @@ impl Table {
         });
         if let Ok(home) = moved {
             (self.counters, self.most_rows) = (self.counters(), rows);
-            self.rows.home = home;
+            (self.rows.home, self.oldest) = (home, Default::default());
         }
     }
 

@@ -15,8 +15,9 @@ use crate::rows::{Extra, Rows, Unknown};
 use crate::transaction::Call;
 use crate::{Eviction, Limit, RowLayout};
 
-/// The share of the limit that is evicted at once, by default.
+/// The share of the limit that is evicted at once, by default. LRU finds its victims ahead, and needs fewer.
 const EVICTED_SHARE: usize = 32;
+const EVICTED_BY_LRU: usize = 4096;
 
 /// The keys that a table without a limit counts for admission, by default, unless it has more rows.
 const WAITING_KEYS: usize = 10_000_000;
@@ -47,7 +48,8 @@ impl Bound {
                 format!("{limit:?} leaves no room for a row of {} bytes", layout.stored_bytes());
             return Err(Error::option("limit", reason));
         }
-        let at_once = options.evict_at_once.unwrap_or(rows / EVICTED_SHARE);
+        let most = if eviction == Eviction::Lru { EVICTED_BY_LRU } else { usize::MAX };
+        let at_once = options.evict_at_once.unwrap_or(most.min(rows / EVICTED_SHARE));
         Ok(Some(Self { rows, eviction, at_once }))
     }
 }
@@ -149,7 +151,7 @@ impl Table {
     /// The victims in this part of a table that would have `rows`, above its `bound`. The rows of
     /// the batch's `keys`, of which at most `known` have one, are spared.
     fn plan_eviction(
-        &self,
+        &mut self,
         bound: Bound,
         rows: usize,
         (keys, known): (&[u64], usize),
@@ -159,8 +161,10 @@ impl Table {
             (rows - bound.rows, Ranking { eviction: bound.eviction, now: self.clock });
         let wanted = needed.max(bound.at_once);
         check_room(wanted.min(self.len()).saturating_add(keys.len()) * PLAN_BYTES)?;
-        let own =
-            lowest_outside(keys, known, wanted, |count| self.rows.home.lowest(ranking, count))?;
+        let own = lowest_outside(keys, known, wanted, |count| match bound.eviction {
+            Eviction::Lru => self.oldest.lowest((&self.rows.home, &self.layout), ranking, count),
+            _ => self.rows.home.lowest(ranking, count),
+        })?;
         let mut all = link.lowest(&own, wanted)?;
         // Evicting more than is needed saves searches, but is not worth a row that is in use.
         if all.iter().filter(|(value, _)| *value < IN_USE).count() >= needed {

@@ -52,6 +52,7 @@ impl Table {
         self.between_passes("load")?;
         self.layout.check_fields(records)?;
         self.layout.check_range(records)?;
+        self.oldest = Default::default();
         self.rows.home.restore(records, self.clock)
     }
 
@@ -68,6 +69,16 @@ impl Table {
     /// Whether a delta on the last save or load would miss no change.
     pub fn knows_changes(&self) -> bool {
         self.changes.log.is_some()
+    }
+
+    /// Whether a delta could hold just the admission counts that have changed.
+    pub fn knows_changed_counts(&self) -> bool {
+        self.admission.knows_changes()
+    }
+
+    /// Has the next delta hold all admission counts, as it must if another rank's does.
+    pub fn forget_changed_counts(&mut self) {
+        self.admission.track_changes(false);
     }
 
     /// Notes that the table is now what was last saved or loaded.

@@ -37,7 +37,7 @@ impl Table {
 
     /// The host memory beside the rows and their index.
     pub(super) fn other_bytes(&self) -> usize {
-        self.admission.bytes() + self.changes.bytes()
+        self.admission.bytes() + self.changes.bytes() + self.oldest.bytes()
     }
 
     /// Readies the table for a step on `keys`. Those that lie `on_device` come to the host, as `keys`,

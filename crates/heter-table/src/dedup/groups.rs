@@ -1,5 +1,6 @@
 //! A batch's duplicates, in parts that share no id, so that threads can build them side by side.
 
+use super::deal::Dealt;
 use super::{Id, Part, factor};
 use crate::Error;
 use crate::floats::Floats;
@@ -7,8 +8,14 @@ use crate::gradients::Gradients;
 use crate::reduce::{Sums, sum_repeated};
 use crate::workers::Workers;
 
-/// The most parts in a batch. Each part reads the whole batch to pick its ids.
+/// The most parts in a batch.
 const MAX_PARTS: usize = 64;
+
+/// Up to so many parts each read the whole batch to pick their ids. For more it is dealt out once.
+const PICKING_PARTS: usize = 3;
+
+/// The top bits of a hash by which it is dealt.
+const DEALT_BITS: u32 = 10;
 
 /// The fewest bytes of work for which one more part pays.
 const MIN_PART_BYTES: usize = 512 << 10;
@@ -22,11 +29,12 @@ pub(crate) struct Groups<K> {
     /// For each part, the summed gradients of its repeated groups.
     sums: Vec<Floats>,
     len: usize,
+    runs: Vec<Dealt<K>>,
 }
 
 impl<K> Default for Groups<K> {
     fn default() -> Self {
-        Self { parts: Vec::new(), sums: Vec::new(), len: 0 }
+        Self { parts: Vec::new(), sums: Vec::new(), len: 0, runs: Vec::new() }
     }
 }
 
@@ -50,10 +58,26 @@ impl<K: Id> Groups<K> {
         // Without its last bit, a hash is below `u64::MAX`, which can then end the last range.
         let hash = move |id: K| id.hash(factor) >> 1;
         let bounds = even_bounds(batch, hash, self.len);
-        let tasks = self.parts.iter_mut().zip(&mut self.sums).zip(bounds[..=self.len].windows(2));
-        workers.try_each(tasks, |((part, sums), bounds)| {
+        let (bounds, mut runs) = (&bounds[..=self.len], &mut [][..]);
+        if self.len > PICKING_PARTS {
+            self.runs.resize_with(self.len.max(self.runs.len()), Dealt::default);
+            let (len, shift) = (batch.len().div_ceil(self.len), 63 - DEALT_BITS);
+            runs = &mut self.runs[..batch.len().div_ceil(len)];
+            let owners: [u8; 1 << DEALT_BITS] = std::array::from_fn(|top| {
+                bounds[1..].partition_point(|&end| end >> shift <= top as u64) as u8
+            });
+            let tasks = runs.iter_mut().zip(batch.chunks(len)).enumerate();
+            workers.try_each(tasks, |(at, (dealt, run))| {
+                dealt.deal(run, at * len, |id| owners[(hash(id) >> shift) as usize])
+            })?;
+        }
+        let tasks = self.parts.iter_mut().zip(&mut self.sums).zip(bounds.windows(2)).enumerate();
+        workers.try_each(tasks, |(number, ((part, sums), bounds))| {
             let (start, span) = (bounds[0], bounds[1] - bounds[0]);
-            part.build(batch, move |id| hash(id).wrapping_sub(start) < span)?;
+            match runs.is_empty() {
+                true => part.build(batch, move |id| hash(id).wrapping_sub(start) < span),
+                false => part.build_from(runs.iter().map(|run| run.of(number))),
+            }?;
             gradients.map_or(Ok(()), |gradients| sum_repeated(part, gradients, sums))
         })
     }
@@ -118,7 +142,9 @@ mod tests {
     #[test]
     fn groups_hold_each_position_once_in_batch_order() {
         let mut groups = Groups::default();
-        for (threads, len) in [(4, 50_000), (1, 50_000), (3, 10), (2, 0)] {
+        for (threads, len) in
+            [(4, 50_000), (64, 300_001), (3, 50_000), (1, 50_000), (3, 10), (2, 0)]
+        {
             let row = |at: u64| if at % 7 == 3 { Row::NONE } else { Row(mix(at) as u32 % 9000) };
             check(&mut groups, threads, &(0..len).map(row).collect::<Vec<_>>());
         }

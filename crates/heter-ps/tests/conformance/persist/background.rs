@@ -150,3 +150,19 @@ fn ranks_commit_without_another_call_and_all_hear_of_a_failure() {
     });
     assert!(loaded(&dir) == state(&alone));
 }
+
+#[test]
+fn a_load_takes_the_save_that_was_under_way() {
+    let (dir, gate, ps) = (scratch(), Arc::default(), trained(&resource(1), &[adam()], 1));
+    let mut writer = gated(Writer::lock(&dir).unwrap(), &gate);
+    ps.save_with(&mut writer, &Save::new()).unwrap();
+    train(&ps, 1..2);
+    let (at_the_call, closed) = (state(&ps), gate.write());
+    drop(ps.save_in_background(&mut writer, Save::new()).unwrap());
+    std::thread::scope(|scope| {
+        scope.spawn(|| ps.load(&dir).unwrap());
+        std::thread::sleep(std::time::Duration::from_millis(50));
+        drop(closed);
+    });
+    assert!(state(&ps) == at_the_call);
+}

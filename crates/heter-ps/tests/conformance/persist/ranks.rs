@@ -198,3 +198,22 @@ fn a_rank_that_dies_in_the_middle_of_a_save_is_named_and_the_last_checkpoint_sta
         assert_eq!(saved_state(&dir), alone(&[adam()], 1));
     }
 }
+
+#[test]
+fn a_delta_holds_all_counts_if_one_rank_has_lost_track_of_its_own() {
+    let (dir, tables) = (scratch(), tracked(vec![TableConfig::new("t", 1).admit_after(1000)]));
+    let keys = Vec::from_iter((0..).filter(|&key| heter_table::owner_of(key, 2) == 0).take(2000));
+    let keys = [&keys[..], &Vec::from_iter(10_000..10_010)].concat();
+    let count = |ps: &HeterPs, keys: &[u64]| {
+        (0..40).for_each(|_| _ = ps.push_sparse("t", keys, &vec![1.0; keys.len()]).unwrap());
+    };
+    run_threads(Topology::new(1, 2).unwrap(), |group| {
+        let ps = trained_rank(builder(&Resource::cpu(1), &[]).group(group.clone()), &tables, 0);
+        ps.save(&dir).unwrap();
+        count(&ps, if group.position() == 0 { &keys } else { &[] });
+        assert!(save_delta(&ps, &mut Writer::lock_among(&dir, &group).unwrap()).is_delta);
+    });
+    let whole = trained(&Resource::cpu(1), &tables, 0);
+    count(&whole, &keys);
+    assert_eq!(saved_state(&dir), state(&whole));
+}
