@@ -20,7 +20,7 @@ pub(crate) struct HardwareFlags {
     /// Where the tables live: cpu, or cuda:0,1,... for a shard on each GPU [default: cpu]
     #[arg(long)]
     device: Option<Resource>,
-    /// The most memory that a node's tables take, such as 8GiB; the other rows lie on a disk
+    /// The most memory that a node's tables take, such as 8G; the other rows lie on a disk
     #[arg(long, value_name = "BYTES", value_parser = bytes)]
     memory: Option<usize>,
     /// A folder on a fast disk for those rows [default: the system's temporary folder]

@@ -24,7 +24,7 @@ pub(crate) fn one_of<T: Copy + Send + Sync>(
     PossibleValuesParser::new(all.iter().copied().map(name)).try_map(find)
 }
 
-/// Parses a size such as `512MiB`.
+/// Parses a size such as `512M`.
 pub(crate) fn bytes(text: &str) -> anyhow::Result<usize> {
     Ok(text.parse::<heter_ps::checkpoint::ByteSize>()?.0.try_into()?)
 }

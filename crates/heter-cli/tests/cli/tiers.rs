@@ -27,10 +27,10 @@ fn a_budget_and_deltas_change_no_prediction() {
     for dtype in ["float32", "bfloat16"] {
         let train = format!("train clicks.csv --dim 64 --epochs 2 --dtype {dtype}");
         let whole = scratch.json(&format!("{train} --out whole-{dtype}"));
-        let flags = format!("--memory 2MiB {SPILL} --save-every 200 --delta --out {dtype}");
+        let flags = format!("--memory 2M {SPILL} --save-every 200 --delta --out {dtype}");
         assert_eq!(scratch.json(&format!("{train} {flags}")), whole);
         let expected = scratch.stdout(&format!("predict whole-{dtype} clicks.csv"));
-        for flags in [String::new(), format!("--memory 2MiB {SPILL}")] {
+        for flags in [String::new(), format!("--memory 2M {SPILL}")] {
             assert!(scratch.stdout(&format!("predict {dtype} clicks.csv {flags}")) == expected);
         }
     }
@@ -53,11 +53,11 @@ fn later_saves_are_deltas() {
 fn a_budget_or_a_type_that_cannot_work_is_named() {
     let scratch = wide();
     scratch.fails(
-        &format!("train clicks.csv --dim 64 --memory 100KiB {SPILL}"),
+        &format!("train clicks.csv --dim 64 --memory 100K {SPILL}"),
         1,
         &["the index takes"],
     );
-    scratch.fails("train clicks.csv --memory 1GiB --spill-dir nowhere", 1, &["nowhere"]);
+    scratch.fails("train clicks.csv --memory 1G --spill-dir nowhere", 1, &["nowhere"]);
     scratch.fails("train clicks.csv --memory lots", 2, &["--memory", "lots"]);
     scratch.fails("train clicks.csv --spill-dir .", 2, &["--memory"]);
     scratch.fails("train clicks.csv --dtype int8", 2, &["int8", "bfloat16"]);
