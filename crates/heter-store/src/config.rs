@@ -196,7 +196,7 @@ impl TableConfig {
     }
 
     /// The fewest rows to evict at a time, since finding them may read the whole table. The default
-    /// is a 32nd of the limit, and under LRU at most 4,096.
+    /// is a 32nd of the limit, and under LRU at most 1,024.
     pub fn evict_at_once(mut self, rows: usize) -> Self {
         self.options.evict_at_once = Some(rows);
         self

@@ -69,7 +69,7 @@ class TableOptions(StorageOptions, total=False):
     #: default none, so that `TableFullError` is raised. Rows pulled since the last push go last.
     eviction: Literal["lru", "lfu", "refuse"] | None
     #: The fewest rows to evict at a time. The default is a 32nd of the limit, and under LRU at most
-    #: 4,096.
+    #: 1,024.
     evict_at_once: int | None
     #: A key gets its row in the push that brings its occurrences to this. Until then it reads as
     #: zeros. Gradients that were taken at those zeros are dropped, that push's too.

@@ -17,7 +17,7 @@ use crate::{Eviction, Limit, RowLayout};
 
 /// The share of the limit that is evicted at once, by default. LRU finds its victims ahead, and needs fewer.
 const EVICTED_SHARE: usize = 32;
-const EVICTED_BY_LRU: usize = 4096;
+const EVICTED_BY_LRU: usize = 1024;
 
 /// The keys that a table without a limit counts for admission, by default, unless it has more rows.
 const WAITING_KEYS: usize = 10_000_000;

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from contextlib import ExitStack
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
 from heter_ps import _native
-from heter_ps._arrays import Keys, as_keys, empty_rows
+from heter_ps._arrays import Keys, Shape, as_keys, empty_rows
 from heter_ps._optimizers import Optimizer
 from heter_ps._store import Absent, Request, Store
 from heter_ps._table import Table
@@ -18,6 +19,9 @@ from heter_ps.torch import _cuda
 from heter_ps.torch._cuda import TensorRequest
 from heter_ps.torch._ranks import Job, ranks_of
 from heter_ps.torch._tensor_inputs import AnyRead
+
+_CPU = torch.device("cpu")
+_LARGE_FLOATS = 1 << 18
 
 
 def _nothing(table: str) -> Request:
@@ -36,6 +40,12 @@ def _empty(shape: Sequence[int], device: torch.device) -> torch.Tensor:
     return torch.empty(shape, dtype=torch.float32, device=device)
 
 
+def _empty_on_host(shape: Shape) -> torch.Tensor:
+    # Torch allocates faster, and NumPy asks for huge pages.
+    is_small = math.prod(shape) < _LARGE_FLOATS
+    return _empty(shape, _CPU) if is_small else torch.from_numpy(empty_rows(shape))
+
+
 def fetch(reads: Sequence[AnyRead], absent: Absent) -> list[torch.Tensor]:
     """The result of each of `reads`, whose tables share a store."""
     store = reads[0].table._store
@@ -47,14 +57,14 @@ def fetch(reads: Sequence[AnyRead], absent: Absent) -> list[torch.Tensor]:
                 "heter_ps.torch.join(model, optimizer) in its place"
             )
         ranks.announce(_fetch_nothing, ranks.number, [read.table.name for read in reads], absent)
-    device = _cuda.memory_of(store)
-    rows: list[Any] = [
-        empty_rows(read.shape) if device is None else _empty(read.shape, device) for read in reads
-    ]
-    requests: list[Any] = [read.request(to) for read, to in zip(reads, rows, strict=True)]
+    device, own = _cuda.memory_of(store), cast("Sequence[Any]", reads)
     if device is None:
+        rows = [_empty_on_host(read.shape) for read in own]
+        requests = [read.request(to.numpy()) for read, to in zip(own, rows, strict=True)]
         store.native.pull(requests, absent)
-        return list(map(torch.from_numpy, rows))
+        return rows
+    rows = [_empty(read.shape, device) for read in own]
+    requests = [read.request(to) for read, to in zip(own, rows, strict=True)]
     with _cuda.lend(store, requests) as call:
         store.native.pull_on_device(call, absent)
     return rows

@@ -88,7 +88,7 @@ def as_tensors(request: Request | TensorRequest, rows: Tensor) -> TensorRequest:
 def as_arrays(request: Request | TensorRequest, rows: Tensor) -> Request:
     """`request` for `rows`, which lie in host memory."""
     if isinstance(request, Request):
-        return request._replace(rows=rows.numpy())
+        return Request(request.table, request.keys, rows.numpy(), *request[3:])
     table, keys, _, offsets, mean, weights = as_tensors(request, rows)
     bounds = None if offsets is None else offsets.numpy().view(np.uint64)
     factors = None if weights is None else weights.numpy()

@@ -34,7 +34,7 @@ class Feature(NamedTuple):
     name: str | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Read:
     """A `Feature` as a table takes it.
 
@@ -141,6 +141,9 @@ def device_of(values: object) -> torch.device:
 
 def keys_of(values: Any) -> Keys:
     """A private copy of `values`, as keys."""
+    if _is_plain(values):
+        keys: Keys = values.numpy().astype(np.uint64, order="C")
+        return keys
     return as_keys(_on_host("keys", values)).copy()
 
 
@@ -154,14 +157,15 @@ def named_keys(feature: str, values: Any) -> NDArray[np.int64]:
 
 def offsets_of(values: Any, keys: int, *, has_last: bool) -> NDArray[np.int64]:
     """A private copy of the starts of bags over `keys` keys, followed by the end of the last."""
-    starts = np.asarray(_on_host("offsets", values))
+    starts = values.numpy() if _is_plain(values) else np.asarray(_on_host("offsets", values))
     if starts.dtype.kind not in "iu" and starts.size:
         raise TypeError(f"offsets must be integers, not {starts.dtype}")
     if starts.ndim != 1:
         raise ValueError(f"offsets must have one dimension, not shape {starts.shape}")
-    offsets = np.full(len(starts) + (not has_last), keys, np.int64)
-    offsets[: len(starts)] = starts
-    if not len(offsets) or offsets[0] or offsets[-1] != keys or (offsets[1:] < offsets[:-1]).any():
+    offsets = np.empty(len(starts) + (not has_last), np.int64)
+    offsets[len(starts) :], offsets[: len(starts)] = keys, starts
+    falls = np.count_nonzero(offsets[1:] < offsets[:-1])
+    if not len(offsets) or offsets[0] or offsets[-1] != keys or falls:
         raise ValueError(
             f"offsets must rise from 0 to {keys}, the number of keys, but are {starts}"
         )
@@ -201,6 +205,11 @@ def bags_of(
     else:
         bounds = offsets_of(offsets, len(keys), has_last=has_last)
     return Read(table, keys.reshape(-1), bounds, mode, weights_of(weights, keys.shape, mode))
+
+
+def _is_plain(values: Any) -> bool:
+    """Whether `values` is the usual tensor, which needs no check and no conversion."""
+    return type(values) is torch.Tensor and values.dtype is torch.int64 and values.is_cpu
 
 
 def _on_host(name: str, values: Any) -> Any:

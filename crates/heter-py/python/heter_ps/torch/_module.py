@@ -116,6 +116,8 @@ class TableModule(nn.Module):
                 if feature.mode is None and feature.padding is not None:
                     results[at] = results[at].view(*np.shape(feature.keys), feature.table.dim)
         device = device or device_of(features[0].keys)
+        if not is_compiling and results[0].device == device and anchor.dtype is torch.float32:
+            return results
         return [rows.to(device, anchor.dtype) for rows in results]
 
     def _key(self) -> str:
@@ -126,6 +128,8 @@ class TableModule(nn.Module):
         return self._anchor.lasting_key
 
     def _read_eagerly(self, reads: list[AnyRead], anchor: Tensor, absent: Absent) -> list[Tensor]:
+        if all(read.weights is None for read in reads):
+            return self._pull(reads, anchor, absent)
         # The gradient of a weight needs its key's own row, so torch pools such bags.
         learned = [read.weights is not None and read.weights.requires_grad for read in reads]
         plain = [
@@ -134,14 +138,16 @@ class TableModule(nn.Module):
         ]
         # Finding the bags checks them, which must come before any row is created.
         bags = [read.bags() if own else None for read, own in zip(reads, learned, strict=True)]
-        if anchor.requires_grad and torch.is_grad_enabled():
-            results = _Pull.apply(anchor, self._anchor, plain, absent)
-        else:
-            results = _calls.fetch(plain, absent)
+        results = self._pull(plain, anchor, absent)
         return [
             rows if own is None else _pool(read, own, rows)
             for read, rows, own in zip(reads, results, bags, strict=True)
         ]
+
+    def _pull(self, reads: list[AnyRead], anchor: Tensor, absent: Absent) -> list[Tensor]:
+        if anchor.requires_grad and torch.is_grad_enabled():
+            return list(_Pull.apply(anchor, self._anchor, reads, absent))
+        return _calls.fetch(reads, absent)
 
     if not TYPE_CHECKING:
 
