@@ -105,7 +105,9 @@ fn device_buffers_on_two_gpus_or_more_equal_one_cpu_process() {
 /// The cost of a steady step on `count` tables, with `len` keys of its own on each rank.
 fn steady_step(job: &Job, count: usize, len: usize) -> (Tally, Option<Moved>) {
     let table = |n| TableConfig::new(format!("t{n}"), 16).optimizer(Adam::new(0.1));
-    let ps = (0..count).map(table).fold(job.builder(1), Builder::table).build().unwrap();
+    // Under a cache the keys do come to the host.
+    let untiered = job.builder(1).adjusting(|table| table);
+    let ps = (0..count).map(table).fold(untiered, Builder::table).build().unwrap();
     let stream = stream(job);
     let on_gpu = upload(&stream, &keys(job.rank(), len, 2 * len as u64));
     let values = Vec::from_iter((0..count).map(|_| upload(&stream, &vec![0.0; 16 * len])));
