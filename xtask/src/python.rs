@@ -128,7 +128,8 @@ pub(crate) fn test() -> Result<()> {
     let python = TORCH.ready(SURROUNDINGS)?;
     let site = build_package(&python, "dev")?;
     let mut pytest = shell::command(&python);
-    shell::run(pytest.args(["-m", "pytest"]).env("PYTHONPATH", site).envs(crate::sim::variables()?))
+    pytest.envs(crate::sim::variables()?).env("HETER_NVRTC", crate::ptx::nvrtc()?);
+    shell::run(pytest.args(["-m", "pytest"]).env("PYTHONPATH", site))
 }
 
 /// `cargo xtask lint-python`.

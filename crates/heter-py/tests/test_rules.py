@@ -37,14 +37,17 @@ def rule_of(update, **declared):
     return type("Mine", (heter_ps.Rule,), {"update": lambda _, row: update(row), **declared})
 
 
-@pytest.mark.parametrize("dim", [1, 7, 16, 64, 100])
-def test_adam_and_ftrl_give_the_bits_of_the_built_in_ones(dim):
+@pytest.mark.parametrize(
+    ("dim", "place"),
+    [*((dim, {"shards": 2}) for dim in (1, 7, 16, 64, 100)), (7, {"device": "cuda:0"})],
+)
+def test_adam_and_ftrl_give_the_bits_of_the_built_in_ones(dim, place):
     settings = {"lr": 0.2, "l1": 0.3, "l2": 0.1, "beta": 0.5}
     for ours, built_in in [
         (rules.Adam(0.1, weight_decay=0.01), heter_ps.Adam(0.1, weight_decay=0.01)),
         (rules.Ftrl(**settings), heter_ps.Ftrl(**settings)),
     ]:
-        assert bits(trained(ours, dim, shards=2)) == bits(trained(built_in, dim))
+        assert bits(trained(ours, dim, **place)) == bits(trained(built_in, dim))
 
 
 GRADS = np.array([-2, -0.5, 0, 0.5, 1, 3], np.float32)

@@ -182,7 +182,7 @@ class Decayed(heter_ps.Rule):
         row.w -= row.lr * row.m
 
 
-def test_a_cache_16_bits_and_a_rule_of_python_train_as_on_the_cpu():
+def test_a_cache_16_bits_and_a_rule_under_nvrtc_train_as_on_the_cpu():
     options = {"dtype": "bfloat16", "cache_bytes": 8192}
     gpu, cpu = (heter_ps.Table(DIM, Decayed(), device=at, **options) for at in ("cuda:0", "cpu"))
     batches, stream = np.random.default_rng(0).integers(0, 2000, (30, 24)), Stream()

@@ -15,7 +15,7 @@ use super::program::{blocks_for, launch_jobs, load};
 type Entry = &'static heter_device::Kernel;
 
 /// A device with the one stream on which all its tables run, and a second for work that can
-/// [overlap](Queue::aside) theirs.
+/// overlap theirs.
 pub struct Gpu {
     stream: Stream,
     side: Stream,
