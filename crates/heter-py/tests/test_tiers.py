@@ -15,6 +15,8 @@ from numpy.testing import assert_array_equal
 
 import heter_ps
 import heter_ps.torch as H
+import tiers_job
+from launch import launch
 from tables import contents, ones, tally
 
 BUDGET, DIM = 4 << 20, 64
@@ -147,6 +149,15 @@ def test_a_model_is_saved_in_the_background_with_its_dense_weights(tmp_path):
     assert pending.done()
     assert H.load(tmp_path, twin) == 2
     assert (contents(twin[0].table), twin[1].weight.tolist()) == then
+
+
+def test_two_ranks_prefetch_and_save_in_the_background_under_a_budget(disk):
+    saved = {}
+    for (rows, file_bytes), (whole, _) in launch(tiers_job, disk.resolve()):
+        assert rows == whole
+        assert file_bytes > 0
+        saved |= rows
+    assert contents(heter_ps.Table.load(disk / "small")) == saved
 
 
 def run_script(tmp_path, end, limit="resource.RLIM_INFINITY"):

@@ -74,7 +74,7 @@ fn inspect_describes_a_table_whose_rule_it_does_not_know() {
     let text = scratch.stdout("inspect run");
     for line in [
         "on run/checkpoint-00000001, the newest of 2\ntable users: 4 rows of dim 2\n",
-        "  optimizer: lion, lr 0.25\n  steps: 2\n  fields: weights F32[2], state.m F32[2], ",
+        "  optimizer: lion, lr 0.25\n  steps: 2\n  fields: weights F32[2], state.m F32[2]\n",
         "  in this delta: 1 rows changed, 1 removed\ntensor bias F32[1]\nmetadata epoch: 3\n",
     ] {
         assert!(text.contains(line), "{text}");
