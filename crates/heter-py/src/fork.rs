@@ -52,7 +52,7 @@ pub(crate) fn work<T: Send>(
     call: impl FnOnce() -> Result<T, heter_ps::Error> + Send,
 ) -> PyResult<T> {
     let result = py.detach(|| {
-        let _at_work = AtWork::start();
+        let (_at_work, _locale) = (AtWork::start(), crate::locale::Kept::now());
         call()
     });
     result.map_err(|error| crate::ranks::INTERRUPT.take().unwrap_or_else(|| exception(error)))

@@ -11,6 +11,8 @@ mod device;
 mod error;
 mod fork;
 mod hash;
+#[allow(unsafe_code)]
+mod locale;
 mod model;
 mod persist;
 mod ranks;

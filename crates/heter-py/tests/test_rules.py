@@ -50,6 +50,24 @@ def test_adam_and_ftrl_give_the_bits_of_the_built_in_ones(dim, place):
         assert bits(trained(ours, dim, **place)) == bits(trained(built_in, dim))
 
 
+@pytest.mark.parametrize(
+    "build",
+    [
+        "heter_ps.Table(2, rules.Scaled(), device='cuda:0')",
+        "heter_ps.Table(2, rules.Scaled()).to('cuda:0')",
+        "heter_ps.Table.load(heter_ps.Table(2, rules.Scaled()).save(sys.argv[1]), device='cuda:0')",
+    ],
+)
+def test_compiling_a_rule_for_a_gpu_keeps_the_encoding_of_files(build, tmp_path):
+    script = f"""
+import locale, sys, heter_ps, rules
+locale.setlocale(locale.LC_ALL, "C.UTF-8")
+{build}.push([1], [[1.0, 1.0]])
+assert locale.getencoding() == "UTF-8"
+"""
+    subprocess.run([sys.executable, "-c", script, tmp_path], check=True, cwd=Path(__file__).parent)
+
+
 GRADS = np.array([-2, -0.5, 0, 0.5, 1, 3], np.float32)
 
 
