@@ -21,6 +21,8 @@ struct Flight {
     task: Task,
     outcome: Arc<Mutex<Outcome>>,
     group: Group,
+    /// Held by the one thread that waits with the other ranks.
+    turn: Mutex<()>,
 }
 
 #[derive(Debug, Default)]
@@ -45,7 +47,7 @@ impl PendingSave {
             let ended = Outcome::Own(save());
             *own.lock() = ended;
         });
-        Self(Arc::new(Flight { task, outcome, group }))
+        Self(Arc::new(Flight { task, outcome, group, turn: Mutex::default() }))
     }
 
     /// Whether this rank has written its part, or failed to.
@@ -65,18 +67,25 @@ impl PendingSave {
     /// # Errors
     /// As [`HeterPs::save_with`]. The folder's last checkpoint is then still whole.
     pub fn wait(&self) -> Result<Saved> {
-        self.0.task.wait();
+        let (Flight { task, group, .. }, _turn) = (&*self.0, self.0.turn.lock());
+        if let Outcome::Reported(saved) = &*self.0.outcome.lock() {
+            return saved.clone().map_err(|reason| Error::EarlierSave { reason });
+        }
+        // The first rank's work waits for that of the others, so they say first how theirs went.
+        // Otherwise it would be blamed for their failure or their silence.
+        let failure = (group.position() > 0).then(|| self.unreported_failure()).flatten();
+        let others = group.agree("wait for the checkpoint", failure.clone().map_or(Ok(()), Err));
+        task.wait();
         let mut outcome = self.0.outcome.lock();
-        let own = match &*outcome {
-            Outcome::Reported(saved) => {
-                return saved.clone().map_err(|reason| Error::EarlierSave { reason });
-            }
-            _ => match std::mem::take(&mut *outcome) {
-                Outcome::Own(own) => own,
-                _ => Err(checkpoint::Error::Source("the save's thread did not finish".into())),
-            },
+        let own = match std::mem::take(&mut *outcome) {
+            Outcome::Own(own) => own,
+            _ => Err(checkpoint::Error::Source("the save's thread did not finish".into())),
         };
-        let saved = Saved::agreed(&self.0.group, own);
+        let saved = match others {
+            Ok(()) => Saved::agreed(group, own),
+            Err(_) if failure.is_some() => own,
+            Err(error) => Err(error.into()),
+        };
         *outcome = Outcome::Reported(saved.as_ref().cloned().map_err(ToString::to_string));
         Ok(saved?)
     }

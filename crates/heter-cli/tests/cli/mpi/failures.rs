@@ -98,7 +98,8 @@ fn a_rank_that_is_killed_or_stopped_in_a_save() {
         let mut job = scratch.launch(3, "", &format!("{TRAIN} {ENDLESS} --save-every 1"));
         let pid = stop_in_a_save(&mut job);
         assert!(cause == "silent" || signal("KILL", pid));
-        job.fails(if cause == "silent" { "the checkpoint within 8s" } else { "" });
+        // Steps go on beside the save, so the others may miss the rank in either.
+        job.fails(if cause == "silent" { "rank 1 did not join" } else { "" });
         assert_diagnosis(&scratch, cause, Some(1));
     }
 }
