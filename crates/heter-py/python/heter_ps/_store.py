@@ -146,13 +146,13 @@ def _rebuild(
     states: Sequence[State],
     is_read_only: bool = False,
 ) -> Store:
-    in_memory: list[Description] = [{**table, "tiers": "{}"} for table in tables]
     try:
-        store = Store.build([{**a, **b} for a, b in zip(in_memory, tables, strict=True)], placement)
+        # A pickle of release 0.1 has no budgets.
+        store = Store.build([{**own, "tiers": own.get("tiers", "{}")} for own in tables], placement)
     except OSError as error:
         # A pickle must open on a machine without that folder, too.
         warnings.warn(f"all rows stay in memory: {error}", RuntimeWarning, stacklevel=2)
-        store = Store.build(in_memory, placement)
+        store = Store.build([{**own, "tiers": "{}"} for own in tables], placement)
     store.is_read_only = is_read_only
     for table, state in zip(tables, states, strict=True):
         store.load_state(table["name"], state)

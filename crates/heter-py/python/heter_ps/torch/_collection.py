@@ -111,7 +111,9 @@ class _Collection(TableModule):
         self._check_has_features(features)
         keys: dict[str, list[Any]] = {table: [] for table in self._tables}
         for feature, table, *_ in self._outputs.values():
-            keys[table].append(_inputs.named_keys(feature, _arguments(features[feature])[0]))
+            given = features[feature]
+            own_keys = given[0] if _is_arguments(given) else given
+            keys[table].append(_inputs.named_keys(feature, own_keys))
         for table, own in keys.items():
             _calls.prefetch(self._tables[table], np.concatenate(own, axis=None).view(np.uint64))
 
@@ -200,10 +202,11 @@ class EmbeddingBagCollection(_Collection):
         self._check_has_features(features)
         found = []
         for feature, table, mode, padding in self._outputs.values():
-            given = _arguments(features[feature])
-            if given is not features[feature]:
-                keys: Any = given[0]
-                keys = keys if isinstance(keys, Tensor) else _inputs.named_keys(feature, keys)
+            given = features[feature]
+            if not _is_arguments(given):
+                keys: Any = (
+                    given if isinstance(given, Tensor) else _inputs.named_keys(feature, given)
+                )
                 given = (keys[:, None] if keys.ndim == 1 else keys,)
             if not 1 <= len(given) <= 3:
                 problem = "expected (keys, offsets) or (keys, offsets, weights)"
@@ -270,11 +273,11 @@ class EmbeddingCollection(_Collection):
         return found
 
 
-def _arguments(given: Any) -> Sequence[Any]:
-    """`given` itself if it is keys with offsets or weights, and otherwise the keys in a tuple."""
+def _is_arguments(given: Any) -> bool:
+    """Whether `given` holds the arguments of `EmbeddingBag`, and is not the keys themselves."""
     # A DataLoader turns tuples into lists.
     is_list = isinstance(given, list) and len(given) > 1 and torch.is_tensor(given[0])
-    return given if isinstance(given, tuple) or (is_list and given[0].ndim) else (given,)
+    return isinstance(given, tuple) or (is_list and given[0].ndim > 0)
 
 
 def _as_config(table: Any, *, has_init: bool) -> TableConfig:
