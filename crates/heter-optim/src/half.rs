@@ -6,8 +6,7 @@ use heter_table::internal::{Floats, Noise, Shared};
 use heter_table::{Precision, Row};
 use multiversion::multiversion;
 
-use crate::cpu::{Columns, Kernel};
-use crate::piece::Piece;
+use crate::places::{Shape, WEIGHTS};
 
 /// The floats that are widened at a time, unless one row has more.
 const STAGED_FLOATS: usize = 1024;
@@ -24,45 +23,59 @@ pub(crate) struct Halves<'a> {
     pub(crate) noise: Noise,
 }
 
-impl<'a> Halves<'a> {
-    /// As [`Kernel::update_rows`], with these in place of the weights of `columns`. `key` gives the
-    /// key at a position.
+impl Halves<'_> {
+    /// Calls `update` on one group of `grads` after another, with the position of the first, the
+    /// `starts` from there on, and the largest weight. The `rows` that lie `ahead` are
+    /// requested. `key`
+    /// gives the key at a position.
     ///
     /// # Safety
-    /// As that.
+    /// Nothing else touches the rows of `grads`.
     pub(crate) unsafe fn update_rows(
         self,
-        kernel: &dyn Kernel,
-        columns: &Columns<'a>,
+        (shape, ahead): (Shape, usize),
+        starts: &mut [*mut f32],
         (rows, grads): (&[Row], &[&[f32]]),
         key: &dyn Fn(usize) -> u64,
+        update: impl Fn(usize, &[*mut f32], f32, &[&[f32]]),
     ) {
-        let (dim, mut room) = (self.column.width(), STAGED.take());
-        // The kernel requests rows ahead, and those of the next group must be among them.
-        let group = (STAGED_FLOATS / dim).clamp(1, columns.rows_ahead() / 2);
-        for first in (0..grads.len().max(1)).step_by(group) {
-            let (rows, grads) = (&rows[first..], &grads[first..grads.len().min(first + group)]);
-            let (own, staged) = (&rows[..grads.len()], room.open(grads.len() * dim));
-            let undone = |at: usize| (columns.undone)(first + at);
-            // SAFETY: the rows are this thread's, and `staged` has room for each of `grads`.
+        let (dim, largest, mut room) = (shape.dim, self.precision.largest(), STAGED.take());
+        let group = (STAGED_FLOATS / dim).clamp(1, ahead);
+        let staged = room.open(group * dim).as_mut_ptr();
+        for (places, at) in starts.chunks_exact_mut(shape.places()).zip((0..group).cycle()) {
+            places[WEIGHTS] = staged.wrapping_add(at * dim);
+        }
+        if grads.is_empty() {
+            rows.iter().for_each(|&row| self.column.claim(row, dim));
+            update(0, starts, largest, grads);
+        }
+        for (first, grads) in (0..).step_by(group).zip(grads.chunks(group)) {
+            let own = &rows[first..][..grads.len()];
+            let later = rows.get(first + ahead..).unwrap_or_default();
+            // SAFETY: the rows are this thread's, and the room holds a group, to which nothing else
+            // refers while a slice of it lives.
             unsafe {
-                widen(self, own, staged);
-                let weights = Piece::Staged { values: staged.as_mut_ptr(), of: self };
-                kernel.update_rows(&Columns { weights, undone: &undone, ..*columns }, rows, grads);
-                round(self, own, staged, &|at| key(first + at));
+                let staged = || std::slice::from_raw_parts_mut(staged, own.len() * dim);
+                widen(self, own, later, staged());
+                update(first, &starts[first * shape.places()..], largest, grads);
+                round(self, own, staged(), &|at| key(first + at));
             }
         }
         STAGED.set(room);
     }
 }
 
+/// Also requests as many of the rows `ahead`.
+///
 /// # Safety
 /// Nothing else touches `rows`.
 #[multiversion(targets("x86_64+avx2"))]
-unsafe fn widen(halves: Halves, rows: &[Row], staged: &mut [f32]) {
-    for (&row, to) in rows.iter().zip(staged.chunks_exact_mut(halves.column.width())) {
+unsafe fn widen(halves: Halves, rows: &[Row], ahead: &[Row], staged: &mut [f32]) {
+    let (Halves { column, precision, .. }, mut ahead) = (halves, ahead.iter());
+    for (&row, to) in rows.iter().zip(staged.chunks_exact_mut(column.width())) {
+        ahead.next().inspect(|&&later| column.claim(later, to.len()));
         // SAFETY: the contract is this function's own.
-        halves.precision.load(unsafe { halves.column.get_mut(row) }, to);
+        precision.load(unsafe { column.get_mut(row) }, to);
     }
 }
 

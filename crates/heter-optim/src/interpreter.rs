@@ -8,14 +8,14 @@ mod arithmetic;
 mod code;
 
 use std::cell::Cell;
+use std::ops::Range;
 
-use heter_table::Row;
 use heter_table::internal::Floats;
 
 use self::arithmetic::{RUN, Slots};
-use self::code::{Code, Instruction, Slot};
-use crate::cpu::{Columns, Kernel};
-use crate::piece::Piece;
+use self::code::{Code, Instruction};
+use crate::cpu::Kernel;
+use crate::places::{PER_ROW, Places, Shape};
 use crate::program::{Level, Program};
 use crate::view::{ANY_DIM, Slices};
 
@@ -55,69 +55,60 @@ impl Interpreter {
     /// As [`Kernel::update_rows`].
     #[cfg(target_arch = "x86_64")]
     #[target_feature(enable = "avx2,bmi2")]
-    unsafe fn update_avx2(&self, columns: &Columns<'_>, rows: &[Row], grads: &[&[f32]]) {
+    unsafe fn update_avx2(&self, places: &Places<'_>, grads: &[&[f32]]) {
         // SAFETY: the contract is this method's own.
-        unsafe { self.update_by_width(columns, rows, grads) }
+        unsafe { self.update_by_width(places, grads) }
     }
 
     /// # Safety
     /// As [`Kernel::update_rows`].
     #[inline(always)]
-    unsafe fn update_by_width(&self, columns: &Columns<'_>, rows: &[Row], grads: &[&[f32]]) {
-        // SAFETY: the contract is this method's own, and each `DIM` is the columns' width.
+    unsafe fn update_by_width(&self, places: &Places<'_>, grads: &[&[f32]]) {
+        // SAFETY: the contract is this method's own, and each `DIM` is the rows' width.
         unsafe {
-            match columns.weights.width() {
-                1 => self.update::<1>(columns, rows, grads),
-                8 => self.update::<8>(columns, rows, grads),
-                16 => self.update::<16>(columns, rows, grads),
-                32 => self.update::<32>(columns, rows, grads),
-                64 => self.update::<64>(columns, rows, grads),
-                _ => self.update::<ANY_DIM>(columns, rows, grads),
+            match places.shape.dim {
+                1 => self.update::<1>(places, grads),
+                8 => self.update::<8>(places, grads),
+                16 => self.update::<16>(places, grads),
+                32 => self.update::<32>(places, grads),
+                64 => self.update::<64>(places, grads),
+                _ => self.update::<ANY_DIM>(places, grads),
             }
         }
     }
 
     /// # Safety
-    /// As [`Kernel::update_rows`], and `DIM` is [`ANY_DIM`] or the columns' width.
+    /// As [`Kernel::update_rows`], and `DIM` is [`ANY_DIM`] or the rows' width.
     #[inline(always)]
-    unsafe fn update<const DIM: usize>(
-        &self,
-        shared: &Columns<'_>,
-        rows: &[Row],
-        grads: &[&[f32]],
-    ) {
-        let dim = if DIM == ANY_DIM { shared.weights.width() } else { DIM };
-        let columns = Columns { weights: shared.weights.of_width(dim), ..*shared };
-        let block = (BLOCK_FLOATS / dim).clamp(1, 2 * RUN);
-        let distance = columns.rows_ahead().max(block);
-        if grads.is_empty() {
-            return columns.claim(&rows[..distance.min(rows.len())]);
-        }
-        let code = &self.0;
+    unsafe fn update<const DIM: usize>(&self, shared: &Places<'_>, grads: &[&[f32]]) {
+        let dim = if DIM == ANY_DIM { shared.shape.dim } else { DIM };
+        let places = Places { shape: Shape { dim, ..shared.shape }, ..*shared };
+        let (code, distance, block) = (&self.0, places.ahead, block_rows(dim));
         let burst = block.div_ceil(code.element_instructions.max(1));
         self.with_slots(
-            columns.hyper,
+            places.hyper,
             block,
             dim,
             #[inline(always)]
             |slots| {
                 for (first, grads) in (0..).step_by(block).zip(grads.chunks(block)) {
-                    let own = &rows[first..][..grads.len()];
-                    let ahead = rows.get(first + distance..).unwrap_or_default();
-                    let mut ahead = ahead[..own.len().min(ahead.len())].chunks(burst);
-                    // SAFETY: the rows are within the columns, and are this thread's.
-                    unsafe { self.load(&columns, (first, own), grads, slots, dim) };
+                    let own = first..first + grads.len();
+                    let mut ahead = places.rows(first + distance..own.end + distance);
+                    // SAFETY: the rows are ones to update, and are this thread's.
+                    unsafe { self.load(&places, own.clone(), grads, slots) };
                     for instruction in &code.body {
                         if instruction.to.level == Level::Element {
-                            columns.claim(ahead.next().unwrap_or_default());
+                            for row in ahead.by_ref().take(burst) {
+                                places.claim(row);
+                            }
                         }
                         slots.run::<DIM>(instruction, own.len());
                     }
-                    ahead.for_each(|rows| columns.claim(rows));
+                    ahead.for_each(|row| places.claim(row));
                     // SAFETY: as above.
                     unsafe {
-                        if !Self::store(&columns, (first, own), slots, &code.results, dim) {
-                            self.undo(shared, first, own, slots);
+                        if !self.store(&places, own.clone(), slots) {
+                            self.undo(shared, own, slots);
                         }
                     }
                 }
@@ -126,102 +117,96 @@ impl Interpreter {
     }
 
     /// # Safety
-    /// `rows`, from the position `first` on, are within the columns, which are `dim` wide, and nothing
-    /// else touches them.
+    /// The rows at `positions` are ones to update, and nothing else touches them.
     #[inline(always)]
     unsafe fn load(
         &self,
-        columns: &Columns<'_>,
-        (first, rows): (usize, &[Row]),
+        places: &Places<'_>,
+        positions: Range<usize>,
         grads: &[&[f32]],
         slots: &mut Slots,
-        dim: usize,
     ) {
+        let (dim, rows) = (places.shape.dim, places.rows(positions));
         for (to, grad) in slots.get_mut(self.0.grad).chunks_exact_mut(dim).zip(grads) {
             to.copy_from_slice(&grad[..dim]);
         }
-        let (elements, per_row) = self.0.inputs.split_at(1 + columns.per_element.len());
-        for (column, &slot) in columns.elements().zip(elements) {
-            let column = column.of_width(dim);
-            for (at, (to, &row)) in slots.get_mut(slot).chunks_exact_mut(dim).zip(rows).enumerate()
-            {
+        let (elements, per_row) = self.0.inputs.split_at(1 + places.shape.per_element);
+        for (place, &slot) in places.element_places().zip(elements) {
+            for (to, row) in slots.get_mut(slot).chunks_exact_mut(dim).zip(rows.clone()) {
                 // SAFETY: the contract is this method's own.
-                to.copy_from_slice(unsafe { column.get_mut(row, first + at) });
+                to.copy_from_slice(&unsafe { places.values(row, place) }[..dim]);
             }
         }
-        let Some(column) = columns.per_row else { return };
         for (piece, &slot) in per_row.iter().enumerate() {
-            for (to, &row) in slots.get_mut(slot).iter_mut().zip(rows) {
+            for (to, row) in slots.get_mut(slot).iter_mut().zip(rows.clone()) {
                 // SAFETY: as above.
-                *to = unsafe { column.get_mut(row)[piece] };
+                *to = unsafe { places.values(row, PER_ROW)[piece] };
             }
         }
     }
 
-    /// Writes the values in the slots `from` to `rows`, and says whether none has overflowed.
+    /// Writes the results to the rows at `positions`, and says whether none has overflowed.
     ///
     /// # Safety
     /// As [`Self::load`].
     #[inline(always)]
-    unsafe fn store(
-        columns: &Columns<'_>,
-        (first, rows): (usize, &[Row]),
-        slots: &Slots,
-        from: &[Slot],
-        dim: usize,
-    ) -> bool {
-        let (elements, per_row) = from.split_at(1 + columns.per_element.len());
-        let mut is_well = true;
-        for (column, &slot) in columns.elements().zip(elements) {
-            let (column, values) = (column.of_width(dim), &slots.get(slot)[..rows.len() * dim]);
-            for (at, (&row, values)) in rows.iter().zip(values.chunks_exact(dim)).enumerate() {
-                // SAFETY: the contract is this function's own.
-                unsafe { column.get_mut(row, first + at) }.copy_from_slice(values);
+    unsafe fn store(&self, places: &Places<'_>, positions: Range<usize>, slots: &Slots) -> bool {
+        let (elements, per_row) = self.0.results.split_at(1 + places.shape.per_element);
+        let (dim, rows, mut is_well) = (places.shape.dim, places.rows(positions), true);
+        for (place, &slot) in places.element_places().zip(elements) {
+            let values = &slots.get(slot)[..rows.len() * dim];
+            for (row, values) in rows.clone().zip(values.chunks_exact(dim)) {
+                // SAFETY: the contract is this method's own.
+                unsafe { &mut places.values(row, place)[..dim] }.copy_from_slice(values);
             }
-            is_well &= column.can_hold(values);
+            is_well &= places.can_hold(place, values);
         }
-        let Some(column) = columns.per_row else { return is_well };
         for (piece, &slot) in per_row.iter().enumerate() {
             let values = &slots.get(slot)[..rows.len()];
-            for (&row, &value) in rows.iter().zip(values) {
+            for (row, &value) in rows.clone().zip(values) {
                 // SAFETY: as above.
-                unsafe { column.get_mut(row)[piece] = value };
+                unsafe { places.values(row, PER_ROW)[piece] = value };
             }
-            is_well &= Piece::Column(column).can_hold(values);
+            is_well &= places.can_hold(PER_ROW, values);
         }
         is_well
     }
 
-    /// Gives those of `rows` that have overflowed the values that they were loaded with.
+    /// Gives the rows at those of `positions` that have overflowed the values that they were loaded
+    /// with.
     ///
     /// # Safety
     /// As [`Self::load`].
     #[cold]
-    unsafe fn undo<'a>(&self, columns: &Columns<'a>, first: usize, rows: &[Row], slots: &Slots) {
-        for (at, &row) in rows.iter().enumerate() {
-            let old = self.0.inputs.iter().flat_map(|&slot| slots.of_row(slot, at));
-            let pieces = columns.elements().chain(columns.per_row.map(Piece::Column));
-            // SAFETY: the caller has the row alone, and one of its slices lives at a time.
-            let now = |piece: Piece<'a>| unsafe { piece.get_mut(row, first + at) };
-            if pieces.clone().any(|piece| !piece.can_hold(now(piece))) {
-                pieces.flat_map(now).zip(old).for_each(|(now, old)| *now = *old);
-                (columns.undone)(first + at);
-            }
+    unsafe fn undo(&self, places: &Places<'_>, positions: Range<usize>, slots: &Slots) {
+        for (in_block, at) in positions.enumerate() {
+            let old = self.0.inputs.iter().flat_map(|&slot| slots.of_row(slot, in_block));
+            // SAFETY: the contract is this method's own.
+            unsafe { places.undo(at, places.element_places().chain([PER_ROW]), old.copied()) };
         }
     }
 }
 
+#[inline(always)]
+fn block_rows(dim: usize) -> usize {
+    (BLOCK_FLOATS / dim).clamp(1, 2 * RUN)
+}
+
 impl Kernel for Interpreter {
-    unsafe fn update_rows(&self, columns: &Columns<'_>, rows: &[Row], grads: &[&[f32]]) {
+    fn rows_ahead(&self, shape: Shape) -> usize {
+        block_rows(shape.dim) + 8
+    }
+
+    unsafe fn update_rows(&self, places: &Places<'_>, grads: &[&[f32]]) {
         // SAFETY: the contract is this method's own, and AVX2 is used only where it is found.
         unsafe {
             #[cfg(target_arch = "x86_64")]
             match crate::cpu::has_avx2() {
-                true => self.update_avx2(columns, rows, grads),
-                false => self.update::<ANY_DIM>(columns, rows, grads),
+                true => self.update_avx2(places, grads),
+                false => self.update::<ANY_DIM>(places, grads),
             }
             #[cfg(not(target_arch = "x86_64"))]
-            self.update_by_width(columns, rows, grads);
+            self.update_by_width(places, grads);
         }
     }
 

@@ -9,7 +9,7 @@ mod interval;
 mod num;
 mod offload;
 mod optimizer;
-mod piece;
+mod places;
 mod program;
 mod rule;
 mod rules;

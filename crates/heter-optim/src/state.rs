@@ -8,8 +8,7 @@ use heter_table::{Column, Field, Records, Row, Step, Update};
 use crate::error::check_length;
 use crate::half::Halves;
 use crate::offload::Offloaded;
-use crate::piece::Piece;
-use crate::updater::Updater;
+use crate::updater::{SharedWeights, Updater};
 use crate::{Error, Optimizer};
 
 /// An optimizer with the state of every row, in memory or offloaded to a file.
@@ -212,7 +211,7 @@ impl State {
     /// # Panics
     /// If the state is offloaded, or `weights` has another width.
     pub fn updater<'a>(&'a mut self, weights: &'a mut Column<f32>) -> Updater<'a> {
-        self.lend(Piece::Column(weights.share()))
+        self.lend(weights.width(), SharedWeights::Full(weights.share()))
     }
 
     /// As [`updater`](Self::updater), for weights of any type. The step rounds them by `noise`.
@@ -224,18 +223,17 @@ impl State {
         match weights {
             Weights::Full(column) => self.updater(column),
             Weights::Half(halves) => {
-                let of =
-                    Halves { column: halves.column.share(), precision: halves.precision, noise };
-                self.lend(Piece::Staged { values: std::ptr::null_mut(), of })
+                let (column, precision) = (halves.column.share(), halves.precision);
+                self.lend(column.width(), SharedWeights::Half(Halves { column, precision, noise }))
             }
         }
     }
 
-    fn lend<'a>(&'a mut self, weights: Piece<'a>) -> Updater<'a> {
+    fn lend<'a>(&'a mut self, dim: usize, weights: SharedWeights<'a>) -> Updater<'a> {
         assert!(self.offloaded.is_none(), "offloaded state must be reloaded before a step");
-        assert_eq!(weights.width(), self.dim, "weights of another table");
+        assert_eq!(dim, self.dim, "weights of another table");
         let state = self.columns.iter_mut().map(Column::share).collect();
-        Updater { optimizer: &self.optimizer, weights, state }
+        Updater { optimizer: &self.optimizer, dim, weights, state }
     }
 
     /// Gives back the memory of the rows from number `rows` on, of which none is in use.

@@ -7,7 +7,7 @@
 use std::array::from_fn;
 use std::cell::Cell;
 
-use bytemuck::{Zeroable, cast};
+use bytemuck::cast;
 use heter_table::internal::Floats;
 
 use crate::view::{LANES, whole};
@@ -44,7 +44,7 @@ pub(crate) struct Filled {
 }
 
 /// A sum of values, which is not finite if one of them is not.
-#[derive(Clone, Copy, Zeroable)]
+#[derive(Clone, Copy)]
 pub(crate) struct Written {
     lanes: Vector,
     rest: f32,
@@ -57,6 +57,19 @@ type Vector = std::arch::x86_64::__m256;
 type Vector = [f32; LANES];
 
 impl Written {
+    /// Adding to −0 changes nothing, so the compiler leaves that addition out.
+    #[inline(always)]
+    pub(crate) fn none() -> Self {
+        Self { lanes: cast([-0.0f32; LANES]), rest: -0.0 }
+    }
+
+    /// Each row has a sum of its own, so that it need not wait for that of the one before.
+    #[inline(always)]
+    pub(crate) fn add<const AVX2: bool>(&mut self, other: Self) {
+        self.note::<LANES, AVX2>(&cast(other.lanes));
+        self.rest += other.rest;
+    }
+
     #[inline(always)]
     pub(crate) fn note<const N: usize, const AVX2: bool>(&mut self, values: &[f32; N]) {
         if N == LANES {

@@ -6,10 +6,6 @@
 
 use std::array::from_fn;
 
-use bytemuck::Zeroable;
-use heter_table::Row;
-use heter_table::internal::Shared;
-
 use crate::RowView;
 use crate::rule::sealed::Backend;
 use crate::undo::{Undo, Written};
@@ -55,32 +51,29 @@ pub(crate) trait Pieces {
     unsafe fn get_mut<const N: usize>(&mut self, dim: usize) -> [&mut [f32]; N];
 }
 
-/// A row that is within the columns, and that only the holder touches.
-pub(crate) struct RowOfColumns<'a> {
-    columns: &'a [Shared<'a, f32>],
-    row: Row,
-}
+/// Where each piece starts, of a row that only the holder touches.
+pub(crate) struct Starts<'a>(&'a [*mut f32]);
 
-impl<'a> RowOfColumns<'a> {
+impl<'a> Starts<'a> {
     /// # Safety
-    /// `row` is within `columns`, which are as wide as the weights, and nothing else touches it.
+    /// Each piece is as long as the weights, none overlaps another, and nothing else touches them.
     #[inline(always)]
-    pub(crate) unsafe fn new(columns: &'a [Shared<'a, f32>], row: Row) -> Self {
-        Self { columns, row }
+    pub(crate) unsafe fn new(starts: &'a [*mut f32]) -> Self {
+        Self(starts)
     }
 }
 
-impl Pieces for RowOfColumns<'_> {
+impl Pieces for Starts<'_> {
     #[inline(always)]
     unsafe fn get<const N: usize>(&self, dim: usize) -> [&[f32]; N] {
-        // SAFETY: the row is the holder's, and is `dim` wide in every column.
-        from_fn(|at| unsafe { std::slice::from_raw_parts(self.columns[at].ptr(self.row), dim) })
+        // SAFETY: the pieces are the holder's, and are `dim` long.
+        from_fn(|at| unsafe { std::slice::from_raw_parts(self.0[at], dim) })
     }
 
     #[inline(always)]
     unsafe fn get_mut<const N: usize>(&mut self, dim: usize) -> [&mut [f32]; N] {
-        // SAFETY: as in `get`, and no two columns overlap.
-        from_fn(|at| unsafe { std::slice::from_raw_parts_mut(self.columns[at].ptr(self.row), dim) })
+        // SAFETY: as in `get`, and no two overlap.
+        from_fn(|at| unsafe { std::slice::from_raw_parts_mut(self.0[at], dim) })
     }
 }
 
@@ -161,7 +154,7 @@ impl<P: Pieces, const DIM: usize, const AVX2: bool> RowView for View<'_, P, DIM,
         let (weights, grads) = (&mut self.0.weights[..dim], &self.0.grads[..dim]);
         // SAFETY: `dim` is the length of the weights.
         let pieces = unsafe { self.0.per_element.get_mut::<N>(dim) };
-        let (mut old, mut written) = (None, Written::zeroed());
+        let (mut old, mut written) = (None, Written::none());
         if let Some(undo) = &mut self.1 {
             let is_first = !std::mem::replace(&mut undo.filled.elements, true);
             (old, written) = (is_first.then(|| &mut undo.elements[..dim * (N + 1)]), undo.written);
@@ -193,8 +186,8 @@ impl<P: Pieces, const DIM: usize, const AVX2: bool> RowView for View<'_, P, DIM,
         let mut sums = [0.0; LANES];
         for block in 0..dim / LANES {
             let at = block * LANES;
-            let (w, g): ([f32; LANES], [f32; LANES]) = (load(weights, at), load(grads, at));
-            let state: [[f32; LANES]; N] = from_fn(|piece| load(pieces[piece], at));
+            let (w, g) = (vector::<LANES, AVX2>(weights, at), vector::<LANES, AVX2>(grads, at));
+            let state: [[f32; LANES]; N] = from_fn(|piece| vector::<_, AVX2>(pieces[piece], at));
             for lane in 0..LANES {
                 sums[lane] += term(w[lane], g[lane], from_fn(|piece| state[piece][lane]));
             }
@@ -238,6 +231,12 @@ fn as_one_vector(lanes: [f32; LANES]) -> [f32; LANES] {
     bytemuck::cast(vector)
 }
 
+/// The `N` values from `at` on, loaded as one.
+#[inline(always)]
+fn vector<const N: usize, const AVX2: bool>(values: &[f32], at: usize) -> [f32; N] {
+    whole::<N, AVX2>(load(values, at))
+}
+
 #[inline(always)]
 fn load<const N: usize>(values: &[f32], at: usize) -> [f32; N] {
     let mut loaded = [0.0; N];
@@ -265,13 +264,12 @@ impl<const N: usize> Elements<'_, N> {
         step: &impl Fn(&mut f32, f32, &mut [f32; N]),
     ) {
         let Self { weights, grads, pieces, old, written } = self;
-        let (mut w, g): ([f32; WIDTH], [f32; WIDTH]) = (load(weights, at), load(grads, at));
-        let mut state: [[f32; WIDTH]; N] = from_fn(|piece| load(pieces[piece], at));
+        let (mut w, g) = (vector::<WIDTH, AVX2>(weights, at), vector::<WIDTH, AVX2>(grads, at));
+        let mut state: [[f32; WIDTH]; N] = from_fn(|piece| vector::<_, AVX2>(pieces[piece], at));
         if let Some(old) = old {
-            old[at..][..WIDTH].copy_from_slice(&whole::<_, AVX2>(w));
+            old[at..][..WIDTH].copy_from_slice(&w);
             for (piece, values) in state.iter().enumerate() {
-                old[(piece + 1) * weights.len() + at..][..WIDTH]
-                    .copy_from_slice(&whole::<_, AVX2>(*values));
+                old[(piece + 1) * weights.len() + at..][..WIDTH].copy_from_slice(values);
             }
         }
         for lane in 0..WIDTH {

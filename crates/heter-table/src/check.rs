@@ -6,77 +6,103 @@ use multiversion::multiversion;
 use parking_lot::Mutex;
 
 use crate::gradients::Gradients;
-use crate::reduce::Sums;
+use crate::prefetch::rows_ahead;
+use crate::sums::Sums;
 use crate::width::{Width, with_width};
 use crate::workers::Workers;
-use crate::{Error, MAX_GRADIENT, Row};
+use crate::{Error, MAX_GRADIENT};
 
-/// Floats that one task reads.
-const TASK_FLOATS: usize = 1 << 16;
-
-/// Checks the `sums` of the gradients of `keys`.
-pub(crate) fn check_sums(workers: &Workers, keys: &[u64], sums: Sums<Row>) -> Result<(), Error> {
-    let distinct = sums.parts.iter().map(|part| part.ids().len()).sum::<usize>();
-    // Picking a row out costs about twice as much as reading it in a run.
-    let bound = if 2 * distinct * sums.gradients.width < sums.gradients.values.len() {
-        largest_sum(workers, sums)
-    } else {
-        bound_on_sums(workers, sums.gradients)
+/// The bits of a magnitude that the term of none of the rising `positions` exceeds.
+pub(crate) fn bound_on_terms(gradients: Gradients, positions: &[u32]) -> u32 {
+    let bits = match gradients.span_if_dense(positions) {
+        Some(values) => largest_bits(values),
+        None => with_width!(gradients.width, |width| largest_at(width, gradients, positions)),
     };
-    if bound <= MAX_GRADIENT { Ok(()) } else { check_exactly(workers, keys, sums) }
-}
-
-fn largest_sum(workers: &Workers, sums: Sums<Row>) -> f32 {
-    let largest = Largest::default();
-    sums.for_each(workers, &|block| {
-        largest.raise(with_width!(sums.gradients.width, |width| largest_bits(width, block.sums)));
-    });
-    largest.get()
-}
-
-/// A magnitude that no sum exceeds, whichever positions it joins.
-fn bound_on_sums(workers: &Workers, gradients: Gradients) -> f32 {
-    let bits = |values: &[f32]| largest_bits(values.len(), &[values]);
-    let (largest, tasks) = (Largest::default(), gradients.values.chunks(TASK_FLOATS));
-    workers.for_bytes(4 * gradients.values.len()).each(tasks, |values| largest.raise(bits(values)));
-    let share = gradients.spread.map_or(1.0, |spread| f32::from_bits(bits(&spread.shares)));
-    // Rounding at most doubles a sum.
-    4.0 * largest.get() * share * gradients.positions() as f32
+    let (Some(spread), Some(&first), Some(&last)) =
+        (gradients.spread, positions.first(), positions.last())
+    else {
+        return bits;
+    };
+    let share = largest_bits(&spread.shares[first as usize..=last as usize]);
+    (f32::from_bits(bits) * f32::from_bits(share)).abs().to_bits()
 }
 
 /// The largest magnitude that any thread has seen.
 #[derive(Default)]
-struct Largest(AtomicU32);
+pub(crate) struct Largest(AtomicU32);
 
 impl Largest {
-    fn raise(&self, bits: u32) {
+    pub(crate) fn raise(&self, bits: u32) {
         // A write would take the cache line from the other threads.
         if bits > self.0.load(Ordering::Relaxed) {
             self.0.fetch_max(bits, Ordering::Relaxed);
         }
     }
 
-    fn get(self) -> f32 {
+    pub(crate) fn get(self) -> f32 {
         f32::from_bits(self.0.into_inner())
     }
 }
 
 /// The bits of the largest magnitude. As integers, NaN lies above infinity, so it is never lost.
 #[multiversion(targets("x86_64+avx2"))]
-fn largest_bits<W: Width>(width: W, rows: &[&[f32]]) -> u32 {
-    let magnitude = |value: &f32| value.to_bits() & !(1 << 31);
-    let (mut lanes, mut rest) = ([0; 8], 0);
-    for row in rows {
-        let (vectors, tail) = row[..width.get()].as_chunks::<8>();
-        for vector in vectors {
-            lanes = std::array::from_fn(|lane| lanes[lane].max(magnitude(&vector[lane])));
-        }
-        rest = tail.iter().map(magnitude).fold(rest, u32::max);
-    }
-    lanes.into_iter().fold(rest, u32::max)
+pub(crate) fn largest_bits(values: &[f32]) -> u32 {
+    values.iter().map(magnitude).fold(0, u32::max)
 }
 
-fn check_exactly(workers: &Workers, keys: &[u64], sums: Sums<Row>) -> Result<(), Error> {
+/// As [`largest_bits`], in the rows of gradients at `positions`.
+#[multiversion(targets("x86_64+avx2"))]
+fn largest_at<W: Width>(width: W, gradients: Gradients, positions: &[u32]) -> u32 {
+    let (width, ahead) = (width.get(), rows_ahead(4 * width.get()));
+    let mut largest = Magnitudes::default();
+    positions.iter().take(ahead).for_each(|&at| gradients.prefetch(width, at));
+    for (turn, &at) in positions.iter().enumerate() {
+        if let Some(&later) = positions.get(turn + ahead) {
+            gradients.prefetch(width, later);
+        }
+        largest.note(gradients.term(width, at).1);
+    }
+    largest.bits()
+}
+
+/// The largest magnitude in some rows, in lanes.
+#[derive(Default)]
+pub(crate) struct Magnitudes {
+    lanes: [u32; 8],
+    rest: u32,
+}
+
+impl Magnitudes {
+    #[inline(always)]
+    pub(crate) fn note(&mut self, row: &[f32]) {
+        let (vectors, tail) = row.as_chunks::<8>();
+        for vector in vectors {
+            self.lanes = std::array::from_fn(|lane| self.lanes[lane].max(magnitude(&vector[lane])));
+        }
+        self.rest = tail.iter().map(magnitude).fold(self.rest, u32::max);
+    }
+
+    #[inline(always)]
+    pub(crate) fn bits(self) -> u32 {
+        self.lanes.into_iter().fold(self.rest, u32::max)
+    }
+}
+
+#[inline(always)]
+fn magnitude(value: &f32) -> u32 {
+    value.to_bits() & !(1 << 31)
+}
+
+/// Checks the `sums` of the gradients of `keys`, of which none exceeds `bound`.
+pub(crate) fn check_sums(
+    workers: &Workers,
+    keys: &[u64],
+    sums: Sums,
+    bound: f32,
+) -> Result<(), Error> {
+    if bound <= MAX_GRADIENT {
+        return Ok(());
+    }
     let lowest = Mutex::new(None::<(u64, f32)>);
     sums.for_each(workers, &|block| {
         for (&first, sum) in block.firsts.iter().zip(block.sums) {
@@ -92,9 +118,36 @@ fn check_exactly(workers: &Workers, keys: &[u64], sums: Sums<Row>) -> Result<(),
 
 #[cfg(test)]
 mod tests {
-    use crate::{Error, Table};
+    use crate::{Bags, Error, Pooling, Table};
 
-    /// Whether few keys make up the batch decides which values the check reads.
+    /// How many keys repeat decides which loop reads a lone key's gradient.
+    #[test]
+    fn a_bad_gradient_is_found_at_any_position() {
+        for (threads, repeats) in [(1, 0), (2, 3), (2, 6), (5, 6), (1, 9)] {
+            let key = |at: u64| if at % 10 < repeats { at % 3 } else { 3 + at };
+            let keys = Vec::from_iter((0..20_481).map(key));
+            let offsets = Vec::from_iter(0..=keys.len());
+            let mut table = Table::builder(9).threads(threads).build().unwrap();
+            let mut grads = vec![0.5; keys.len() * 9];
+            for at in [0, 9, 63, 64, 2039, 2047, 2048, 2049, 10_239, 20_479, 20_480] {
+                grads[at * 9 + at % 9] = -2e15;
+                for bags in [None, Some(Bags::new(&offsets, Pooling::Sum))] {
+                    let pushed = table.push(&keys, bags, &grads, |_, _| ());
+                    assert!(matches!(pushed, Err(Error::Gradient { key, .. }) if key == keys[at]));
+                }
+                grads[at * 9 + at % 9] = 0.5;
+            }
+        }
+    }
+
+    #[test]
+    fn a_weight_can_make_a_lone_gradient_too_large() {
+        let mut table = Table::builder(1).build().unwrap();
+        let bags = Bags::new(&[0, 3], Pooling::Sum).weights(&[1.0, -1e10, 1.0]);
+        let pushed = table.push(&[4, 5, 6], Some(bags), &[1e6], |_, _| ());
+        assert!(matches!(pushed, Err(Error::Gradient { key: 5, .. })));
+    }
+
     #[test]
     fn one_bad_sum_is_found_among_many_repeats_or_few() {
         for (threads, dim, distinct) in [(1, 3, 50), (3, 16, 50), (3, 19, 30_000), (1, 8, 30_000)] {

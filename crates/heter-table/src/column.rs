@@ -284,6 +284,24 @@ impl<'a, T: Pod> Shared<'a, T> {
         unsafe { std::slice::from_raw_parts_mut(self.ptr(row), self.width()) }
     }
 
+    /// Writes the start of each of `rows` to every `stride`th of `starts`. The first `used` must be
+    /// reserved. The others are only to be requested, and any number will do.
+    #[inline(always)]
+    pub fn locate(&self, rows: &[Row], used: usize, starts: &mut [*mut T], stride: usize) {
+        let Some(last) = (self.rows as u32).checked_sub(1) else { return assert!(used == 0) };
+        let highest = rows[..used].iter().fold(0, |highest, row| highest.max(row.0));
+        assert!(highest <= last, "a row is used before it is reserved");
+        assert!(rows.is_empty() || (rows.len() - 1).saturating_mul(stride) < starts.len());
+        for (at, row) in rows.iter().enumerate() {
+            let (chunk, offset) = self.shape.place(Row(row.0.min(last)));
+            // SAFETY: every reserved row has a chunk, and the last start is within the slice.
+            unsafe {
+                let origin = self.origins.get_unchecked(chunk).0.cast::<T>();
+                *starts.get_unchecked_mut(at * stride) = origin.wrapping_add(offset);
+            }
+        }
+    }
+
     /// Starts to load `row`. Any number will do, [`Row::NONE`] included.
     #[inline(always)]
     pub fn prefetch(&self, row: Row) {

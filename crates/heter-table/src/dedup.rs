@@ -10,7 +10,7 @@ mod matcher;
 
 use std::hint::select_unpredictable;
 
-use self::buffer::Buffer;
+pub(crate) use self::buffer::Buffer;
 pub(crate) use self::groups::Groups;
 use self::matcher::Matcher;
 use crate::hash::mix;
@@ -109,6 +109,11 @@ impl<K: Id> Part<K> {
         totals
     }
 
+    /// The rising positions of the part, and the group of each.
+    pub(crate) fn member_lists(&self) -> (&[u32], &[u32]) {
+        (&self.members, &self.groups)
+    }
+
     /// The number of groups that have more than one position.
     #[inline(always)]
     pub(crate) fn repeated(&self) -> usize {
@@ -152,18 +157,24 @@ impl<K: Id> Part<K> {
     /// Groups those ids of `batch` that are `own`.
     #[inline]
     pub fn build(&mut self, batch: &[K], own: impl Fn(K) -> bool) -> Result<(), Error> {
+        self.pick(batch, own).and_then(|()| self.group())
+    }
+
+    /// Takes those ids of `batch` that are `own` as its members.
+    #[inline]
+    fn pick(&mut self, batch: &[K], own: impl Fn(K) -> bool) -> Result<(), Error> {
         let (members, ids) = (self.members.open(batch.len())?, self.member_ids.open(batch.len())?);
         let mut len = 0;
-        for (at, &id) in batch.iter().enumerate() {
-            (members[len], ids[len]) = (at as u32, id);
+        for (&id, at) in batch.iter().zip(0..) {
+            (members[len], ids[len]) = (at, id);
             len += usize::from(own(id) & !id.is_none());
         }
         (self.members.len, self.member_ids.len) = (len, len);
-        self.group()
+        Ok(())
     }
 
-    /// Groups the ids of `runs`, which come with their rising positions.
-    fn build_from<'a>(
+    /// Takes `runs` of rising positions, with their ids, as its members.
+    fn take<'a>(
         &mut self,
         runs: impl Iterator<Item = (&'a [u32], &'a [K])> + Clone,
     ) -> Result<(), Error> {
@@ -174,19 +185,24 @@ impl<K: Id> Part<K> {
             member_ids[start..][..ids.len()].copy_from_slice(ids);
             start += ids.len();
         }
-        self.group()
+        Ok(())
     }
 
     /// Gives every member its group.
     fn group(&mut self) -> Result<(), Error> {
+        self.group_repeated().and_then(|()| self.group_lone())
+    }
+
+    /// Gives a group to the members whose id repeats, and leaves the others without.
+    fn group_repeated(&mut self) -> Result<(), Error> {
         let len = self.members.len();
         let (members, member_ids) = (&self.members[..len], &self.member_ids[..len]);
         self.matcher.run(member_ids, &mut self.repeats)?;
         let (ids, firsts) = (self.ids.open(len)?, self.firsts.open(len)?);
-        let (groups, repeats) = (self.groups.open(len)?, self.repeats.len);
+        let groups = self.groups.open(len)?;
         groups.fill(LONE);
         let mut distinct = 0;
-        for repeat in self.repeats.open(repeats)? {
+        for repeat in &mut *self.repeats {
             let [member, leader] = repeat.map(|member| member as usize);
             let is_new = groups[leader] == LONE;
             let group = select_unpredictable(is_new, distinct as u32, groups[leader]);
@@ -197,8 +213,16 @@ impl<K: Id> Part<K> {
         for (id, first) in ids.iter_mut().zip(&mut firsts[..distinct]) {
             (*id, *first) = (member_ids[*first as usize], members[*first as usize]);
         }
-        self.repeated = distinct;
-        for ((group, &id), &at) in groups.iter_mut().zip(member_ids).zip(members) {
+        (self.repeated, self.ids.len, self.firsts.len) = (distinct, distinct, distinct);
+        Ok(())
+    }
+
+    /// Gives a group to each member that [`Self::group_repeated`] has left.
+    pub(crate) fn group_lone(&mut self) -> Result<(), Error> {
+        let (len, mut distinct) = (self.members.len(), self.repeated);
+        let (ids, firsts) = (self.ids.open(len)?, self.firsts.open(len)?);
+        for ((group, &id), &at) in self.groups.iter_mut().zip(&*self.member_ids).zip(&*self.members)
+        {
             let is_lone = *group == LONE;
             *group = select_unpredictable(is_lone, distinct as u32, *group);
             (ids[distinct], firsts[distinct]) = (id, at);
@@ -209,7 +233,7 @@ impl<K: Id> Part<K> {
     }
 
     /// Gives each group the id that `batch` has at its first position.
-    fn relabel(&mut self, batch: &[K]) {
+    pub(crate) fn relabel(&mut self, batch: &[K]) {
         self.ids.iter_mut().zip(&*self.firsts).for_each(|(id, &first)| *id = batch[first as usize]);
     }
 }

@@ -52,16 +52,20 @@ impl Spread {
 }
 
 impl<'a> Gradients<'a> {
-    /// The length of the batch.
-    pub(crate) fn positions(self) -> usize {
-        self.spread.map_or(self.values.len() / self.width, |spread| spread.bags.len())
-    }
-
     /// The factor and the row that the position `at` adds.
     #[inline(always)]
     pub(crate) fn term(self, width: usize, at: u32) -> (f32, &'a [f32]) {
         let share = self.spread.map_or(1.0, |spread| spread.shares[at as usize]);
         (share, &self.values[self.row(at) * width..][..width])
+    }
+
+    /// The values from the first of the rising `positions` to the last, unless those need less than
+    /// half of them. Picking a row out costs about twice as much as reading it in a run.
+    #[inline(always)]
+    pub(crate) fn span_if_dense(self, positions: &[u32]) -> Option<&'a [f32]> {
+        let rows = self.row(*positions.first()?)..self.row(*positions.last()?) + 1;
+        let span = &self.values[rows.start * self.width..rows.end * self.width];
+        (rows.len() <= 2 * positions.len()).then_some(span)
     }
 
     #[inline(always)]

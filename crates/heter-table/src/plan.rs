@@ -8,14 +8,14 @@ use crate::dedup::Groups;
 use crate::gradients::Spread;
 use crate::index::{TASK_KEYS, Version};
 use crate::memory::{Peak, reserve};
-use crate::reduce::{BLOCK_ROWS, Block, Sums};
+use crate::sums::{BLOCK_ROWS, Block, Reduction, Sums};
 use crate::workers::Workers;
 use crate::{Error, Index, Row};
 
 /// What is known of the last batch. A push mostly has the keys of the pull before it, and finds its
 /// plan made. A plan is always used with the same index.
 ///
-/// Only `find`, `reserve` and `check` allocate, so what follows them cannot fail.
+/// Only `find`, `prepare`, `reserve` and `check` allocate, so what follows them cannot fail.
 #[derive(Default)]
 pub struct Plan {
     keys: Vec<u64>,
@@ -29,8 +29,9 @@ pub struct Plan {
     new_rows: Vec<Row>,
     has_unknown: bool,
     reserved: bool,
-    /// The duplicates of the batch that was checked last, with the sums of their gradients.
-    groups: Groups<Row>,
+    /// The duplicates of the batch, if `grouped`, with the sums of the gradients checked last.
+    reduction: Reduction,
+    grouped: bool,
     spread: Spread,
     /// Whether the id of each group is its row.
     labelled: bool,
@@ -50,6 +51,7 @@ impl Plan {
         reserve(&mut self.keys, keys.len())?;
         reserve(&mut self.rows, keys.len())?;
         reserve(&mut self.missing, keys.len())?;
+        self.grouped = false;
         self.keys.resize(keys.len(), 0);
         self.rows.resize(keys.len(), Row::NONE);
         let complete = AtomicBool::new(true);
@@ -70,9 +72,13 @@ impl Plan {
         Ok(())
     }
 
+    /// Whether `keys` may be the batch. Another mostly differs at once.
+    pub fn starts_as(&self, keys: &[u64]) -> bool {
+        self.keys.len() == keys.len() && self.keys.starts_with(&keys[..keys.len().min(16)])
+    }
+
     fn is_of(&self, index: &Index, keys: &[u64]) -> bool {
-        // A new batch mostly differs at once, which takes no other thread to see.
-        if self.keys.len() != keys.len() || !self.keys.starts_with(&keys[..keys.len().min(16)]) {
+        if !self.starts_as(keys) {
             return false;
         }
         let tasks = self.keys.chunks(TASK_KEYS).zip(keys.chunks(TASK_KEYS));
@@ -98,12 +104,27 @@ impl Plan {
         if before.erases == index.version.erases && (!inserted || missing == 0) {
             return;
         }
-        index.find_into(&self.keys, &mut self.rows);
-        self.list_missing();
+        if before.erases == index.version.erases {
+            self.find_missing(index);
+        } else {
+            index.find_into(&self.keys, &mut self.rows);
+            self.list_missing();
+        }
         self.labelled = false;
         if inserted || self.missing.len() != missing {
             (self.has_unknown, self.reserved) = (false, false);
         }
+    }
+
+    /// Looks again for the keys that had no row.
+    fn find_missing(&mut self, index: &Index) {
+        let (mut keys, mut rows) = ([0; TASK_KEYS], [Row::NONE; TASK_KEYS]);
+        for missing in self.missing.chunks(TASK_KEYS) {
+            keys.iter_mut().zip(missing).for_each(|(key, &at)| *key = self.keys[at as usize]);
+            index.table.find(&keys[..missing.len()], &mut rows[..missing.len()]);
+            missing.iter().zip(&rows).for_each(|(&at, &row)| self.rows[at as usize] = row);
+        }
+        self.missing.retain(|&at| self.rows[at as usize] == Row::NONE);
     }
 
     /// The keys of the batch.
@@ -126,7 +147,7 @@ impl Plan {
             reserve(&mut self.new_keys, self.missing.len())?;
             self.new_keys.clear();
             self.new_keys.extend(self.missing.iter().map(|&at| self.keys[at as usize]));
-            self.unknown.build(&index.workers, &self.new_keys, None)?;
+            self.unknown.build(&index.workers, &self.new_keys)?;
             self.new_keys.clear();
             self.unknown.parts().iter().for_each(|part| self.new_keys.extend(part.ids()));
             self.has_unknown = true;
@@ -189,8 +210,24 @@ impl Plan {
     ) -> Result<(), Error> {
         self.find(index, batch.keys)?;
         self.spread.plan(batch)?;
-        self.labelled = self.missing.is_empty();
-        if !self.labelled {
+        let bound = self.reduce(index, Some(grads), width)?;
+        let sums = self.reduction.sums(self.spread.gradients(grads, width));
+        check_sums(&index.workers, &self.keys, sums, bound)
+    }
+
+    /// Does all that a step on `keys` can do without its gradients, which are `width` wide.
+    pub fn prepare(&mut self, index: &Index, keys: &[u64], width: usize) -> Result<(), Error> {
+        self.find(index, keys)?;
+        self.reduce(index, None, width).map(drop)
+    }
+
+    /// Groups the batch unless that is done, and sums `grads`. Returns a bound on the sums.
+    fn reduce(&mut self, index: &Index, grads: Option<&[f32]>, width: usize) -> Result<f32, Error> {
+        let groups = !self.grouped;
+        if groups {
+            self.labelled = self.missing.is_empty();
+        }
+        if groups && !self.labelled {
             // To be grouped, an unknown key borrows a number that no row has.
             self.group_unknown(index)?;
             let end = index.end();
@@ -199,11 +236,12 @@ impl Plan {
             }
             self.spread_unknown(|_, new| Row((end + new) as u32));
         }
-        let gradients = self.spread.gradients(grads, width);
-        let grouped = self.groups.build(&index.workers, &self.rows, Some(gradients));
+        let gradients = grads.map(|grads| self.spread.gradients(grads, width));
+        let batch = groups.then_some(&self.rows[..]);
+        let bound = self.reduction.build(&index.workers, (batch, width), gradients);
         self.missing.iter().for_each(|&at| self.rows[at as usize] = Row::NONE);
-        grouped?;
-        check_sums(&index.workers, &self.keys, self.groups.sums(gradients))
+        self.grouped = bound.is_ok();
+        bound
     }
 
     /// The sum for each row of the batch, of the `grads` that were checked last. Keys that have no
@@ -211,9 +249,9 @@ impl Plan {
     pub fn sums<'a>(&'a mut self, index: &Index, grads: &'a [f32], width: usize) -> RowSums<'a> {
         self.refresh(index);
         if !std::mem::replace(&mut self.labelled, true) {
-            self.groups.relabel(&self.rows);
+            self.reduction.relabel(&index.workers, &self.rows);
         }
-        let sums = self.groups.sums(self.spread.gradients(grads, width));
+        let sums = self.reduction.sums(self.spread.gradients(grads, width));
         RowSums { sums, keys: &self.keys, is_complete: self.missing.is_empty() }
     }
 }
@@ -221,7 +259,7 @@ impl Plan {
 /// The summed gradient of each row of a batch.
 #[derive(Clone, Copy)]
 pub struct RowSums<'a> {
-    sums: Sums<'a, Row>,
+    sums: Sums<'a>,
     keys: &'a [u64],
     is_complete: bool,
 }
@@ -235,11 +273,11 @@ impl<'a> RowSums<'a> {
 
     /// Lists that together have each row once, and [`Row::NONE`] for each key without one.
     pub fn rows(&self) -> impl Iterator<Item = &'a [Row]> + Clone + use<'a> {
-        self.sums.parts.iter().map(|part| part.ids())
+        self.sums.rows()
     }
 
     /// Calls `apply` on blocks that together hold every row once.
-    pub fn for_each(&self, workers: &Workers, apply: &(dyn Fn(Block<Row>) + Sync)) {
+    pub fn for_each(&self, workers: &Workers, apply: &(dyn Fn(Block) + Sync)) {
         if self.is_complete {
             return self.sums.for_each(workers, apply);
         }

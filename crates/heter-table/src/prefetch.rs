@@ -41,7 +41,7 @@ pub(crate) fn prefetch_range<T>(start: *const T, len: usize) {
 
 /// As [`prefetch_range`], for values that are about to be written.
 #[inline(always)]
-pub(crate) fn claim_range<T>(start: *const T, len: usize) {
+pub fn claim_range<T>(start: *const T, len: usize) {
     for_each_line(start, len, claim_line);
 }
 

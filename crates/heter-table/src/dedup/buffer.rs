@@ -3,9 +3,9 @@
 use crate::Error;
 use crate::memory::reserve;
 
-pub(super) struct Buffer<T> {
+pub(crate) struct Buffer<T> {
     all: Vec<T>,
-    pub(super) len: usize,
+    pub(crate) len: usize,
 }
 
 impl<T> Default for Buffer<T> {
@@ -17,7 +17,7 @@ impl<T> Default for Buffer<T> {
 impl<T: bytemuck::Zeroable + Copy> Buffer<T> {
     /// Becomes `len` values long. They are whatever was there, or else zero.
     #[inline]
-    pub(super) fn open(&mut self, len: usize) -> Result<&mut [T], Error> {
+    pub(crate) fn open(&mut self, len: usize) -> Result<&mut [T], Error> {
         reserve(&mut self.all, len)?;
         self.all.resize(len.max(self.all.len()), T::zeroed());
         self.len = len;
@@ -25,7 +25,7 @@ impl<T: bytemuck::Zeroable + Copy> Buffer<T> {
     }
 
     #[inline]
-    pub(super) fn push(&mut self, value: T) -> Result<(), Error> {
+    pub(crate) fn push(&mut self, value: T) -> Result<(), Error> {
         let at = self.len;
         self.open(at + 1).map(|all| all[at] = value)
     }

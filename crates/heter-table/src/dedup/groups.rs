@@ -3,9 +3,6 @@
 use super::deal::Dealt;
 use super::{Id, Part, factor};
 use crate::Error;
-use crate::floats::Floats;
-use crate::gradients::Gradients;
-use crate::reduce::{Sums, sum_repeated};
 use crate::workers::Workers;
 
 /// The most parts in a batch.
@@ -26,15 +23,13 @@ const RUN_IDS: usize = 16;
 
 pub(crate) struct Groups<K> {
     parts: Vec<Part<K>>,
-    /// For each part, the summed gradients of its repeated groups.
-    sums: Vec<Floats>,
     len: usize,
     runs: Vec<Dealt<K>>,
 }
 
 impl<K> Default for Groups<K> {
     fn default() -> Self {
-        Self { parts: Vec::new(), sums: Vec::new(), len: 0, runs: Vec::new() }
+        Self { parts: Vec::new(), len: 0, runs: Vec::new() }
     }
 }
 
@@ -43,17 +38,29 @@ impl<K: Id> Groups<K> {
         &self.parts[..self.len]
     }
 
-    /// Groups `batch`, and sums its `gradients` if there are any.
-    pub(crate) fn build(
+    pub(crate) fn parts_mut(&mut self) -> &mut [Part<K>] {
+        &mut self.parts[..self.len]
+    }
+
+    /// Gives every id of `batch` its group.
+    pub(crate) fn build(&mut self, workers: &Workers, batch: &[K]) -> Result<(), Error> {
+        self.build_repeated(workers, batch, 0, &mut Vec::new(), |part, ()| part.group_lone())
+    }
+
+    /// Groups the ids of `batch` that repeat. The thread of each part goes on to `finish` it, with
+    /// one of `extras`, which moves about `bytes` for each id.
+    pub(crate) fn build_repeated<T: Default + Send>(
         &mut self,
         workers: &Workers,
         batch: &[K],
-        gradients: Option<Gradients>,
+        bytes: usize,
+        extras: &mut Vec<T>,
+        finish: impl Fn(&mut Part<K>, &mut T) -> Result<(), Error> + Sync,
     ) -> Result<(), Error> {
-        let bytes = batch.len() * gradients.map_or(0, |all| 8 * all.width).max(128);
+        let bytes = batch.len() * bytes.max(128);
         self.len = workers.threads().min(bytes / MIN_PART_BYTES).clamp(1, MAX_PARTS);
         self.parts.resize_with(self.len.max(self.parts.len()), Part::default);
-        self.sums.resize_with(self.parts.len(), Floats::default);
+        extras.resize_with(self.parts.len(), T::default);
         let factor = factor(0);
         // Without its last bit, a hash is below `u64::MAX`, which can then end the last range.
         let hash = move |id: K| id.hash(factor) >> 1;
@@ -71,25 +78,15 @@ impl<K: Id> Groups<K> {
                 dealt.deal(run, at * len, |id| owners[(hash(id) >> shift) as usize])
             })?;
         }
-        let tasks = self.parts.iter_mut().zip(&mut self.sums).zip(bounds.windows(2)).enumerate();
-        workers.try_each(tasks, |(number, ((part, sums), bounds))| {
+        let tasks = self.parts.iter_mut().zip(extras).zip(bounds.windows(2)).enumerate();
+        workers.try_each(tasks, |(number, ((part, extra), bounds))| {
             let (start, span) = (bounds[0], bounds[1] - bounds[0]);
             match runs.is_empty() {
-                true => part.build(batch, move |id| hash(id).wrapping_sub(start) < span),
-                false => part.build_from(runs.iter().map(|run| run.of(number))),
+                true => part.pick(batch, move |id| hash(id).wrapping_sub(start) < span),
+                false => part.take(runs.iter().map(|run| run.of(number))),
             }?;
-            gradients.map_or(Ok(()), |gradients| sum_repeated(part, gradients, sums))
+            part.group_repeated().and_then(|()| finish(part, extra))
         })
-    }
-
-    /// Gives each group the id that `batch` has at its first position.
-    pub(crate) fn relabel(&mut self, batch: &[K]) {
-        self.parts[..self.len].iter_mut().for_each(|part| part.relabel(batch));
-    }
-
-    /// The sums of the `gradients` with which the groups were built.
-    pub(crate) fn sums<'a>(&'a self, gradients: Gradients<'a>) -> Sums<'a, K> {
-        Sums { parts: self.parts(), repeated: &self.sums, gradients }
     }
 }
 
@@ -123,7 +120,7 @@ mod tests {
         let known = batch.iter().zip(0..).filter(|(id, _)| !id.is_none());
         known.for_each(|(&id, at)| expected.entry(id).or_default().push(at));
 
-        groups.build(&Workers::new(threads).unwrap(), batch, None).unwrap();
+        groups.build(&Workers::new(threads).unwrap(), batch).unwrap();
         for part in groups.parts() {
             assert!(part.members().all(|(at, group)| part.ids()[group] == batch[at]));
             assert!(part.members().is_sorted() && part.firsts()[part.repeated()..].is_sorted());

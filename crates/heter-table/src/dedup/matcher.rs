@@ -1,8 +1,7 @@
 //! Pairs each id that has occurred before with its first occurrence, its leader.
 //!
-//! Ids write their places to the slots of their hashes, last to first, so a slot ends with the
-//! earliest. Those that find another id's place there try again under a new hash. A round reads
-//! only slots that it wrote, so none is ever cleared, and it settles one id at least.
+//! The first id to reach the slot of its hash leaves its place there. Those that find another id's
+//! place try again under a new hash. A round settles one id at least.
 
 use super::buffer::Buffer;
 use super::{Id, factor};
@@ -16,9 +15,8 @@ const WHOLE: usize = 16;
 #[derive(Default)]
 pub(super) struct Matcher {
     slots: Buffer<u32>,
-    /// The places that did not win their slot, each with the place that did.
-    losers: Buffer<[u32; 2]>,
-    unsettled: Buffer<u32>,
+    /// The places whose slot another id has won: in the last round, and in this one.
+    unsettled: [Buffer<u32>; 2],
     /// How many of [`WHOLE`] ids were repeats in the last run. It only sizes the first round.
     repeat_share: usize,
 }
@@ -32,24 +30,20 @@ impl Matcher {
         repeats: &mut Buffer<[u32; 2]>,
     ) -> Result<(), Error> {
         let (all, mut found) = (repeats.open(ids.len())?, 0);
-        let (losers, unsettled) = (self.losers.open(ids.len())?, self.unsettled.open(ids.len())?);
+        let [mut last, mut next] = self.unsettled.each_mut();
         let mut left = ids.len();
         for round in 1.. {
             let distinct = if round == 1 { left - left * self.repeat_share / WHOLE } else { left };
             let (slots, factor) = (self.slots.open(SLOTS_PER_ID * distinct)?, factor(round));
-            let lost = if round == 1 {
-                contest(ids.iter().copied().zip(0..left as u32), factor, slots, losers)
+            let lists = (&mut all[found..][..left], next.open(left)?);
+            let same;
+            (same, left) = if round == 1 {
+                contest(ids, ids.iter().copied().zip(0..left as u32), factor, slots, lists)
             } else {
-                let entries = unsettled[..left].iter().map(|&at| (ids[at as usize], at));
-                contest(entries, factor, slots, losers)
+                let entries = last[..left].iter().map(|&at| (ids[at as usize], at));
+                contest(ids, entries, factor, slots, lists)
             };
-            let repeats = &mut all[found..][..lost];
-            let mut same = 0;
-            for (turn, &[at, winner]) in losers[..lost].iter().enumerate() {
-                (repeats[same], unsettled[turn - same]) = ([at, winner], at);
-                same += usize::from(ids[at as usize] == ids[winner as usize]);
-            }
-            (found, left) = (found + same, lost - same);
+            (found, last, next) = (found + same, next, last);
             if left == 0 {
                 break;
             }
@@ -60,20 +54,24 @@ impl Matcher {
     }
 }
 
-/// Lists in `losers` those `entries` whose slot an earlier one has, and returns their number.
+/// Lists those `entries` whose slot an earlier one has: as `repeats` if that one has the same of
+/// `ids`, and else as `unsettled`. Returns the length of each list.
 #[inline(always)]
 fn contest<K: Id>(
-    entries: impl DoubleEndedIterator<Item = (K, u32)> + Clone,
+    ids: &[K],
+    entries: impl Iterator<Item = (K, u32)>,
     factor: u64,
     slots: &mut [u32],
-    losers: &mut [[u32; 2]],
-) -> usize {
+    (repeats, unsettled): (&mut [[u32; 2]], &mut [u32]),
+) -> (usize, usize) {
     let len = slots.len() as u128;
-    let slot = |id: K| ((u128::from(id.hash(factor)) * len) >> 64) as usize;
-    entries.clone().rev().for_each(|(id, at)| slots[slot(id)] = at);
-    entries.fold(0, |lost, (id, at)| {
-        let winner = slots[slot(id)];
-        losers[lost] = [at, winner];
-        lost + usize::from(winner != at)
+    slots.fill(u32::MAX);
+    entries.fold((0, 0), |(same, left), (id, at)| {
+        let slot = &mut slots[((u128::from(id.hash(factor)) * len) >> 64) as usize];
+        let winner = at.min(*slot);
+        *slot = winner;
+        let is_same = ids[winner as usize] == id;
+        (repeats[same], unsettled[left]) = ([at, winner], at);
+        (same + usize::from(is_same & (winner != at)), left + usize::from(!is_same))
     })
 }
