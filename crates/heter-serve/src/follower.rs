@@ -9,7 +9,7 @@ use heter_checkpoint::internal::stamp;
 
 use crate::budget::Budget;
 use crate::model::Saved;
-use crate::{Model, Options, Result, Server, Table};
+use crate::{Error, Model, Options, Result, Server, Table};
 
 /// What failed is tried again after so long, since it may have been half copied...
 const RETRY_WAIT: Duration = Duration::from_secs(1);
@@ -67,6 +67,17 @@ impl Follower {
     /// has the last good version, which may be a newer one than before. Until the folder changes,
     /// the error is repeated at most once a second.
     pub fn poll(&mut self) -> Result<bool> {
+        self.poll_if(|_| Ok(()))
+    }
+
+    /// As [`poll`](Self::poll), but swaps a model in only once `accept` has passed it.
+    ///
+    /// # Errors
+    /// Also that of `accept`. A model that it refuses counts as a damaged one.
+    pub fn poll_if<E: From<Error>>(
+        &mut self,
+        mut accept: impl FnMut(&Arc<Model>) -> Result<(), E>,
+    ) -> Result<bool, E> {
         let started = Instant::now();
         let retry_at = || Instant::now() + RETRY_WAIT.max(RETRY_FACTOR * started.elapsed());
         if self.fold_at.is_none_or(|at| at <= started) {
@@ -81,12 +92,17 @@ impl Follower {
             return Ok(false);
         }
         self.seen = found;
-        let outcome = self.take(&self.path.clone());
+        let outcome = self.take(&self.path.clone(), &mut accept);
         if outcome.is_err() {
-            self.take_until_fault();
+            self.take_until_fault(&mut accept);
         }
         self.retry_at = outcome.is_err().then(retry_at);
         outcome
+    }
+
+    /// Whether the fault that a poll has reported still stands.
+    pub fn is_failing(&self) -> bool {
+        self.retry_at.or(self.fold_at).is_some()
     }
 
     fn has_failed(&self) -> bool {
@@ -94,7 +110,7 @@ impl Follower {
     }
 
     /// Swaps in what is at `path`, unless that is being served.
-    fn take(&mut self, path: &Path) -> Result<bool> {
+    fn take<E: From<Error>>(&mut self, path: &Path, accept: Accept<E>) -> Result<bool, E> {
         let saved = Saved::open(path, &self.budget)?;
         let earlier = Some(&*self.model).filter(|_| !self.has_failed());
         let is_served = earlier.is_some_and(|model| match &saved {
@@ -104,20 +120,26 @@ impl Follower {
         if is_served {
             return Ok(false);
         }
-        self.model = Arc::new(Model::load(&saved, earlier, &self.budget)?);
+        let model = Arc::new(Model::load(&saved, earlier, &self.budget)?);
+        accept(&model)?;
+        self.model = model;
         self.server.replace(self.model.clone());
         Ok(true)
     }
 
-    /// Takes the checkpoints between the one that is served and the newest, up to the first bad one.
-    fn take_until_fault(&mut self) {
+    /// Takes the checkpoints from the one that is served, whose rows on disk may be damaged, to the
+    /// last before the newest, up to the first bad one.
+    fn take_until_fault<E: From<Error>>(&mut self, accept: Accept<E>) {
         let mut listed = Checkpoint::list(&self.path).unwrap_or_default();
         listed.pop();
-        listed.retain(|own| own.as_path() > self.model.path());
+        let (served, reloads) = (self.model.path(), self.has_failed());
+        listed.retain(|own| own.as_path() > served || reloads && own == served);
         for own in listed {
-            if self.take(&own).is_err() {
+            if self.take(&own, accept).is_err() {
                 return;
             }
         }
     }
 }
+
+type Accept<'a, E> = &'a mut dyn FnMut(&Arc<Model>) -> Result<(), E>;

@@ -61,7 +61,12 @@ impl Model {
 
     /// Reads the tables of `export` into memory, and indexes them.
     pub fn from_export(export: Export) -> Result<Self> {
-        Self::load_export(&export, &Budget::new(&Options::new(), false)?)
+        Self::from_export_with(export, &Options::new())
+    }
+
+    /// As [`from_export`](Self::from_export), within a budget of memory.
+    pub fn from_export_with(export: Export, options: &Options) -> Result<Self> {
+        Self::load_export(&export, &Budget::new(options, false)?)
     }
 
     /// If `saved` builds on `earlier`, it reads only the deltas since, and shares the rest.

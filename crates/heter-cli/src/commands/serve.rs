@@ -23,8 +23,8 @@ pub(super) struct Args {
     #[arg(long, value_name = "N", value_parser = up_to(1024))]
     threads: Option<usize>,
     /// Keep the tables within so much memory, such as 512M, and the other rows on disk
-    #[arg(long, value_name = "BYTES")]
-    memory: Option<ByteSize>,
+    #[arg(long, value_name = "BYTES", value_parser = crate::usage::bytes)]
+    memory: Option<usize>,
     /// A folder on a disk for those rows [default: the system's temporary one]
     #[arg(long, value_name = "DIR", requires = "memory")]
     spill_dir: Option<PathBuf>,
@@ -53,6 +53,6 @@ pub(super) fn run(args: &Args) -> Result<()> {
         may_spill: args.memory.is_some(),
     };
     let options = args.spill_dir.iter().fold(Options::new(), Options::spill_dir);
-    let options = args.memory.iter().fold(options, |all, size| all.memory_bytes(size.0 as usize));
+    let options = args.memory.into_iter().fold(options, Options::memory_bytes);
     service::run(&args.listen, limits, || Ok(Follower::open_with(&args.path, &options)?))
 }

@@ -16,10 +16,12 @@ mod values;
 
 use std::net::TcpListener;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result};
 use heter_serve::Follower;
 use parking_lot::RwLock;
+use signal_hook::consts::{SIGINT, SIGTERM};
 use tokio::signal::unix::{SignalKind, signal};
 
 pub(crate) use self::limits::Limits;
@@ -49,6 +51,11 @@ pub(crate) fn run(
     limits: Limits,
     open: impl FnOnce() -> Result<Follower>,
 ) -> Result<()> {
+    // Until it listens there is nothing to finish. A container's first process ends only by a handler.
+    let is_starting = Arc::new(AtomicBool::new(true));
+    for signal in [SIGTERM, SIGINT] {
+        signal_hook::flag::register_conditional_shutdown(signal, 0, is_starting.clone())?;
+    }
     // A wrong address shows before a long load.
     let listener =
         TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))?;
@@ -67,6 +74,7 @@ pub(crate) fn run(
     let outcome = runtime.block_on(async {
         let (mut term, mut int) =
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        is_starting.store(false, Ordering::SeqCst);
         listener.set_nonblocking(true)?;
         let listener = tokio::net::TcpListener::from_std(listener)?;
         note(format_args!("listening on {address}"));

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use heter_serve::{Follower, Model, Table};
 use heter_train::Scorer;
 
@@ -72,33 +72,28 @@ impl Served {
 
 /// Keeps `service` at the newest good version, for as long as the process lives.
 pub(super) fn follow(mut follower: Follower, service: &Service) {
-    let mut tried = Arc::downgrade(&service.served().model);
     let (mut fault, mut announced) = (None, Instant::now());
     service.served().announce();
     service.metrics.loaded.set_to_now();
     loop {
         std::thread::sleep(POLL);
-        let mut outcome = follower.poll().map(drop).map_err(anyhow::Error::from);
-        let newest = follower.server().current();
-        if tried.as_ptr() != Arc::as_ptr(&newest) {
-            tried = Arc::downgrade(&newest);
-            let path = newest.path().display().to_string();
-            match Served::new(newest) {
-                Ok(served) => {
-                    let served = Arc::new(served);
-                    let old = std::mem::replace(&mut *service.served.write(), served.clone());
-                    service.metrics.updates.inc();
-                    service.metrics.loaded.set_to_now();
-                    let is_cured = outcome.is_ok() && fault.take().is_some();
-                    if is_cured || announced.elapsed() > NOTE_GAP {
-                        served.announce();
-                        announced = Instant::now();
-                    }
-                    // It may take a while to free, which is why the lock has been let go.
-                    drop(old);
-                }
-                Err(error) => outcome = Err(error.context(path)),
+        let mut newest = None;
+        let outcome = follower.poll_if(|model| {
+            let served = Served::new(model.clone());
+            newest = Some(Arc::new(served.with_context(|| model.path().display().to_string())?));
+            anyhow::Ok(())
+        });
+        let is_cured = !follower.is_failing() && fault.take().is_some();
+        if let Some(served) = newest {
+            let old = std::mem::replace(&mut *service.served.write(), served.clone());
+            service.metrics.updates.inc();
+            service.metrics.loaded.set_to_now();
+            if is_cured || announced.elapsed() > NOTE_GAP {
+                served.announce();
+                announced = Instant::now();
             }
+            // It may take a while to free, which is why the lock has been let go.
+            drop(old);
         }
         if let Err(error) = outcome {
             service.metrics.update_failures.inc();

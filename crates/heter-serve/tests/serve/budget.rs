@@ -98,14 +98,25 @@ fn a_damaged_file_gives_an_error_until_the_follower_has_loaded_the_rows_anew() {
     let mut run = Run::new(&folder);
     run.put(keys.clone()).save(false);
     let mut follower = Follower::open_with(&folder, &options).unwrap();
-    let mut open = std::fs::read_dir("/proc/self/fd").unwrap().map(|entry| entry.unwrap().path());
-    let own = disk.path().canonicalize().unwrap();
-    let file = open.find(|link| link.read_link().is_ok_and(|to| to.starts_with(&own))).unwrap();
-    std::fs::write(&file, Vec::from_iter(std::fs::read(&file).unwrap().iter().map(|x| !x)))
-        .unwrap();
+    let damage = |follower: &Follower| {
+        let mut open =
+            std::fs::read_dir("/proc/self/fd").unwrap().map(|entry| entry.unwrap().path());
+        let own = disk.path().canonicalize().unwrap();
+        let file = open.find(|link| link.read_link().is_ok_and(|to| to.starts_with(&own))).unwrap();
+        std::fs::write(&file, Vec::from_iter(std::fs::read(&file).unwrap().iter().map(|x| !x)))
+            .unwrap();
 
-    let looked_up = follower.server().current().tables()[0].lookup(&keys, &mut [0.0; 5000 * DIM]);
-    assert!(looked_up.unwrap_err().to_string().contains("is damaged at byte"));
+        let looked_up =
+            follower.server().current().tables()[0].lookup(&keys, &mut [0.0; 5000 * DIM]);
+        assert!(looked_up.unwrap_err().to_string().contains("is damaged at byte"));
+    };
+    damage(&follower);
     assert!(follower.poll().unwrap());
+    check(&follower.server().current(), &run.rows, keys.clone());
+
+    // A newer save that is bad does not stand in the way.
+    std::fs::write(run.save(true).join("manifest.json"), "{").unwrap();
+    damage(&follower);
+    assert!(follower.poll().is_err());
     check(&follower.server().current(), &run.rows, keys);
 }

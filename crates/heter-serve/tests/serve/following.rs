@@ -153,3 +153,22 @@ fn an_export_is_followed_as_it_is_replaced() {
     assert!(follower.poll().unwrap_err().to_string().contains("m_dist0.safetensors: damaged"));
     check(&follower.server().current(), &good, 0..40);
 }
+
+#[test]
+fn a_model_that_the_caller_refuses_is_a_fault_until_a_better_one_comes() {
+    let folder = scratch();
+    let mut run = Run::new(&folder);
+    run.put([1]).save(false);
+    let (mut follower, first) = (Follower::open(&folder).unwrap(), run.rows.clone());
+    let odd = |model: &std::sync::Arc<heter_serve::Model>| match model.tables()[0].len() % 2 {
+        1 => Ok(()),
+        _ => Err(Box::<dyn std::error::Error>::from("even")),
+    };
+    run.put([2]).save(true);
+    assert_eq!(follower.poll_if(odd).unwrap_err().to_string(), "even");
+    assert!(follower.is_failing());
+    check(&follower.server().current(), &first, 0..4);
+    run.put([3]).save(true);
+    assert!(follower.poll_if(odd).unwrap() && !follower.is_failing());
+    check(&follower.server().current(), &run.rows, 0..4);
+}

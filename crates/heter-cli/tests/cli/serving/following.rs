@@ -85,7 +85,8 @@ fn predictions_follow_training_and_outlast_a_bad_save() {
         assert_eq!(served(), after);
     };
     warned("bias");
+    wait_for("another attempt", || (server.metric("update_failures_total") >= 2).then_some(()));
     std::fs::write(saved.path.join("manifest.json"), "{").unwrap();
     warned("manifest.json: damaged");
-    assert!(server.metric("update_failures_total") >= 2);
+    assert!(server.metric("update_failures_total") >= 3);
 }
