@@ -11,7 +11,7 @@ use crate::usage::{bytes, up_to, usage};
 #[derive(clap::Args)]
 #[command(next_help_heading = "Hardware")]
 pub(crate) struct HardwareFlags {
-    /// Threads that compute; two more read the data [default: one per core]
+    /// Threads that compute, beside any that read data [default: one per core]
     #[arg(long, value_name = "N", value_parser = up_to(1024))]
     threads: Option<usize>,
     /// Shards of each table in host memory [default: 1]

@@ -9,6 +9,7 @@ use std::path::Path;
 use heter_data::{Dataset, Reader, Schema};
 use heter_ps::checkpoint::{Checkpoint, Export, Tensor};
 use heter_ps::{HeterPs, Load};
+use heter_serve::Options;
 use serde::Serialize;
 
 use self::familiarity::Familiarity;
@@ -138,7 +139,14 @@ impl Predictor {
             }
             let network = Network::new(Card::read(path, |name| export.metadata(name))?, workers);
             let tensors = export.dense_tensors()?;
-            (network, tensors, Tables::Export(heter_serve::Model::from_export(export)?))
+            let options =
+                hardware.memory_bytes.into_iter().fold(Options::new(), Options::memory_bytes);
+            let options = hardware.spill_dir.iter().fold(options, Options::spill_dir);
+            (
+                network,
+                tensors,
+                Tables::Export(heter_serve::Model::from_export_with(export, &options)?),
+            )
         };
         let workspace = Workspace::new(network);
         Ok(Self { dense: workspace.dense(&tensors)?, workspace, tables })

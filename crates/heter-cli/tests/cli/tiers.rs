@@ -34,6 +34,11 @@ fn a_budget_and_deltas_change_no_prediction() {
             assert!(scratch.stdout(&format!("predict {dtype} clicks.csv {flags}")) == expected);
         }
     }
+    scratch.stdout("export float32 --to export/m");
+    let (expected, predict) =
+        (scratch.stdout("predict float32 clicks.csv"), "predict export clicks.csv");
+    assert!(scratch.stdout(&format!("{predict} --memory 6M {SPILL}")) == expected);
+    scratch.fails(&format!("{predict} --memory 100K {SPILL}"), 1, &["budget"]);
     let [wide, narrow] = ["float32", "bfloat16"].map(|dir| format!("predict {dir} clicks.csv"));
     assert!(scratch.stdout(&wide) != scratch.stdout(&narrow));
 }
