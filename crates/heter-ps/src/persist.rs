@@ -100,11 +100,11 @@ impl HeterPs {
     }
 
     /// Puts each server's `replacements` in the place of its tables of their names: all, on all
-    /// ranks, or none. `base` is the checkpoint that they then equal.
+    /// ranks, or none. `base` is the checkpoint that they then equal, with their names in it.
     fn replace(
         servers: &[&Self],
         replacements: Result<Vec<Vec<Table>>>,
-        base: Option<&CheckpointId>,
+        base: Option<(&CheckpointId, &[Part])>,
     ) -> Result {
         let mut turns = Vec::from_iter(servers.iter().map(|server| server.saves.lock()));
         turns.iter().for_each(|turn| turn.wait());
@@ -122,7 +122,10 @@ impl HeterPs {
                 *tables[number] = replacement;
             }
         }
-        turns.iter_mut().for_each(|turn| (turn.base, turn.is_outdated) = (base.cloned(), true));
+        for (at, turn) in turns.iter_mut().enumerate() {
+            (turn.base, turn.is_outdated) = (base.map(|(id, _)| id.clone()), true);
+            turn.names = base.map_or(Vec::new(), |(_, parts)| parts[at].names.to_vec());
+        }
         Ok(())
     }
 }

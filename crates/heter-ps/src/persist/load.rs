@@ -166,7 +166,7 @@ impl HeterPs {
         let lineage = (job.position() == 0).then(|| Lineage::of(checkpoint));
         let servers = Vec::from_iter(parts.iter().map(|part| part.server));
         let replacements = Self::read_checkpoint(parts, checkpoint, load);
-        Self::replace(&servers, replacements, Some(checkpoint.id()))?;
+        Self::replace(&servers, replacements, Some((checkpoint.id(), parts)))?;
         lineage.into_iter().for_each(|lineage| servers[0].lineage.extend(lineage));
         let mut trimmed = servers.iter().filter(|_| load.evict_to_limit);
         Ok(trimmed.try_for_each(|server| server.tables.trim())?)

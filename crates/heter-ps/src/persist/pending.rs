@@ -112,6 +112,8 @@ impl Drop for Flight {
 pub(crate) struct Saves {
     /// The checkpoint since which the tables log their changes.
     pub(super) base: Option<CheckpointId>,
+    /// The names that the tables had in the last save or load.
+    pub(super) names: Vec<String>,
     pub(super) pending: Option<PendingSave>,
     /// Whether a load has replaced rows since that began, so that it can be no base.
     pub(super) is_outdated: bool,

@@ -163,6 +163,11 @@ fn begin<'a>(parts: &[Part<'a>], writer: &mut Writer, save: &Save) -> Result<Beg
     leader
         .tables
         .agree("save", reason.map_or(Ok(()), |reason| Err(Error::option("delta", reason))))?;
+    for (turn, part) in turns.iter_mut().zip(parts).filter(|(turn, part)| turn.names != part.names)
+    {
+        // Under another name, a table's changes would land on another's rows.
+        (turn.base, turn.names) = (None, part.names.to_vec());
+    }
     let is_tracked = save.delta && held.iter().all(|table| table.knows_changes());
     let base = turns[0]
         .base

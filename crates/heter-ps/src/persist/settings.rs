@@ -112,6 +112,11 @@ impl TableSettings {
     /// Gives `table` the hyperparameters that were in force at the save.
     pub(super) fn restore_hyperparameters(&self, table: &mut Table) -> Result {
         let own_scalar = table.config().scalar_optimizer.is_some();
+        if !own_scalar && self.scalar_rule().hyperparameters != self.optimizer.hyperparameters {
+            let reason = "it was saved with a scalar optimizer of other settings, but has none; \
+                          give it one, or keep its hyperparameters";
+            return Err(Error::mismatch(table.name(), reason));
+        }
         let scalar = own_scalar.then(|| (field::SCALAR, self.scalar_rule()));
         for (prefix, rule) in [("", &self.optimizer)].into_iter().chain(scalar) {
             for (name, value) in rule.values() {

@@ -271,3 +271,33 @@ fn servers_share_a_checkpoint_and_load_together_or_not_at_all() {
         |ps: &HeterPs| ps.read_rows("t", &[2]).unwrap().floats("weights").unwrap().to_vec();
     assert_eq!(weights(&sgd), weights(&b));
 }
+
+#[test]
+fn tables_that_trade_their_names_are_saved_in_full() {
+    use heter_ps::{Part, Save};
+
+    let (dir, names) = (scratch(), ["x", "y"].map(|name| [name.to_owned()]));
+    let of = || server(&Resource::cpu(1), &[TableConfig::new("t", 1).track_changes(true)]);
+    let (servers, mut writer) = ([of(), of()], Writer::lock(&dir).unwrap());
+    servers[0].assign("t", &[7], &[1.0]).unwrap();
+    servers[1].assign("t", &[7], &[2.0]).unwrap();
+    for (order, bases, x) in
+        [([0, 1], 0, 1.0), ([0, 1], 1, 1.0), ([1, 0], 0, 2.0), ([1, 0], 1, 2.0)]
+    {
+        let parts = [0, 1].map(|at| Part::new(&servers[at]).named(&names[order[at]]));
+        HeterPs::save_together(&parts, &mut writer, &Save::new().delta(true)).unwrap();
+        let mut row = [0.0];
+        HeterPs::builder().load(&dir).unwrap().lookup("x", &[7], &mut row).unwrap();
+        assert_eq!((Checkpoint::open(&dir).unwrap().bases().count(), row), (bases, [x]));
+    }
+}
+
+#[test]
+fn a_scalar_rate_that_the_table_cannot_take_is_not_dropped() {
+    let (dir, place) = (scratch(), Resource::cpu(1));
+    let table = TableConfig::new("t", 2).ctr(Default::default()).optimizer(Adam::new(0.1));
+    server(&place, &[table.clone().scalar_optimizer(Adam::new(0.2))]).save(&dir).unwrap();
+    let (plain, saved) = (server(&place, &[table]), Checkpoint::open(&dir).unwrap());
+    assert_fails(plain.load_with(&saved, &Load::new()), "a scalar optimizer of other settings");
+    plain.load_with(&saved, &Load::new().keep_hyperparameters(true)).unwrap();
+}
