@@ -123,10 +123,7 @@ impl Builder {
         });
         let tables = tables.collect::<Result<Vec<_>>>()?;
         Ok(HeterPs {
-            prefetches: tables
-                .iter()
-                .map(|table| table.is_tiered().then(Default::default))
-                .collect(),
+            prefetches: tables.iter().map(crate::prefetch::Prefetches::of).collect(),
             tables: Tables::new(tables, workers, !self.resource.is_cpu())?,
             resource: self.resource,
             saves: Default::default(),

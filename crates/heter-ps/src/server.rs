@@ -8,9 +8,9 @@ use heter_step::Tables;
 use heter_store::{Counters, Memory, Summary, Table, TableConfig};
 use parking_lot::Mutex;
 
-use crate::background::Task;
 use crate::error::{Error, Result, TableError};
 use crate::persist::Saves;
+use crate::prefetch::Prefetches;
 use crate::{Builder, Placement, Resource};
 
 /// Named embedding tables over a list of devices.
@@ -33,8 +33,8 @@ pub struct HeterPs {
     /// Locked before any table.
     pub(crate) saves: Mutex<Saves>,
     pub(crate) lineage: Arc<Lineage>,
-    /// The latest prefetch of each table that has tiers.
-    pub(crate) prefetches: Vec<Option<Mutex<Option<Task>>>>,
+    /// By table number.
+    pub(crate) prefetches: Vec<Prefetches>,
     pub(crate) placement: Placement,
 }
 

@@ -1,6 +1,6 @@
 //! Pushes, of host slices or device buffers, to one set of tables or several.
 
-use heter_store::internal::{Batches, DeviceBatch, Input, PushCall, Transaction, run};
+use heter_store::internal::{Batches, DeviceBatch, Input, PushCall, Transaction, run_among};
 use heter_store::{Pushed, Table};
 use heter_table::internal::Workers;
 use parking_lot::RwLockWriteGuard;
@@ -58,9 +58,24 @@ pub fn push_together_anywhere(steps: &[(&Tables, Pushes)]) -> Result<Pushed> {
     let mut sent: Vec<_> =
         sent.map(|((&(all, own), network), copies)| Sent::new(all, own, network, copies)).collect();
     sent.sort_by_key(|sent| sent.is_shared);
-    let decision = run(&mut sent.iter_mut().map(Sent::transaction).collect::<Vec<_>>());
+    let workers = among_sets(steps);
+    let decision =
+        run_among(&workers, &mut sent.iter_mut().map(Sent::transaction).collect::<Vec<_>>());
     let close = |sent: &mut Sent| sent.link.close(decision, sent.tables.iter().map(|one| &**one));
     sent.iter_mut().map(close).fold(Ok(()), Result::and).map(|()| decision.into())
+}
+
+/// The threads that share the sets of a step: those of the set that has the fewest.
+fn among_sets(steps: &[(&Tables, Pushes)]) -> Workers {
+    let keys = steps.iter().map(|(_, pushes)| match pushes {
+        Pushes::Host(own) => own.iter().map(|push| push.update.batch.keys.len()).sum(),
+        Pushes::Device(_) => 0,
+    });
+    // The rows of many small batches are seldom in a cache, so a key costs more than in a large one.
+    let bytes = 256 * keys.sum::<usize>();
+    let each =
+        steps.iter().map(|(tables, _)| tables.among_tables(tables.workers().for_bytes(bytes)));
+    each.min_by_key(|workers| workers.threads()).cloned().unwrap_or_default()
 }
 
 /// The pushes to one set of tables, once their gradients have reached the owners.

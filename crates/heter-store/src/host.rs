@@ -73,6 +73,11 @@ pub struct HostEngine {
 }
 
 impl HostEngine {
+    /// Finds the rows and the duplicates of a later step's `keys`, if it has one shard.
+    pub(crate) fn prepare(&self, keys: &[u64]) -> Result {
+        if let [shard] = &self.shards[..] { shard.prepare(keys) } else { Ok(()) }
+    }
+
     pub(crate) fn find(&mut self, keys: &[u64]) -> Result {
         if let [shard] = &mut self.shards[..] {
             return shard.find(keys);

@@ -54,5 +54,5 @@ pub mod internal {
     pub use crate::table::Saving;
     pub use crate::table::{AssignCall, Assigned, PassCall, PullCall, PushCall, TrimCall};
     pub use crate::table::{Placement, lookup_on_gpus};
-    pub use crate::transaction::{Call, Transaction, run};
+    pub use crate::transaction::{Call, Transaction, run, run_among};
 }

@@ -18,7 +18,7 @@ pub enum Decision {
 /// once. One that has to stop goes straight to agreeing, which ends the others' gather.
 ///
 /// The link keeps the errors, and its owner asks it for the result.
-pub trait Link {
+pub trait Link: Send {
     /// The number of processes that share a table, each with an equal range of the owner hash.
     fn parts(&self) -> usize;
 

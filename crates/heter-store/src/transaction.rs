@@ -62,22 +62,31 @@ pub struct Transaction<'a, C> {
 /// Commits all of `transactions` or none. A link hears only of the failures before it, so those
 /// that reach other processes come last.
 pub fn run<C: Call>(transactions: &mut [Transaction<C>]) -> Decision {
+    run_among(&Workers::default(), transactions)
+}
+
+/// As [`run`]. `workers` share the first transactions, as far as those reach no other process.
+pub fn run_among<C: Call>(workers: &Workers, transactions: &mut [Transaction<C>]) -> Decision {
+    let alone = transactions.iter().take_while(|transaction| transaction.link.is_alone()).count();
+    let mut checked = vec![Decision::Commit; if alone > 1 { alone } else { 0 }];
+    workers.each(checked.iter_mut().zip(&mut *transactions), |(to, own)| *to = own.check());
     let mut decision = Decision::Commit;
-    for transaction in transactions.iter_mut() {
+    for (at, transaction) in transactions.iter_mut().enumerate() {
         if decision == Decision::Commit {
-            decision = transaction.check();
+            decision = checked.get(at).copied().unwrap_or_else(|| transaction.check());
         }
         if decision == Decision::Commit {
             decision = transaction.plan();
         }
         decision = transaction.link.agree(decision);
     }
-    for transaction in transactions {
-        match decision {
-            Decision::Commit => transaction.commit(),
-            _ => transaction.cancel(decision),
-        }
-    }
+    let end = |transaction: &mut Transaction<C>| match decision {
+        Decision::Commit => transaction.commit(),
+        _ => transaction.cancel(decision),
+    };
+    let (local, shared) = transactions.split_at_mut(alone);
+    workers.each(local.iter_mut(), end);
+    shared.iter_mut().for_each(end);
     decision
 }
 

@@ -190,3 +190,25 @@ fn a_step_over_many_tables_changes_all_or_none() {
     ps.push_many(&["small", "plain", "skips"].map(good)).unwrap();
     assert_eq!(sizes(), [1, 1, 1]);
 }
+
+#[cfg(not(feature = "cuda"))]
+#[test]
+fn servers_that_threads_share_take_a_step_together_or_not_at_all() {
+    use heter_ps::{HeterPs, Push};
+
+    let build = |_| crate::backend::untiered(1).threads(3).table(tally(1)).build().unwrap();
+    let (servers, keys): ([_; 5], _) = (std::array::from_fn(build), range(0..2000));
+    let step = |bad: &[usize]| {
+        let mut grads = [0; 5].map(|_| vec![1.0; keys.len()]);
+        bad.iter().for_each(|&at| grads[at][at] = f32::NAN);
+        let pushes = grads.each_ref().map(|own| [Push::new(T, &keys, own)]);
+        HeterPs::push_together(&Vec::from_iter(
+            servers.iter().zip(&pushes).map(|(a, b)| (a, &b[..])),
+        ))
+    };
+    assert_refused(step(&[4, 2]), &["key 2"]);
+    assert!(servers.iter().all(|ps| ps.len(T).unwrap() == 0));
+    step(&[]).unwrap();
+    let first = lookup(&servers[0], &keys);
+    assert!(first.iter().all(|&x| x != 0.0) && servers.iter().all(|ps| lookup(ps, &keys) == first));
+}

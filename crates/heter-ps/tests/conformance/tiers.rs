@@ -193,3 +193,30 @@ fn narrow_rows_go_on_training_once_they_spill() {
     (0..2).for_each(|_| keys.chunks(1000).for_each(|keys| push_ones(&ps, keys)));
     assert!(ps.len(T).unwrap() == keys.len() && ps.memory(T).unwrap().file_bytes > 0);
 }
+
+#[cfg(not(feature = "cuda"))]
+#[test]
+fn a_prefetch_in_memory_changes_no_bit_whatever_comes_between() {
+    let tables = [adam(), adam().limit(Limit::rows(9000), Eviction::Lru), adam().admit_after(2)];
+    for table in tables {
+        let (plain, ahead, draw) = (server(1, table.clone()), server(1, table), &mut Draw(2));
+        let all = draw.population(30_000);
+        let mut keys = draw.keys(8200, &all);
+        for step in 0..12 {
+            let (next, grads) = (draw.keys(keys.len(), &all), draw.floats(keys.len() * 32));
+            // The batch that was announced may differ from the one that comes in its last key alone.
+            let mut announced = next.clone();
+            announced[8199] ^= u64::from(step % 4 == 3);
+            assert!(bits(&pull(&plain, &keys)) == bits(&pull(&ahead, &keys)), "step {step}");
+            // A prefetch waits for the one before, so that one is over before the push.
+            ahead.prefetch(T, &announced).unwrap();
+            ahead.prefetch(T, &announced).unwrap();
+            for ps in [&plain, &ahead] {
+                push(ps, &keys, &grads);
+                ps.erase(T, &next[..step % 3 * 50]).unwrap();
+            }
+            keys = next;
+        }
+        assert!(ahead.snapshot(T).unwrap() == plain.snapshot(T).unwrap());
+    }
+}

@@ -3,6 +3,7 @@
 use heter_table::internal::Weights::{Full, Half};
 use heter_table::internal::{KeyBatch, Overflows, Peak, Plan, gather_each, lookup};
 use heter_table::{Index, Records, Row};
+use parking_lot::Mutex;
 
 use super::ctr::CtrRows;
 use super::usage::Usage;
@@ -24,6 +25,8 @@ pub(super) struct HostShard {
     pub(super) step: Plan,
     /// The keys of any other call, which may come between a step's check and its commit.
     list: Plan,
+    /// The batch that a prefetch has announced.
+    coming: Mutex<Plan>,
     peak: Peak,
 }
 
@@ -77,19 +80,36 @@ impl HostShard {
             None => (vectors, None),
         };
         let columns = Columns { weights, ctr, usage: layout.usage.then(Usage::new) };
-        let (index, (step, list, peak)) = (Index::new(threads)?, Default::default());
-        Ok(Self { index, columns, width: layout.width(), clip: layout.clip, step, list, peak })
+        let (index, (step, list, coming, peak)) = (Index::new(threads)?, Default::default());
+        Ok(Self {
+            index,
+            columns,
+            width: layout.width(),
+            clip: layout.clip,
+            step,
+            list,
+            coming,
+            peak,
+        })
     }
 
     /// Frees the buffers of a long list once the calls have long been shorter.
     fn note_size(&mut self, keys: usize) {
         if self.peak.has_passed(keys) {
-            self.list = Plan::default();
+            (self.list, self.coming) = Default::default();
         }
+    }
+
+    /// Does what a step on `keys` can do without the table for itself.
+    pub(super) fn prepare(&self, keys: &[u64]) -> Result {
+        Ok(self.coming.lock().prepare(&self.index, keys, self.width)?)
     }
 
     pub(super) fn find(&mut self, keys: &[u64]) -> Result {
         self.note_size(keys.len());
+        if self.coming.get_mut().starts_as(keys) {
+            std::mem::swap(&mut self.step, self.coming.get_mut());
+        }
         Ok(self.step.find(&self.index, keys)?)
     }
 

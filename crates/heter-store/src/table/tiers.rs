@@ -1,9 +1,12 @@
-//! Having a batch's rows in the engine, for a table that keeps some elsewhere.
+//! Readying a batch: having its rows in the engine, and finding them ahead of its step.
 
 use std::borrow::Cow;
 
+use heter_table::internal::check_size;
+
 use super::Table;
 use crate::batches::DeviceBatch;
+use crate::engine::Engine;
 use crate::error::Result;
 use crate::rows::Rows;
 
@@ -15,6 +18,15 @@ impl Table {
         if !self.is_confined() {
             // The pull reports whatever stands in the way.
             _ = self.rows.home.prefetch(keys);
+        }
+    }
+
+    /// Finds the rows and the duplicates of `keys` in host memory, so that their pull and push need
+    /// not. It changes no result.
+    pub fn prepare(&self, keys: &[u64]) {
+        if let (Engine::Host(host), Ok(())) = (self.rows.engine(), check_size(keys.len())) {
+            // The pull reports whatever stands in the way.
+            _ = host.prepare(keys);
         }
     }
 
