@@ -64,7 +64,7 @@ impl Cutter {
                 Some(example) => {
                     if taken == rank + batch.len() * ranks {
                         self.window.prefetch();
-                        let mut example = self.window.example(example);
+                        let mut example = self.window.examples.get(example);
                         if tapers && self.window.last {
                             example.weight *= self.window.taper();
                         }

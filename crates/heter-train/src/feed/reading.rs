@@ -1,11 +1,12 @@
 //! One reading of some examples, window by window.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use heter_data::{Dataset, Reader};
 
 use super::position::Seen;
-use super::window::{Example, Window};
+use super::window::{Example, Examples, Window};
 use crate::error::{Error, Result};
 use crate::profile::Sample;
 use crate::skipped::Skipped;
@@ -81,10 +82,12 @@ impl Reading {
     }
 
     pub(super) fn read(&mut self, window: &mut Window) -> Result {
-        window.clear();
-        while !window.last && !window.is_full() {
+        let examples = Arc::make_mut(&mut window.examples);
+        examples.clear();
+        window.last = false;
+        while !window.last && !examples.is_full() {
             let mut read = 0;
-            while read < READ_EXAMPLES && self.read_example(window)? {
+            while read < READ_EXAMPLES && self.read_example(examples)? {
                 read += 1;
             }
             window.last = read < READ_EXAMPLES;
@@ -96,7 +99,7 @@ impl Reading {
     }
 
     /// Moves the next example to `window`, if there is one.
-    fn read_example(&mut self, window: &mut Window) -> Result<bool> {
+    fn read_example(&mut self, window: &mut Examples) -> Result<bool> {
         let one = &mut self.one;
         one.clear();
         for (reader, left) in self.readers.iter_mut().filter(|(_, left)| *left > 0) {

@@ -46,7 +46,9 @@ impl Route {
             if epoch == 0 {
                 seen = reading.seen();
             }
-            let (len, last) = (window.len(), window.last);
+            let (len, last) = (window.examples.len(), window.last);
+            // Data that fits one window is read once.
+            reading.held = (last && reading.windows == 1).then(|| window.clone());
             window.seen = seen;
             window.order.clear();
             window.order.extend((0..len as u32).rev());
@@ -61,7 +63,7 @@ impl Route {
             }
             if last {
                 (epoch, done) = (epoch + 1, 0);
-                if epoch < self.epochs {
+                if epoch < self.epochs && reading.held.is_none() {
                     reading = Reading::new(&self.span)?;
                 }
             }

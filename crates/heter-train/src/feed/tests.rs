@@ -69,6 +69,19 @@ fn a_feed_continues_from_any_position() {
 }
 
 #[test]
+fn data_that_fits_one_window_is_read_once() {
+    let (span, file) = span(300);
+    let mut feed = start(Route { epochs: 200, ..once(span) }, 300);
+    let mut batch = StepBatch::default();
+    feed.next(&mut batch).unwrap();
+    let first = batch.keys.clone();
+    std::fs::write(&file, "label,id\n1,7\n").unwrap();
+    for _ in 1..200 {
+        assert!(feed.next(&mut batch).unwrap().is_some() && batch.keys == first);
+    }
+}
+
+#[test]
 fn a_span_gives_its_own_examples_in_order() {
     let (whole, _file) = span(300);
     let part = |examples| Span::of(whole.0[0].0.clone(), examples).0;

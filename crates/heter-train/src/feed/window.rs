@@ -1,5 +1,7 @@
 //! The examples that one shuffle permutes, in as little memory as they need.
 
+use std::sync::Arc;
+
 use heter_table::internal::prefetch;
 
 use super::position::Seen;
@@ -24,6 +26,7 @@ pub(super) struct Example<'a> {
 }
 
 /// Where an example lies in its window.
+#[derive(Clone)]
 struct Entry {
     label: f32,
     weight: f32,
@@ -33,13 +36,20 @@ struct Entry {
     first_value: u32,
 }
 
-#[derive(Default)]
-pub(super) struct Window {
+/// The examples of a window, in the order of the data.
+#[derive(Clone, Default)]
+pub(super) struct Examples {
     entries: Vec<Entry>,
     keys: Vec<u64>,
     /// In most formats all examples have the same slots and values, which are then kept once.
     slots: Vec<u32>,
     values: Vec<f32>,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Window {
+    /// Epochs share those of a window that holds all the data.
+    pub(super) examples: Arc<Examples>,
     /// The examples still to be handed out, the next one last.
     pub(super) order: Vec<u32>,
     /// Whether the epoch ends with it.
@@ -48,7 +58,7 @@ pub(super) struct Window {
     pub(super) skipped: Skipped,
 }
 
-impl Window {
+impl Examples {
     pub(super) fn len(&self) -> usize {
         self.entries.len()
     }
@@ -62,7 +72,6 @@ impl Window {
         self.keys.clear();
         self.slots.clear();
         self.values.clear();
-        self.last = false;
     }
 
     pub(super) fn push(&mut self, Example { label, weight, keys, slots, values }: Example) {
@@ -83,7 +92,7 @@ impl Window {
         self.keys.extend_from_slice(keys);
     }
 
-    pub(super) fn example(&self, number: u32) -> Example<'_> {
+    pub(super) fn get(&self, number: u32) -> Example<'_> {
         let entry = &self.entries[number as usize];
         let from = |first: u32| first as usize..(first + entry.features) as usize;
         Example {
@@ -94,29 +103,34 @@ impl Window {
             values: &self.values[from(entry.first_value)],
         }
     }
+}
 
+impl Window {
     /// How much the example that was just handed out counts, in an epoch's last window.
     ///
     /// Every step moves all scores through the commonest keys, so the luck of the last few hundred
     /// examples would stay in the model: on small data, a tenth of every prediction.
     pub(super) fn taper(&self) -> f32 {
-        let span = self.len().min(self.seen.examples as usize / TAPERED_SHARE).max(1);
+        let span = self.examples.len().min(self.seen.examples as usize / TAPERED_SHARE).max(1);
         ((self.order.len() + 1) as f32 / span as f32).min(1.0)
     }
 
     pub(super) fn sample(&self) -> Sample {
-        let examples = || (0..self.len() as u32).map(|number| self.example(number));
+        let examples = || (0..self.examples.len() as u32).map(|number| self.examples.get(number));
         let features =
             || examples().flat_map(|own| own.keys.iter().copied().zip(own.values.iter().copied()));
         let mut sample = Sample {
-            examples: self.len() as u64,
+            examples: self.examples.len() as u64,
             is_partial: !self.last,
-            features: self.keys.len() as u64,
-            squares: self.keys.len() as f64,
+            features: self.examples.keys.len() as u64,
+            squares: self.examples.keys.len() as f64,
             ..Sample::default()
         };
-        self.entries.iter().for_each(|entry| sample.tally.add(entry.label, entry.weight, 0.0));
-        if self.values.iter().any(|&value| value != 1.0) {
+        self.examples
+            .entries
+            .iter()
+            .for_each(|entry| sample.tally.add(entry.label, entry.weight, 0.0));
+        if self.examples.values.iter().any(|&value| value != 1.0) {
             sample.scales = Scales::of(features());
             let sizes = features().map(|(key, value)| scaled(value, sample.scales.scale_of(key)));
             sample.squares = sizes.map(|size| f64::from(size).powi(2)).sum();
@@ -129,8 +143,8 @@ impl Window {
     pub(super) fn prefetch(&self) {
         let ahead = |turns| self.order.iter().nth_back(turns);
         let (Some(&soon), Some(&later)) = (ahead(4), ahead(8)) else { return };
-        prefetch(&self.entries[later as usize..][..1]);
-        let Example { keys, slots, values, .. } = self.example(soon);
+        prefetch(&self.examples.entries[later as usize..][..1]);
+        let Example { keys, slots, values, .. } = self.examples.get(soon);
         prefetch(keys);
         prefetch(slots);
         prefetch(values);
