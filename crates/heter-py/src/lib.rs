@@ -14,6 +14,7 @@ mod hash;
 #[allow(unsafe_code)]
 mod locale;
 mod model;
+mod offsets;
 mod persist;
 mod ranks;
 mod request;
@@ -34,6 +35,8 @@ mod native {
     use crate::hash::hash_ids;
     #[pymodule_export]
     use crate::model::Model;
+    #[pymodule_export]
+    use crate::offsets::rising_offsets;
     #[pymodule_export]
     use crate::persist::{Pending, Saved, export, save};
     #[pymodule_export]

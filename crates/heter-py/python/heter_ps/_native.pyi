@@ -31,6 +31,7 @@ __all__ = [
     "export",
     "hash_ids",
     "push_together",
+    "rising_offsets",
     "save",
 ]
 
@@ -114,6 +115,9 @@ def save(
     tensors: Mapping[str, tuple[str, list[int], NDArray[np.uint8]]],
     metadata: str | None,
 ) -> Pending: ...
+def rising_offsets(
+    starts: NDArray[np.int64], keys: int, has_last: bool
+) -> NDArray[np.int64] | None: ...
 def hash_ids(ids: Iterable[str | bytes]) -> NDArray[np.int64]: ...
 def export(
     dir: StrPath, prefix: StrPath, paddle: bool, dtype: str, ranks: int, overwrite: bool

@@ -11,7 +11,7 @@ import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Protocol
-from weakref import WeakSet, WeakValueDictionary, ref
+from weakref import WeakValueDictionary, ref
 
 import torch
 from torch import Tensor, nn
@@ -26,9 +26,32 @@ from heter_ps.torch._tensor_inputs import AnyRead
 #: What the operators of compiled and exported graphs reach their tables through, by key.
 ANCHORS: WeakValueDictionary[str, Anchor] = WeakValueDictionary()
 
-#: Those whose parameter has been given a gradient that no optimizer has stepped on.
-_SHOWING: WeakSet[Anchor] = WeakSet()
 _NUMBERS = itertools.count()
+
+
+class _Backward:
+    """The anchors that one backward pass has reached, with the versions of their gradients."""
+
+    #: The last that began. Passes that interleave have several each.
+    last: _Backward | None = None
+
+    def __init__(self, task: int) -> None:
+        self.task = task
+        self.reached: list[tuple[Anchor, int | None]] = []
+        engine: Any = torch.autograd.Variable._execution_engine
+        engine.queue_callback(self._end)
+
+    @classmethod
+    def of(cls, task: int) -> _Backward:
+        last = cls.last
+        if last is None or last.task != task:
+            last = cls.last = cls(task)
+        return last
+
+    def _end(self) -> None:
+        reached, self.reached = self.reached, []
+        for anchor, before in reached:
+            anchor._after_backward(self.task, before)
 
 
 class Anchored(Protocol):
@@ -50,6 +73,8 @@ class Anchor:
         self._task = -1
         #: The parameter, once a backward pass has given it a gradient.
         self._parameter: Tensor | None = None
+        #: Whether an optimizer has stepped on that gradient.
+        self._is_sealed = False
 
     def tables(self) -> list[Table]:
         module = self._module()
@@ -63,9 +88,7 @@ class Anchor:
         if task != self._task:
             self.settle()
             self._task = task
-            engine: Any = torch.autograd.Variable._execution_engine
-            before = self._version()
-            engine.queue_callback(lambda: self._after_backward(task, before))
+            _Backward.of(task).reached.append((self, self._version()))
         if not creates:
             found = _calls.fetch(
                 [replace(read, offsets=None, weights=None) for read in reads], "nan"
@@ -85,7 +108,6 @@ class Anchor:
     def forget(self) -> None:
         """Follows a step or a `zero_grad` that has used up the tables' gradients."""
         self._parameter = None
-        _SHOWING.discard(self)
 
     def _drop_unsealed(self, is_chosen: Callable[[Pass], bool]) -> None:
         for table in self.tables():
@@ -113,11 +135,10 @@ class Anchor:
         if grad is None:
             return
         if type(grad) is Tensor:
-            parameter.grad = SparseGrad.over(grad, self._led)
+            SparseGrad.over(grad, self._led)
         elif not isinstance(grad, SparseGrad):
             guard(grad, self._led)
-        self._parameter = parameter
-        _SHOWING.add(self)
+        self._parameter, self._is_sealed = parameter, False
 
     def _led(self) -> list[Gradients]:
         """Its tables' gradients. A table of several modules counts for the first that it met."""
@@ -126,7 +147,7 @@ class Anchor:
 
     def _seal(self) -> None:
         self.settle()
-        _SHOWING.discard(self)
+        self._is_sealed = True
         for gradients in map(Gradients.of, self.tables()):
             own = [one for one in gradients.passes if one.anchor is self]
             if not gradients.claimed and own and own[0].is_sealed and not own[-1].is_sealed:
@@ -138,10 +159,12 @@ class Anchor:
 @torch.compiler.disable  # type: ignore[untyped-decorator]
 def _after_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
     """A loop may zero a dense optimizer's gradients before it steps the sparse one."""
-    if _SHOWING:
+    showing = [own for own in ANCHORS.values() if own._parameter is not None and not own._is_sealed]
+    if showing:
         stepped = {id(one) for group in optimizer.param_groups for one in group["params"]}
-        for anchor in [anchor for anchor in _SHOWING if id(anchor._parameter) in stepped]:
-            anchor._seal()
+        for anchor in dict.fromkeys(showing):
+            if id(anchor._parameter) in stepped:
+                anchor._seal()
 
 
 register_optimizer_step_post_hook(_after_step)

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from contextlib import ExitStack
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
 from heter_ps import _native
-from heter_ps._arrays import Keys, Shape, as_keys, empty_rows
+from heter_ps._arrays import Keys, as_keys, empty_rows
 from heter_ps._optimizers import Optimizer
 from heter_ps._store import Absent, Request, Store
 from heter_ps._table import Table
@@ -19,9 +18,6 @@ from heter_ps.torch import _cuda
 from heter_ps.torch._cuda import TensorRequest
 from heter_ps.torch._ranks import Job, ranks_of
 from heter_ps.torch._tensor_inputs import AnyRead
-
-_CPU = torch.device("cpu")
-_LARGE_FLOATS = 1 << 18
 
 
 def _nothing(table: str) -> Request:
@@ -33,17 +29,7 @@ def no_keys(store: Store, table: str) -> Request | TensorRequest:
     """A request of the kind that the store's others are."""
     request = _nothing(table)
     device = _cuda.memory_of(store)
-    return request if device is None else _cuda.as_tensors(request, _empty((0,), device))
-
-
-def _empty(shape: Sequence[int], device: torch.device) -> torch.Tensor:
-    return torch.empty(shape, dtype=torch.float32, device=device)
-
-
-def _empty_on_host(shape: Shape) -> torch.Tensor:
-    # Torch allocates faster, and NumPy asks for huge pages.
-    is_small = math.prod(shape) < _LARGE_FLOATS
-    return _empty(shape, _CPU) if is_small else torch.from_numpy(empty_rows(shape))
+    return request if device is None else _cuda.as_tensors(request, device)
 
 
 def fetch(reads: Sequence[AnyRead], absent: Absent) -> list[torch.Tensor]:
@@ -59,11 +45,10 @@ def fetch(reads: Sequence[AnyRead], absent: Absent) -> list[torch.Tensor]:
         ranks.announce(_fetch_nothing, ranks.number, [read.table.name for read in reads], absent)
     device, own = _cuda.memory_of(store), cast("Sequence[Any]", reads)
     if device is None:
-        rows = [_empty_on_host(read.shape) for read in own]
-        requests = [read.request(to.numpy()) for read, to in zip(own, rows, strict=True)]
+        requests = [read.request() for read in own]
         store.native.pull(requests, absent)
-        return rows
-    rows = [_empty(read.shape, device) for read in own]
+        return [torch.from_numpy(request.rows) for request in requests]
+    rows = [torch.empty(read.shape, dtype=torch.float32, device=device) for read in own]
     requests = [read.request(to) for read, to in zip(own, rows, strict=True)]
     with _cuda.lend(store, requests) as call:
         store.native.pull_on_device(call, absent)
@@ -84,28 +69,21 @@ def _prefetch_nothing(job: Job, store: int, table: str) -> None:
     job.stores[store].native.prefetch(table, as_keys([]))
 
 
-class Step(NamedTuple):
-    """One table's part of a step."""
-
-    table: Table
-    #: The hyperparameters of this step alone.
-    rule: Optimizer
-    requests: Sequence[Request | TensorRequest]
+#: One table's part of a step: the table, its hyperparameters in this step alone, and its pushes.
+Step = tuple[Table, Optimizer, Sequence[Request | TensorRequest]]
 
 
 def push(steps: Sequence[Step]) -> None:
     """Applies all of `steps`, or none."""
-    shared = [(ranks, step) for step in steps if (ranks := ranks_of(step.table._store))]
+    shared = [(own, table, rule) for table, rule, _ in steps if (own := ranks_of(table._store))]
     if shared:
-        rules = [(ranks.number, step.table.name, step.rule) for ranks, step in shared]
+        rules = [(ranks.number, table.name, rule) for ranks, table, rule in shared]
         shared[0][0].announce(_push_nothing, rules)
     _push(steps)
 
 
 def _push_nothing(job: Job, rules: list[tuple[int, str, Optimizer]]) -> None:
-    _push(
-        [Step(Table._of(job.stores[at], name), rule, [_nothing(name)]) for at, name, rule in rules]
-    )
+    _push([(Table._of(job.stores[at], name), rule, [_nothing(name)]) for at, name, rule in rules])
 
 
 def _push(steps: Sequence[Step]) -> None:

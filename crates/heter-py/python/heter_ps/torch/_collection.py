@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Unpack
 
 import numpy as np
@@ -120,11 +120,11 @@ class _Collection(TableModule):
     def extra_repr(self) -> str:
         return ", ".join(f"{name}: {table.dim}" for name, table in self._tables.items())
 
-    def _check_has_features(self, given: Iterable[str]) -> None:
-        names = list(given)
+    def _check_has_features(self, given: Collection[str]) -> None:
         for output in self._outputs.values():
-            if output.feature not in names:
-                raise ValueError(f"the input has no feature {output.feature!r}, only {names}")
+            if output.feature not in given:
+                only = list(given)
+                raise ValueError(f"the input has no feature {output.feature!r}, only {only}")
 
 
 class EmbeddingBagCollection(_Collection):
@@ -203,7 +203,7 @@ class EmbeddingBagCollection(_Collection):
         found = []
         for feature, table, mode, padding in self._outputs.values():
             given = features[feature]
-            if not _is_arguments(given):
+            if type(given) is not tuple and not _is_arguments(given):
                 keys: Any = (
                     given if isinstance(given, Tensor) else _inputs.named_keys(feature, given)
                 )
@@ -213,7 +213,7 @@ class EmbeddingBagCollection(_Collection):
                 raise ValueError(f"feature {feature!r}: {problem}")
             keys, offsets, weights = (*given, None, None)[:3]
             own = self._tables[table]
-            found.append(Feature(own, keys, offsets, weights, mode, padding, name=feature))
+            found.append(Feature(own, keys, offsets, weights, mode, padding, False, None, feature))
         return found
 
 

@@ -16,6 +16,8 @@ from torch import Tensor
 from heter_ps._device import DeviceCall, DeviceRequest, Span
 from heter_ps._store import Request, Store
 
+CPU = torch.device("cpu")
+
 
 class TensorRequest(NamedTuple):
     """A `Request` of contiguous tensors: int64 keys and offsets, and float32 rows and weights."""
@@ -70,26 +72,26 @@ def synchronize() -> None:
             torch.cuda.synchronize(gpu)
 
 
-def as_tensors(request: Request | TensorRequest, rows: Tensor) -> TensorRequest:
-    """`request` for `rows`, on their device."""
+def as_tensors(request: Request | TensorRequest, device: torch.device) -> TensorRequest:
+    """`request` on `device`."""
 
     def moved(values: Tensor | np.ndarray) -> Tensor:
         if isinstance(values, np.ndarray):
             values = torch.from_numpy(
                 values.view(np.int64) if values.dtype == np.uint64 else values
             )
-        return values.to(rows.device)
+        return values.to(device)
 
-    table, keys, _, offsets, mean, weights = request
+    table, keys, rows, offsets, mean, weights = request
     bounds, factors = (None if own is None else moved(own) for own in (offsets, weights))
-    return TensorRequest(table, moved(keys), rows, bounds, mean, factors)
+    return TensorRequest(table, moved(keys), moved(rows), bounds, mean, factors)
 
 
-def as_arrays(request: Request | TensorRequest, rows: Tensor) -> Request:
-    """`request` for `rows`, which lie in host memory."""
+def as_arrays(request: Request | TensorRequest) -> Request:
+    """`request` in host memory."""
     if isinstance(request, Request):
-        return Request(request.table, request.keys, rows.numpy(), *request[3:])
-    table, keys, _, offsets, mean, weights = as_tensors(request, rows)
+        return request
+    table, keys, rows, offsets, mean, weights = as_tensors(request, CPU)
     bounds = None if offsets is None else offsets.numpy().view(np.uint64)
     factors = None if weights is None else weights.numpy()
     return Request(table, keys.numpy().view(np.uint64), rows.numpy(), bounds, mean, factors)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import threading
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,23 +12,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from heter_ps._arrays import Floats, empty_rows
+from heter_ps._arrays import Floats
 from heter_ps._store import Request
 from heter_ps._table import Table
 from heter_ps.torch import _cuda
 from heter_ps.torch._cuda import TensorRequest
-from heter_ps.torch._inputs import Read
 from heter_ps.torch._ranks import ranks_of
 from heter_ps.torch._tensor_inputs import AnyRead
 
 #: A table that no optimizer has claimed warns after this many backward passes.
 _UNCLAIMED_PASSES = 64
-
-#: A buffer of this size is kept in any case.
-_KEPT_FLOATS = 1 << 20
-
-_NO_ROWS = empty_rows((0,))
-_NO_FLOATS = torch.from_numpy(_NO_ROWS)
 
 _COLLECTED: WeakKeyDictionary[Table, Gradients] = WeakKeyDictionary()
 
@@ -43,98 +35,74 @@ UNCLAIMED = (
 class Pass:
     """The gradients of one read."""
 
+    #: Their push. It has a copy: autograd hands one tensor to consumers who may change it in place.
     request: Request | TensorRequest
-    #: Where they lie in the buffer.
-    span: slice
     #: The module's anchor, and the backward pass that brought them.
     anchor: object
     task: int
     #: Whether another optimizer has stepped since, whose `zero_grad` must then leave them.
     is_sealed: bool = False
+    #: Whether a `GradScaler` has unscaled them.
+    is_unscaled: bool = False
+
+    @property
+    def values(self) -> Tensor:
+        """The gradients, to be changed in place."""
+        rows = self.request.rows
+        return rows if isinstance(rows, Tensor) else torch.from_numpy(rows)
 
 
 class Gradients:
-    """Gradients end to end in one buffer, on their table's device.
-
-    They are copies: autograd hands one tensor to several consumers, who may change it in place.
-    """
+    """The passes of one table, in the order of their arrival."""
 
     def __init__(self, table: Table) -> None:
         self.name, self.dim, self.ranks = table.name, table.dim, ranks_of(table._store)
         self.claimed = False
         self.passes: list[Pass] = []
-        self._lock, self._store = threading.Lock(), table._store
-        self._buffer = _NO_FLOATS
-        #: The floats in use, and those of them that a `GradScaler` has unscaled.
-        self._used = self._unscaled = 0
+        self._store = table._store
 
     @staticmethod
     def of(table: Table) -> Gradients:
         return _COLLECTED.get(table) or _COLLECTED.setdefault(table, Gradients(table))
 
     def add(self, read: AnyRead, grad: Tensor, anchor: object, task: int) -> None:
-        with self._lock:
-            span = slice(self._used, self._used + grad.numel())
-            self._fit(span.stop)
-            copy = self._buffer[span].view(grad.shape)
-            if self.ranks is None:
-                copy.copy_(grad)
-            else:
-                # The table sums over ranks, and DistributedDataParallel takes the mean.
-                torch.div(grad.to(copy.device), self.ranks.size, out=copy)
-            request = read.request(_NO_ROWS) if isinstance(read, Read) else read.request(_NO_FLOATS)
-            self.passes.append(Pass(request, span, anchor, task))
-            self._used = span.stop
+        own = Pass(read.push_of(grad), anchor, task)
+        if self.ranks is not None:
+            # The table sums over ranks, and DistributedDataParallel takes the mean.
+            own.values.div_(self.ranks.size)
+        self.passes.append(own)
         if len(self.passes) == _UNCLAIMED_PASSES and not self.claimed:
             warnings.warn(UNCLAIMED.format(self.name), stacklevel=1)
 
-    def _fit(self, floats: int) -> None:
-        """Makes the buffer hold that many, where the table lies now."""
-        device = _cuda.memory_of(self._store)
-        is_there = self._buffer.is_cpu if device is None else self._buffer.device == device
-        if floats > len(self._buffer) or not is_there:
-            size = max(floats, 2 * self._used)
-            if device is None:
-                larger = torch.from_numpy(empty_rows((size,)))
-            else:
-                larger = torch.empty(size, dtype=torch.float32, device=device)
-            larger[: self._used] = self._buffer[: self._used]
-            self._buffer = larger
-
     def requests(self) -> list[Request | TensorRequest]:
-        """The pushes that apply these gradients."""
-        self._fit(self._used)
-        placed = _cuda.as_arrays if self._store.placement.gpu is None else _cuda.as_tensors
-        return [placed(one.request, self._buffer[one.span]) for one in self.passes]
+        """The pushes that apply these gradients, where the table lies now."""
+        if self._store.placement.gpu is None:
+            return [_cuda.as_arrays(one.request) for one in self.passes]
+        return [self._as_tensors(one) for one in self.passes]
+
+    def _as_tensors(self, one: Pass) -> TensorRequest:
+        return _cuda.as_tensors(one.request, _cuda.memory_of(self._store) or _cuda.CPU)
 
     def clear(self) -> None:
-        with self._lock:
-            # What one huge batch needed is not kept for ordinary ones.
-            if self._used and len(self._buffer) > max(_KEPT_FLOATS, 8 * self._used):
-                self._buffer = _NO_FLOATS
-            self.passes, self._used, self._unscaled = [], 0, 0
+        self.passes = []
 
     def drop(self, is_dropped: Callable[[Pass], bool]) -> None:
-        kept = [one for one in self.passes if not is_dropped(one)]
-        if not kept:
-            return self.clear()
-        for one in filter(is_dropped, self.passes):
-            self._buffer[one.span] = 0
-        self.passes = kept
+        self.passes = [one for one in self.passes if not is_dropped(one)]
 
     def scale(self, factor: float) -> None:
-        if factor != 1:
-            self._buffer[: self._used].mul_(factor)
+        for one in self.passes if factor != 1 else ():
+            one.values.mul_(factor)
 
     def unscale(self, factor: float) -> bool:
         """Scales what no earlier call has, and says whether that is finite."""
-        values = self._buffer[self._unscaled : self._used].mul_(factor)
-        self._unscaled = self._used
-        return bool(values.isfinite().all())
+        scaled = [one.values.mul_(factor) for one in self.passes if not one.is_unscaled]
+        for one in self.passes:
+            one.is_unscaled = True
+        return all(bool(values.isfinite().all()) for values in scaled)
 
     def norm(self, order: float) -> float:
         """The norm of the gradients, once they are summed by key over all ranks."""
-        pushes = [_cuda.as_tensors(one.request, self._buffer[one.span]) for one in self.passes]
+        pushes = map(self._as_tensors, self.passes)
         keys, sums = _sum_by_key([_by_key(one, self.dim) for one in pushes], self.dim)
         if self.ranks is None:
             return _norm(sums, order)

@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
-from heter_ps._arrays import Floats, Keys, Shape, as_keys
+from heter_ps import _native
+from heter_ps._arrays import Floats, Keys, Shape, as_keys, empty_rows
 from heter_ps._store import Request
 from heter_ps._table import Table
 
 Mode = Literal["sum", "mean"]
+
+#: From so many floats on, it pays to align rows and to copy them with torch's threads.
+_LARGE_FLOATS = 1 << 16
 
 
 class Feature(NamedTuple):
@@ -36,10 +42,7 @@ class Feature(NamedTuple):
 
 @dataclass(slots=True)
 class Read:
-    """A `Feature` as a table takes it.
-
-    It owns its arrays, since the caller may reuse its tensors before the optimizer steps.
-    """
+    """A `Feature` as a table takes it. Its keys may be the caller's own, until it is `kept`."""
 
     table: Table
     keys: Keys
@@ -47,7 +50,7 @@ class Read:
     offsets: NDArray[np.int64] | None = None
     mode: Mode = "sum"
     #: A factor for each key.
-    weights: torch.Tensor | None = None
+    weights: Tensor | None = None
 
     @property
     def shape(self) -> Shape:
@@ -55,17 +58,37 @@ class Read:
         rows = self.keys.shape if self.offsets is None else (len(self.offsets) - 1,)
         return (*rows, self.table.dim)
 
-    def request(self, rows: Floats) -> Request:
-        """The pull that fills `rows`, or the push of the gradients in `rows`."""
-        weights = None if self.weights is None else self.weights.numpy()
-        offsets = None if self.offsets is None else self.offsets.view(np.uint64)
-        return Request(self.table.name, self.keys, rows, offsets, self.mode == "mean", weights)
+    def kept(self) -> Read:
+        """This read for a later push, before which the caller may reuse its tensors."""
+        self.keys = self.keys.copy()
+        return self
 
-    def without(self, padding: int | None) -> Read:
+    def request(self, rows: Floats | None = None) -> Request:
+        """The push of the gradients in `rows`, or a pull that has new ones to fill."""
+        table, keys, offsets, weights = self.table, self.keys, self.offsets, self.weights
+        if rows is None:
+            shape = (*keys.shape, table._dim) if offsets is None else (len(offsets) - 1, table._dim)
+            is_small = math.prod(shape) < _LARGE_FLOATS
+            rows = np.empty(shape, np.float32) if is_small else empty_rows(shape)
+        if offsets is None:
+            return Request(table._name, keys, rows)
+        factors = None if weights is None else weights.numpy()
+        bounds = offsets.view(np.uint64)
+        return Request(table._name, keys, rows, bounds, self.mode == "mean", factors)
+
+    def push_of(self, grad: Tensor) -> Request:
+        """The push of a copy of `grad`."""
+        if grad.numel() < _LARGE_FLOATS and type(grad) is Tensor:
+            return self.request(grad.numpy(force=grad.requires_grad or grad.is_neg()).copy())
+        request = self.request()
+        torch.from_numpy(request.rows).view(grad.shape).copy_(grad.detach())
+        return request
+
+    def without(self, padding: int) -> Read:
         """This read as if the key `padding` had never been in it."""
-        return self if padding is None else self._with(self.keys.reshape(-1) != as_keys(padding))
+        return self._with(self.keys.reshape(-1) != as_keys(padding))
 
-    def only(self, kept: torch.Tensor) -> Read:
+    def only(self, kept: Tensor) -> Read:
         """A read whose gradients reach the `kept` keys as those of this one do, and no others."""
         if self.offsets is None or self.mode == "sum":
             return self._with(kept.numpy())
@@ -73,7 +96,7 @@ class Read:
         shares = torch.from_numpy(1 / np.repeat(lengths, lengths).astype(np.float32))
         return replace(self, mode="sum", weights=shares)._with(kept.numpy())
 
-    def bags(self) -> torch.Tensor:
+    def bags(self) -> Tensor:
         """The bag of each key."""
         assert self.offsets is not None
         return torch.from_numpy(np.repeat(np.arange(self.shape[0]), np.diff(self.offsets)))
@@ -89,10 +112,18 @@ class Read:
 def read_of(feature: Feature) -> Read:
     table, keys, offsets, weights, mode, padding, has_last, part, name = feature
     try:
+        own = keys_of(keys)
         if mode is None:
-            read = Read(table, keys_of(keys))
+            read = Read(table, own)
         else:
-            read = bags_of(table, mode, keys, offsets, weights, has_last=has_last)
+            if own.ndim != 1 or offsets is None:
+                check_bags(own.shape, offsets)
+            factors = None if weights is None else weights_of(weights, own.shape, mode)
+            if offsets is None:
+                starts = np.arange(len(own) + 1, dtype=np.int64) * own.shape[1]
+                read = Read(table, own.reshape(-1), starts, mode, factors)
+            else:
+                read = Read(table, own, offsets_of(offsets, len(own), has_last), mode, factors)
         if part is not None:
             bounds = read.offsets
             if bounds is None:
@@ -101,7 +132,7 @@ def read_of(feature: Feature) -> Read:
     except (TypeError, ValueError) as error:
         name_feature(error, name)
         raise
-    return read.without(padding)
+    return read if padding is None else read.without(padding)
 
 
 def name_feature(error: Exception, feature: str | None) -> None:
@@ -136,45 +167,45 @@ def check_padding(padding_idx: int | None) -> int | None:
 
 
 def device_of(values: object) -> torch.device:
-    return values.device if isinstance(values, torch.Tensor) else torch.device("cpu")
+    return values.device if isinstance(values, Tensor) else torch.device("cpu")
 
 
 def keys_of(values: Any) -> Keys:
-    """A private copy of `values`, as keys."""
-    if _is_plain(values):
-        keys: Keys = values.numpy().astype(np.uint64, order="C")
-        return keys
-    return as_keys(_on_host("keys", values)).copy()
+    """`values` as contiguous keys, which may share their memory."""
+    if type(values) is Tensor and values.dtype is torch.int64 and values.is_cpu:
+        array = values.numpy()
+        return array.view(np.uint64) if array.flags.carray else as_keys(array)
+    return as_keys(_on_host("keys", values))
 
 
 def named_keys(feature: str, values: Any) -> NDArray[np.int64]:
     try:
-        return keys_of(values).view(np.int64)
+        return keys_of(values).astype(np.int64)
     except (TypeError, ValueError) as error:
         name_feature(error, feature)
         raise
 
 
-def offsets_of(values: Any, keys: int, *, has_last: bool) -> NDArray[np.int64]:
+def offsets_of(values: Any, keys: int, has_last: bool) -> NDArray[np.int64]:
     """A private copy of the starts of bags over `keys` keys, followed by the end of the last."""
-    starts = values.numpy() if _is_plain(values) else np.asarray(_on_host("offsets", values))
-    if starts.dtype.kind not in "iu" and starts.size:
-        raise TypeError(f"offsets must be integers, not {starts.dtype}")
+    if type(values) is Tensor and values.dtype is torch.int64 and values.is_cpu:
+        given = starts = values.numpy()
+    else:
+        given = np.asarray(_on_host("offsets", values))
+        if given.dtype.kind not in "iu" and given.size:
+            raise TypeError(f"offsets must be integers, not {given.dtype}")
+        starts = given.astype(np.int64)
     if starts.ndim != 1:
         raise ValueError(f"offsets must have one dimension, not shape {starts.shape}")
-    offsets = np.empty(len(starts) + (not has_last), np.int64)
-    offsets[len(starts) :], offsets[: len(starts)] = keys, starts
-    falls = np.count_nonzero(offsets[1:] < offsets[:-1])
-    if not len(offsets) or offsets[0] or offsets[-1] != keys or falls:
-        raise ValueError(
-            f"offsets must rise from 0 to {keys}, the number of keys, but are {starts}"
-        )
+    offsets = _native.rising_offsets(starts, keys, has_last)
+    if offsets is None:
+        raise ValueError(f"offsets must rise from 0 to {keys}, the number of keys, but are {given}")
     return offsets
 
 
 def weights_of(
     values: Any, shape: Shape, mode: Mode, device: torch.device | str = "cpu"
-) -> torch.Tensor | None:
+) -> Tensor | None:
     """A flat, private copy of per-sample weights, still attached to their graph."""
     if values is None:
         return None
@@ -194,26 +225,8 @@ def check_bags(shape: Shape, offsets: object) -> None:
         )
 
 
-def bags_of(
-    table: Table, mode: Mode, input: Any, offsets: Any, weights: Any, *, has_last: bool = False
-) -> Read:
-    """The bags that `nn.EmbeddingBag` would see in these arguments."""
-    keys = keys_of(input)
-    check_bags(keys.shape, offsets)
-    if offsets is None:
-        bounds = np.arange(len(keys) + 1, dtype=np.int64) * keys.shape[1]
-    else:
-        bounds = offsets_of(offsets, len(keys), has_last=has_last)
-    return Read(table, keys.reshape(-1), bounds, mode, weights_of(weights, keys.shape, mode))
-
-
-def _is_plain(values: Any) -> bool:
-    """Whether `values` is the usual tensor, which needs no check and no conversion."""
-    return type(values) is torch.Tensor and values.dtype is torch.int64 and values.is_cpu
-
-
 def _on_host(name: str, values: Any) -> Any:
-    if not isinstance(values, torch.Tensor):
+    if not isinstance(values, Tensor):
         return values
     if not values.numel():
         return np.empty(values.shape, np.int64)

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.autograd.function import once_differentiable
 
 from heter_ps._options import as_flag
 from heter_ps._store import Absent
@@ -34,17 +33,16 @@ class _Pull(torch.autograd.Function):
     def forward(
         ctx: Any, anchor: Tensor, owner: Anchor, reads: list[AnyRead], absent: Absent
     ) -> Any:
-        ctx.call = torch.zeros_like(anchor), owner, reads, absent == "create"
+        ctx.call = anchor, owner, [read.kept() for read in reads], absent == "create"
         # A result that the loss does not use must not be pushed: zeros move a row under Adam.
         ctx.set_materialize_grads(False)
         return tuple(_calls.fetch(reads, absent))
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor, None, None, None]:
-        zero, owner, reads, creates = ctx.call
+        anchor, owner, reads, creates = ctx.call
         owner.collect(reads, grads, creates)
-        return zero, None, None, None
+        return torch.zeros_like(anchor), None, None, None
 
 
 class TableModule(nn.Module):
@@ -108,16 +106,23 @@ class TableModule(nn.Module):
             absent = "create" if collects else "first"
         if absent == "create" and self._distributed and not features[0].table._store.ranks:
             _check_alone()
+        device = device or device_of(features[0].keys)
         if is_compiling:
             results = _ops.read(anchor, self._key(), features, absent)
-        else:
-            results = self._read_eagerly(list(map(read_of, features)), anchor, absent)
-            for at, feature in enumerate(features):
-                if feature.mode is None and feature.padding is not None:
-                    results[at] = results[at].view(*np.shape(feature.keys), feature.table.dim)
-        device = device or device_of(features[0].keys)
-        if not is_compiling and results[0].device == device and anchor.dtype is torch.float32:
+            return [rows.to(device, anchor.dtype) for rows in results]
+        reads, pull, is_plain = [], self._pull, anchor.dtype is torch.float32
+        for feature in features:
+            reads.append(read_of(feature))
+            if feature.weights is not None:
+                pull = self._pull_weighted
+            if feature.mode is None and feature.padding is not None:
+                is_plain = False
+        results = pull(reads, anchor, absent)
+        if is_plain and results[0].device == device:
             return results
+        for at, feature in enumerate(features):
+            if feature.mode is None and feature.padding is not None:
+                results[at] = results[at].view(*np.shape(feature.keys), feature.table.dim)
         return [rows.to(device, anchor.dtype) for rows in results]
 
     def _key(self) -> str:
@@ -127,9 +132,7 @@ class TableModule(nn.Module):
             raise RuntimeError("call eval() before an export: its tables are only read")
         return self._anchor.lasting_key
 
-    def _read_eagerly(self, reads: list[AnyRead], anchor: Tensor, absent: Absent) -> list[Tensor]:
-        if all(read.weights is None for read in reads):
-            return self._pull(reads, anchor, absent)
+    def _pull_weighted(self, reads: list[AnyRead], anchor: Tensor, absent: Absent) -> list[Tensor]:
         # The gradient of a weight needs its key's own row, so torch pools such bags.
         learned = [read.weights is not None and read.weights.requires_grad for read in reads]
         plain = [

@@ -121,7 +121,7 @@ def collect(
 ) -> Tensor:
     """Gives the anchor's gradient, for the sake of which no compiler drops the call."""
     anchor, reads = _reads(tensors, key, plan)
-    anchor.collect(reads, grads, creates=new)
+    anchor.collect([read.kept() for read in reads], grads, creates=new)
     return torch.zeros_like(like)
 
 

@@ -69,7 +69,13 @@ class SparseOptimizer(torch.optim.Optimizer):
             _take_anchors(dense, self._modules)
             self.param_groups[:0], self.state = dense.param_groups, dense.state
             self._first = len(dense.param_groups)
-        self._rules, self._is_built = [table.optimizer for table in self._tables], True
+        self._meet_tables()
+
+    def _meet_tables(self) -> None:
+        self._gradients = list(map(Gradients.of, self._tables))
+        #: The rule that each table had at the last step, with its settings.
+        self._rules = [(table.optimizer, table.optimizer._settings()) for table in self._tables]
+        self._is_built = True
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Applies the collected gradients. Under `torchrun`, every rank must call it.
@@ -111,14 +117,14 @@ class SparseOptimizer(torch.optim.Optimizer):
         self.param_groups.append(self.dense.param_groups[-1])
 
     def _clear(self) -> None:
-        for table in self._tables:
-            Gradients.of(table).clear()
+        for gradients in self._gradients:
+            gradients.clear()
         for module in self._modules:
             module._anchor.forget()
 
     def _steps(self) -> list[Step]:
         """Where only other ranks have gradients for a table, this one's push is empty."""
-        collected = [Gradients.of(table) for table in self._tables]
+        collected = self._gradients
         used = [bool(own.passes) for own in collected]
         if ranks := next((own.ranks for own in collected if own.ranks), None):
             anywhere = map(any, zip(*ranks.gather("SparseOptimizer.step", used), strict=True))
@@ -127,9 +133,7 @@ class SparseOptimizer(torch.optim.Optimizer):
                 for own, some in zip(collected, anywhere, strict=True)
             ]
         return [
-            Step(
-                table, rule, collected[at].requests() or [_calls.no_keys(table._store, table.name)]
-            )
+            (table, rule, collected[at].requests() or [_calls.no_keys(table._store, table.name)])
             for at, table in enumerate(self._tables)
             if used[at] and (rule := self._rule(at))
         ]
@@ -137,12 +141,15 @@ class SparseOptimizer(torch.optim.Optimizer):
     def _rule(self, at: int) -> Optimizer | None:
         """The table's rule under its group's hyperparameters, unless those change nothing."""
         table, group = self._tables[at], self.param_groups[self._first + at]
-        rule, known = table.optimizer, self._rules[at]
-        if rule is not known and rule is table._store.assigned.get(table.name):
-            before = known._settings()
-            group.update({k: v for k, v in rule._settings().items() if v != before[k]})
-        self._rules[at] = rule
-        changed = {k: group[k] for k, v in rule._settings().items() if group.get(k, v) != v}
+        rule, (known, settings) = table.optimizer, self._rules[at]
+        if rule is not known:
+            before, settings = settings, rule._settings()
+            self._rules[at] = rule, settings
+            if rule is table._store.assigned.get(table.name):
+                group.update({k: v for k, v in settings.items() if v != before[k]})
+        if settings.items() <= group.items():
+            return rule
+        changed = {k: group[k] for k, v in settings.items() if group.get(k, v) != v}
         try:
             return rule._with(changed) if changed else rule
         except ValueError:
@@ -164,7 +171,7 @@ class SparseOptimizer(torch.optim.Optimizer):
         # `load_state_dict` comes here too. A pickle of release 0.1 has only its tables.
         vars(self).update({"_modules": [], "_first": 0, "dense": None, **vars(self)})
         super().__setstate__(state)
-        self._rules, self._is_built = [table.optimizer for table in self._tables], True
+        self._meet_tables()
         groups = list(self.param_groups)
         for table in self._tables:
             groups.pop(self._first)["params"] = [_stand_in(table)]

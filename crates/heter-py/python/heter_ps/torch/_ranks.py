@@ -101,7 +101,8 @@ class TorchRanks:
 
 
 def ranks_of(store: Store) -> TorchRanks | None:
-    return store.ranks if isinstance(store.ranks, TorchRanks) else None
+    ranks = store.placement.ranks
+    return ranks if ranks is not None and isinstance(ranks, TorchRanks) else None
 
 
 def _deal_nothing(job: Job, operation: str, timeout: timedelta) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -30,7 +30,9 @@ class SparseGrad(Tensor):
 
     @staticmethod
     def over(zero: Tensor, sources: Sources) -> SparseGrad:
-        grad = zero.as_subclass(SparseGrad)
+        """Turns `zero` itself into one."""
+        zero.__class__ = SparseGrad
+        grad = cast(SparseGrad, zero)
         grad.sources = sources
         return grad
 

@@ -36,10 +36,18 @@ class TensorRead:
         rows = self.keys.shape if self.offsets is None else (len(self.offsets) - 1,)
         return (*rows, self.table.dim)
 
+    def kept(self) -> TensorRead:
+        """This read for a later push."""
+        return self
+
     def request(self, rows: Tensor) -> TensorRequest:
         """The pull that fills `rows`, or the push of the gradients in `rows`."""
         name, mean = self.table.name, self.mode == "mean"
         return TensorRequest(name, self.keys, rows, self.offsets, mean, self.weights)
+
+    def push_of(self, grad: Tensor) -> TensorRequest:
+        """The push of a copy of `grad`."""
+        return self.request(_copy(grad.detach(), self.keys.device, torch.float32))
 
     def without(self, padding: int | None) -> TensorRead:
         """This read as if the key `padding` had never been in it."""
@@ -117,13 +125,16 @@ def integers(name: str, values: Any, device: torch.device) -> Tensor:
     if not isinstance(values, Tensor):
         if name != "keys" and (array := np.asarray(values)).size and array.dtype.kind not in "iu":
             raise TypeError(f"{name} must be integers, not {array.dtype}")
-        values = torch.from_numpy(_inputs.keys_of(values).view(np.int64))
+        values = torch.tensor(_inputs.keys_of(values).view(np.int64))
     is_real = values.is_floating_point() or values.is_complex() or values.dtype == torch.bool
     if is_real and values.numel():
         raise TypeError(f"{name} must be integers, not {values.dtype}")
     signed = values.view(torch.int64) if values.dtype == torch.uint64 else values.detach()
-    copy: Tensor = signed.to(device, torch.int64, copy=True, memory_format=torch.contiguous_format)
-    return copy
+    return _copy(signed, device, torch.int64)
+
+
+def _copy(values: Tensor, device: torch.device, dtype: torch.dtype) -> Tensor:
+    return values.to(device, dtype, copy=True, memory_format=torch.contiguous_format)
 
 
 def offsets_of(values: Any, keys: Tensor, *, has_last: bool) -> Tensor:

@@ -99,7 +99,7 @@ def split(jagged: Any, weights: Any, table: Table) -> dict[str, tuple[Any, ...]]
     keys: Any
     offsets: Any
     if device is None:
-        keys = _inputs.keys_of(jagged.values()).view(np.int64)
+        keys = _inputs.keys_of(jagged.values()).astype(np.int64)
         offsets = _inputs.offsets_of(bounds, len(keys), has_last=True)
     else:
         keys = _tensor_inputs.integers("keys", jagged.values(), device)
