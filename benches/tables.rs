@@ -1,6 +1,6 @@
 //! What the features of a table cost in time and memory. It needs Linux.
 //!
-//! `cargo run --release -p heter-benches --bin tables -- offload|stream|features|passes|rules|dtypes|stalls|threads`
+//! `cargo run --release -p heter-benches --bin tables -- offload|stream|features|passes|rules|dtypes`
 
 #[path = "../crates/heter-optim/examples/lion.rs"]
 #[allow(dead_code, reason = "the example's `main`")]
@@ -27,11 +27,7 @@ fn main() -> Result<()> {
         Some("passes") => passes(),
         Some("rules") => rules(),
         Some("dtypes") => dtypes(),
-        Some("stalls") => stalls(),
-        Some("threads") => threads(),
-        _ => bail!(
-            "name one of offload, stream, features, passes, rules, dtypes, stalls and threads"
-        ),
+        _ => bail!("name one of offload, stream, features, passes, rules and dtypes"),
     }
 }
 
@@ -45,11 +41,7 @@ struct Trainer {
 impl Trainer {
     /// A table whose `rows` have each had a push.
     fn new(table: TableConfig, rows: u64) -> Result<Self> {
-        Self::on(THREADS, table, rows)
-    }
-
-    fn on(threads: usize, table: TableConfig, rows: u64) -> Result<Self> {
-        let ps = HeterPs::builder().threads(threads).table(table).build()?;
+        let ps = HeterPs::builder().threads(THREADS).table(table).build()?;
         let len = BATCH as usize * ps.width(TABLE)?;
         let grads = (0..len).map(|at| 0.5 + (at % 7) as f32 / 8.0).collect();
         let mut trainer = Self { ps, out: vec![0.0; len], grads };
@@ -188,56 +180,4 @@ fn dtypes() -> Result<()> {
         println!("{name}: {bytes:.0} resident bytes a row");
     }
     compare("dim 64", 4 * ROWS, tables)
-}
-
-/// Steps on a full table under an LRU limit. A tenth of their keys are new, and the others recent.
-fn stalls() -> Result<()> {
-    let table = TableConfig::new(TABLE, 16).limit(Limit::rows(10 * ROWS as usize), Eviction::Lru);
-    let (mut trainer, mut end) = (Trainer::new(table, 10 * ROWS)?, 10 * ROWS);
-    for (batch, steps) in [(26 * 256, 4000), (BATCH, 400)] {
-        let mut times = Vec::new();
-        for _ in 0..steps {
-            let recent =
-                (0..batch - batch / 10).map(|at| end - 1 - owner_hash(end << 20 | at) % ROWS);
-            times.push(
-                trainer
-                    .step(&Vec::from_iter(recent.chain(end..end + batch / 10).map(owner_hash)))?,
-            );
-            end += batch / 10;
-        }
-        times.sort_by(f64::total_cmp);
-        let [usual, slow, longest] = [steps / 2, steps * 99 / 100, steps - 1].map(|at| times[at]);
-        println!(
-            "{batch} keys: {usual:.2} ms a step, the 99th percentile {:.1}x, the longest {longest:.0} ms",
-            slow / usual
-        );
-    }
-    Ok(())
-}
-
-/// The processor time of a step, summed over its threads, which need not have a core each.
-fn threads() -> Result<()> {
-    let spent = || {
-        let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-        // SAFETY: the call writes only `time`.
-        unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) };
-        time.tv_sec as f64 * 1e3 + time.tv_nsec as f64 / 1e6
-    };
-    for dim in [16, 64] {
-        let table = TableConfig::new(TABLE, dim).optimizer(RowwiseAdagrad::default());
-        let start = |threads| Ok((Trainer::on(threads, table.clone(), 4 * ROWS)?, Vec::new()));
-        let mut runs = [2, 16].map(start).into_iter().collect::<Result<Vec<_>>>()?;
-        for keys in (0..ROUNDS).map(|round| draw(round, 4 * ROWS)) {
-            for (trainer, times) in &mut runs {
-                let before = spent();
-                trainer.step(&keys)?;
-                // What helpers spend on their way to sleep counts too.
-                std::thread::sleep(std::time::Duration::from_millis(2));
-                times.push(spent() - before);
-            }
-        }
-        let [few, many] = [0, 1].map(|at| median(runs[at].1.clone()));
-        println!("dim {dim}: {few:.1} ms on 2 threads, {:.2}x on 16", many / few);
-    }
-    Ok(())
 }

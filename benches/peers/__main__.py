@@ -8,7 +8,7 @@ import tempfile
 from argparse import Namespace
 from pathlib import Path
 
-from peers import models, report, sections
+from peers import models, report, scaling, sections
 
 SECTIONS = {
     "step": sections.step,
@@ -16,7 +16,13 @@ SECTIONS = {
     "insert": sections.insert,
     "memory": sections.memory,
     "scale": sections.scale,
+    "prefetch": sections.prefetch,
+    "stalls": scaling.stalls,
+    "threads": scaling.threads,
+    "ranks": scaling.ranks,
+    "modules": models.modules,
     "models": models.models,
+    "dlrm": models.dlrm,
 }
 
 

@@ -11,6 +11,8 @@ from pathlib import Path
 from statistics import geometric_mean
 
 RATE = "million keys/s"
+PREFETCHED = "heter-ps with prefetch"
+TWO_RANKS, TWO_THREADS = "2 ranks", "2 threads"
 #: The contenders of the chart, and the colour of each.
 COLOURS = {
     "Floor": "#c9ced6",
@@ -27,6 +29,9 @@ RATIOS = [
     ("heter-ps", "TFRA"),
     ("heter_ps.Table", "heter-ps"),
     ("heter_ps.torch", "PyTorch"),
+    ("heter_ps.torch", "TorchRec"),
+    (PREFETCHED, "heter-ps"),
+    (TWO_RANKS, TWO_THREADS),
 ]
 
 #: What each contender is, for the end of the report.
@@ -35,6 +40,7 @@ SETUPS = {
     "Floor": "row numbers, no dedup and no check, racing row-wise Adagrad",
     "FBGEMM": "row numbers as int32, no bounds check, exact row-wise Adagrad",
     "PyTorch": "row numbers, sparse gradients, Adagrad; whole models on data parsed beforehand",
+    "TorchRec": "row numbers, FBGEMM's fused exact row-wise Adagrad, as its rival in DLRM has",
     "TFRA": "raw ids, Adagrad on two cuckoo tables in one graph",
     "heter_ps.Table": "as heter-ps, from NumPy",
     "heter_ps.torch": "raw ids, Adagrad, through autograd",

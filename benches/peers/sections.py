@@ -5,16 +5,18 @@ from __future__ import annotations
 from argparse import Namespace
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
+from itertools import product
 from statistics import median
 
 from peers import workload
-from peers.report import RATE, Figure
+from peers.report import PREFETCHED, RATE, Figure
 from peers.workers import LABELS, Worker, started, take_turns
 
 
 def step(options: Namespace) -> Iterator[Figure]:
     """A step and a read-only lookup, one vector a key."""
-    return cells(options, LABELS, 1, {"step": "Step", "lookup": "Lookup"})
+    names = (name for name in LABELS if name != "torchrec")
+    return cells(options, list(names), 1, {"step": "Step", "lookup": "Lookup"})
 
 
 def bags(options: Namespace) -> Iterator[Figure]:
@@ -38,6 +40,20 @@ def cells(
                     for operation, title in titles.items():
                         for label, rate in rates(workers, operation, options).items():
                             yield Figure(title, RATE, threads, f"d{dim} {dist}", label, rate)
+
+
+def prefetch(options: Namespace) -> Iterator[Figure]:
+    """The time of a step that the caller waits for, if it prefetches while a model computes."""
+    threads = max(options.threads)
+    with started(["heter-ps"], threads, options) as workers:
+        for (label, worker), dim in product(workers.items(), options.dims):
+            worker.ask(call="build", rows=options.rows, dim=dim, tables=1)
+            for dist in options.dists:
+                worker.ask(**workload.write(options.scratch, dist, options.rows, options.batches))
+                both = {"step": label, "prefetched": PREFETCHED}
+                turns = [[rates(workers, own, options)[label] for own in both] for _ in range(3)]
+                for name, own in zip(both.values(), zip(*turns, strict=True), strict=True):
+                    yield Figure("Step ahead", RATE, threads, f"d{dim} {dist}", name, median(own))
 
 
 def insert(options: Namespace) -> Iterator[Figure]:

@@ -20,6 +20,7 @@ LABELS = {
     "fbgemm": "FBGEMM",
     "pytorch": "PyTorch",
     "tfra": "TFRA",
+    "torchrec": "TorchRec",
     "heter-numpy": "heter_ps.Table",
     "heter-torch": "heter_ps.torch",
 }
@@ -71,6 +72,11 @@ class Worker:
         pages = Path(f"/proc/{self.process.pid}/statm").read_text().split()[1]
         return int(pages) * os.sysconf("SC_PAGE_SIZE")
 
+    def thread_seconds(self) -> dict[str, float]:
+        """The processor time that each of its threads has had."""
+        tasks = Path(f"/proc/{self.process.pid}/task").iterdir()
+        return {task.name: int((task / "schedstat").read_text().split()[0]) / 1e9 for task in tasks}
+
     def close(self) -> None:
         self.process.kill()
         self.process.wait()
@@ -100,3 +106,12 @@ def take_turns(workers: Mapping[str, Worker], operation: str, count: int) -> dic
             time.sleep(0.02)  # The last worker's threads go to sleep.
             seconds[label] += worker.ask(call="time", operation=operation, batches=batches)
     return seconds
+
+
+def answer_of(command: Iterable[object], threads: int, **variables: str) -> Any:
+    """What a program prints, as JSON."""
+    words, env = list(map(str, command)), {**environment(threads), **variables}
+    done = subprocess.run(words, env=env, capture_output=True, text=True)
+    if done.returncode:
+        raise SystemExit(f"`{' '.join(words)}` failed:\n{done.stderr}")
+    return json.loads(done.stdout)

@@ -1,11 +1,13 @@
 //! `cargo xtask mpi`: builds with the `mpi` feature and launches ranks on this machine.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Result;
+use serde_json::{Value, json};
 
 use crate::shell::{self, stdout};
 
@@ -30,21 +32,19 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: &Args) -> Result<()> {
     let mpi = Installation::find()?;
-    // A folder of its own, so that the plain build's binary never comes to need libmpi.
-    let target = shell::root().join("target/with-mpi");
-    let mut build = mpi.cargo();
-    build.args(["build", "--release", "--features", "mpi", "--target-dir"]).arg(&target);
-    let program = if let Some(example) = &args.example {
-        build.args(["--package", "heter-ps", "--example", example]);
-        target.join("release/examples").join(example)
-    } else {
-        build.args(["--package", "heter-cli"]);
-        target.join("release/heter-ps")
-    };
-    shell::run(&mut build)?;
+    let program = mpi.build(args.example.as_deref())?;
     let mut launch = Command::new(&mpi.launcher[0]);
     launch.args(&mpi.launcher[1..]).envs(mpi.environment);
     shell::run(launch.args(["-n", &args.ranks.to_string()]).arg(program).args(&args.args))
+}
+
+/// Builds the `heter-ps` command, and describes how a job of it is launched.
+pub(crate) fn command() -> Result<Value> {
+    let mpi = Installation::find()?;
+    let launcher = Vec::from_iter(mpi.launcher.iter().map(|word| word.to_string_lossy()));
+    let variables = mpi.environment.iter().map(|(name, value)| (name, value.to_string_lossy()));
+    let environment = BTreeMap::from_iter(variables);
+    Ok(json!({ "program": mpi.build(None)?, "launcher": launcher, "environment": environment }))
 }
 
 /// Lints the code behind the `mpi` feature, and runs the tests that start real MPI jobs.
@@ -109,6 +109,21 @@ impl Installation {
             ("LD_LIBRARY_PATH", libraries),
         ];
         Ok(Self { launcher: launcher(dir.join("bin/mpiexec"), "HYDRA"), environment })
+    }
+
+    /// Builds an `example` of the heter-ps crate, or else the command, and gives the program.
+    fn build(&self, example: Option<&str>) -> Result<PathBuf> {
+        // A folder of its own, so that the plain build's binary never comes to need libmpi.
+        let (target, mut build) = (shell::root().join("target/with-mpi"), self.cargo());
+        build.args(["build", "--release", "--features", "mpi", "--target-dir"]).arg(&target);
+        let program = if let Some(example) = example {
+            build.args(["--package", "heter-ps", "--example", example]);
+            target.join("release/examples").join(example)
+        } else {
+            build.args(["--package", "heter-cli"]);
+            target.join("release/heter-ps")
+        };
+        shell::run(&mut build).map(|()| program)
     }
 
     fn cargo(&self) -> Command {

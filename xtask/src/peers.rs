@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::python::{self, Install};
-use crate::{cargo, shell};
+use crate::{cargo, mpi, shell};
 
 const FBGEMM: Install = &["fbgemm-gpu-cpu==1.9.0"];
 
@@ -63,8 +63,20 @@ enum Section {
     Memory,
     /// heter-ps and the floor at ten times the rows
     Scale,
+    /// A step whose keys were prefetched while a model computed
+    Prefetch,
+    /// The slowest steps under an LRU limit of 10 million rows
+    Stalls,
+    /// The processor time of a step on 16 threads, beside that on 2
+    Threads,
+    /// Two MPI ranks, beside two threads
+    Ranks,
+    /// 26 features through heter_ps.torch, beside 26 of torch's modules
+    Modules,
     /// FM and DeepFM: `heter-ps train` beside plain PyTorch
     Models,
+    /// TorchRec's DLRM over heter_ps.torch, beside its own fused tables
+    Dlrm,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, ValueEnum)]
@@ -80,6 +92,8 @@ enum Contender {
     Pytorch,
     /// TensorFlow Recommenders Addons' cuckoo table, with Adagrad
     Tfra,
+    /// TorchRec's fused collection, with row-wise Adagrad
+    Torchrec,
     /// heter_ps.Table, with row-wise Adagrad
     HeterNumpy,
     /// heter_ps.torch, with Adagrad
@@ -101,6 +115,9 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     settings["out"] = json!(absolute(out)?);
 
     let python = python::TORCH.ready(if wants(Contender::Fbgemm) { &[FBGEMM] } else { &[] })?;
+    if wants(Contender::Torchrec) {
+        python::TORCH.ready(python::SURROUNDINGS)?;
+    }
     if wants(Contender::Tfra) {
         settings["tfra_python"] = json!(python::TFRA.ready(&[])?);
     }
@@ -111,6 +128,9 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     settings["native"] = json!(build("heter-benches", "peer")?);
     if args.sections.contains(&Section::Models) {
         settings["cli"] = json!(build("heter-cli", "heter-ps")?);
+    }
+    if args.sections.contains(&Section::Ranks) {
+        settings["mpi"] = mpi::command()?;
     }
     if args.prepare {
         return Ok(());

@@ -37,7 +37,7 @@ pub(crate) const TORCH: Environment = Environment {
 };
 
 /// What the tests put around a model. Those without their dependencies would replace torch.
-const SURROUNDINGS: &[Install] = &[
+pub(crate) const SURROUNDINGS: &[Install] = &[
     &["transformers==5.27.1", "fbgemm-gpu-cpu==1.9.0", "tqdm", "pyyaml", "psutil", "orjson"],
     &["lightning-utilities", "iopath", "pyre-extensions", "cloudpickle", "pyvers"],
     &["importlib_metadata"],

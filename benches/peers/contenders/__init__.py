@@ -10,7 +10,8 @@ A contender reads one JSON request a line and answers with one JSON value a line
 | `checksum` | | the sum of the first batch's lookup |
 
 With one table a batch gives one vector a key; with more, one sum a bag. The contenders written
-in Rust, in `../native`, speak the same protocol.
+in Rust, in `../native`, speak the same protocol. There `build` also takes `limited`, and `load` a
+`batch` size in place of the offsets.
 """
 
 from __future__ import annotations

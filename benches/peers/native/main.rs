@@ -6,7 +6,7 @@ mod floor;
 mod store;
 
 use std::path::{Path, PathBuf};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use serde::Deserialize;
@@ -22,7 +22,7 @@ const LEARNING_RATE: f32 = 0.05;
 #[serde(tag = "call", rename_all = "lowercase")]
 enum Request {
     Build(Shape),
-    Load { rows: PathBuf, offsets: PathBuf },
+    Load { rows: PathBuf, offsets: Option<PathBuf>, batch: Option<usize> },
     Time { operation: Operation, batches: Vec<usize> },
     Checksum,
 }
@@ -32,6 +32,9 @@ struct Shape {
     rows: usize,
     dim: usize,
     tables: usize,
+    /// Whether a table evicts by LRU to stay at its `rows`.
+    #[serde(default)]
+    limited: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
@@ -40,6 +43,8 @@ enum Operation {
     Lookup,
     Step,
     Insert,
+    /// A step, in the middle of which the next batch is prefetched while a model computes.
+    Prefetched,
 }
 
 struct Batch {
@@ -53,6 +58,11 @@ struct Batch {
 /// Tables that are filled and ready.
 trait Contender {
     fn run(&mut self, operation: Operation, batch: &Batch) -> Result<()>;
+
+    /// The time that [`Operation::Prefetched`] takes beside the model's.
+    fn prefetched(&mut self, _batch: &Batch, _next: &Batch) -> Result<Duration> {
+        bail!("this contender cannot prefetch")
+    }
 
     /// The vectors that the last operation read.
     fn output(&self) -> &[f32];
@@ -76,13 +86,17 @@ fn main() -> Result<()> {
                 });
                 Value::Null
             }
-            Request::Load { rows, offsets } => {
-                loaded = load(&rows, &offsets)?;
+            Request::Load { rows, offsets, batch } => {
+                loaded = load(&rows, offsets.as_deref(), batch.unwrap_or(BATCH))?;
                 Value::Null
             }
             Request::Time { operation, batches } => {
                 let contender = contender.as_mut().context("nothing is built")?;
                 let time = |at: usize| {
+                    if operation == Operation::Prefetched {
+                        let next = &loaded[(at + 1) % loaded.len()];
+                        return Ok(contender.prefetched(&loaded[at], next)?.as_secs_f64());
+                    }
                     let start = Instant::now();
                     contender.run(operation, &loaded[at])?;
                     Ok(start.elapsed().as_secs_f64())
@@ -100,18 +114,19 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-fn load(rows: &Path, offsets: &Path) -> Result<Vec<Batch>> {
+fn load(rows: &Path, offsets: Option<&Path>, len: usize) -> Result<Vec<Batch>> {
     let read = |path: &Path| -> Result<Vec<u32>> {
         let bytes = std::fs::read(path).with_context(|| path.display().to_string())?;
         Ok(bytes.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect())
     };
-    let (rows, offsets) = (read(rows)?, read(offsets)?);
+    let (rows, offsets) = (read(rows)?, offsets.map(read).transpose()?.unwrap_or_default());
     let batch = |(rows, offsets): (&[u32], &[u32])| Batch {
         rows: rows.to_vec(),
         keys: rows.iter().map(|&row| raw_key(row as usize)).collect(),
         offsets: offsets.iter().map(|&offset| offset as usize).collect(),
     };
-    Ok(rows.chunks(BATCH).zip(offsets.chunks(FEATURES * (BAGS + 1))).map(batch).collect())
+    let offsets = offsets.chunks(FEATURES * (BAGS + 1)).chain(std::iter::repeat(&[][..]));
+    Ok(rows.chunks(len).zip(offsets).map(batch).collect())
 }
 
 /// The raw id of a row number: its SplitMix64.

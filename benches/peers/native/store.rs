@@ -1,9 +1,14 @@
 //! heter-ps with row-wise Adagrad, on raw ids, through its public interface.
 
+use std::time::{Duration, Instant};
+
 use anyhow::Result;
-use heter_ps::{Bags, HeterPs, Pooling, Pull, Push, RowwiseAdagrad, TableConfig};
+use heter_ps::{Bags, Eviction, HeterPs, Limit, Pooling, Pull, Push, RowwiseAdagrad, TableConfig};
 
 use crate::{BAGS, BATCH, Batch, Contender, Floats, LEARNING_RATE, Operation, Shape, raw_key};
+
+/// How long a model on another device computes between a pull and its push.
+const MODEL: Duration = Duration::from_millis(5);
 
 pub(crate) struct Store {
     ps: HeterPs,
@@ -15,12 +20,14 @@ pub(crate) struct Store {
 }
 
 impl Store {
-    pub(crate) fn new(Shape { rows, dim, tables }: Shape, threads: usize) -> Result<Self> {
+    pub(crate) fn new(Shape { rows, dim, tables, limited }: Shape, threads: usize) -> Result<Self> {
         let names: Vec<_> = (0..tables).map(|table| format!("t{table}")).collect();
         let mut builder = HeterPs::builder().threads(threads);
         for name in &names {
             let optimizer = RowwiseAdagrad::new(LEARNING_RATE);
-            builder = builder.table(TableConfig::new(name, dim).optimizer(optimizer));
+            let table = TableConfig::new(name, dim).optimizer(optimizer);
+            let limit = |table: TableConfig| table.limit(Limit::rows(rows), Eviction::Lru);
+            builder = builder.table(if limited { limit(table) } else { table });
         }
         let ps = builder.build()?;
         let grads = Floats::new(BATCH * dim)?;
@@ -61,11 +68,23 @@ impl Contender for Store {
         if operation == Operation::Lookup {
             return Ok(self.ps.lookup(name, &batch.keys, &mut self.out)?);
         }
-        self.ps.pull_sparse(name, &batch.keys, &mut self.out)?;
+        let len = self.share / BATCH * batch.keys.len();
+        self.ps.pull_sparse(name, &batch.keys, &mut self.out[..len])?;
         if operation == Operation::Step {
-            self.ps.push_sparse(name, &batch.keys, &self.grads)?;
+            self.ps.push_sparse(name, &batch.keys, &self.grads[..len])?;
         }
         Ok(())
+    }
+
+    fn prefetched(&mut self, batch: &Batch, next: &Batch) -> Result<Duration> {
+        let (name, pulling) = (&self.names[0], Instant::now());
+        self.ps.pull_sparse(name, &batch.keys, &mut self.out)?;
+        self.ps.prefetch(name, &next.keys)?;
+        let pulled = pulling.elapsed();
+        std::thread::sleep(MODEL);
+        let pushing = Instant::now();
+        self.ps.push_sparse(name, &batch.keys, &self.grads)?;
+        Ok(pulled + pushing.elapsed())
     }
 
     fn output(&self) -> &[f32] {

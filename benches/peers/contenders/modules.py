@@ -1,12 +1,8 @@
-"""Times 26 features through `heter_ps.torch`, beside 26 of torch's own modules.
-
-After `cargo xtask peers` has built the package:
-
-    PYTHONPATH=benches:target/python/release/site cargo xtask python benches/modules.py
-"""
+"""Prints the seconds of 26 features through `heter_ps.torch`, and of 26 of torch's own modules."""
 
 from __future__ import annotations
 
+import json
 import time
 from collections.abc import Callable
 from statistics import median
@@ -25,10 +21,10 @@ FEATURES = range(workload.FEATURES)
 Work = Callable[[int], object]
 
 
-def draw(keys: int) -> tuple[torch.Tensor, torch.Tensor]:
+def draw(keys: int, batches: int = BATCHES) -> tuple[torch.Tensor, torch.Tensor]:
     """Row numbers and their raw ids, as (batch, feature, key)."""
-    rows = workload.draw("zipf", ROWS, BATCHES * len(FEATURES) * keys)
-    rows = rows.reshape(BATCHES, len(FEATURES), keys)
+    rows = workload.draw("zipf", ROWS, batches * len(FEATURES) * keys)
+    rows = rows.reshape(batches, len(FEATURES), keys)
     return torch.tensor(rows), torch.tensor(workload.raw_keys(rows))
 
 
@@ -77,20 +73,20 @@ def pooled_lookups() -> tuple[Work, Work]:
     )
 
 
-def compare(title: str, works: tuple[Work, Work]) -> None:
+def compare(works: tuple[Work, Work], batches: int = BATCHES) -> list[float]:
+    """The seconds that each takes for the median batch."""
     times: list[list[float]] = [[], []]
-    for first in range(0, BATCHES, TURN):
+    for first in range(0, batches, TURN):
         for work, own in zip(works, times, strict=True):
             time.sleep(0.02)  # The other's threads go to sleep.
             for at in range(first, first + TURN):
                 start = time.perf_counter()
                 work(at)
                 own.append(time.perf_counter() - start)
-    ours, theirs = (median(own) * 1e3 for own in times)
-    print(f"{title}: {ours:.2f} ms, and torch's {theirs:.2f} ms, {theirs / ours:.2f} times as long")
+    return list(map(median, times))
 
 
 if __name__ == "__main__":
     torch.sparse.check_sparse_tensor_invariants.disable()
-    compare("A step of 26 Embedding modules at batch 256", steps())
-    compare("A pooled lookup of 26 features in bags of 8", pooled_lookups())
+    cases = {"Embedding, a step at batch 256": steps, "A lookup of bags of 8": pooled_lookups}
+    print(json.dumps({cell: compare(build()) for cell, build in cases.items()}))
