@@ -67,6 +67,24 @@ def test_the_caller_may_reuse_its_tensors_before_the_step():
     assert contents(module.table) == {1: [-1], 2: [-2]}
 
 
+@pytest.mark.parametrize("count", [2, 70_000])
+def test_the_caller_may_reuse_its_keys_before_the_backward_pass(count):
+    module, keys = Embedding(1, **TALLY), torch.arange(count) % 2 + 1
+    rows, grad = module(keys), torch.ones(count, 1)
+    keys.zero_()
+    rows.backward(grad)
+    grad.zero_()
+    SparseOptimizer(module).step()
+    assert contents(module.table) == {1: [-count / 2], 2: [-count / 2]}
+
+
+def test_offsets_may_be_strided_and_their_flag_a_number():
+    module = EmbeddingBag(2, include_last_offset=1)
+    keys, offsets = tensor([1, 2, 3]), tensor([0, 9, 1, 9, 3])[::2]
+    assert module(keys, offsets).tolist() == module(keys, offsets.int()).tolist()
+    assert module(keys, offsets)[0].tolist() == module.table.lookup([1])[0].tolist()
+
+
 def test_padding_has_no_row():
     module = Embedding(2, padding_idx=0)
     module(tensor([[0, 5]])).sum().backward()

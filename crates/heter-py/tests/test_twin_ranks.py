@@ -23,7 +23,10 @@ def ranks(folder):
 
 @pytest.mark.parametrize(
     ("surrounding", "tolerance"),
-    [("clipped", 1e-5), ("uneven", 1e-5), ("sharded", 1e-5), ("in_mixed_precision", 0.03)],
+    [
+        *((name, 1e-5) for name in ("clipped", "uneven", "sharded", "two_roots")),
+        ("in_mixed_precision", 0.03),
+    ],
 )
 def test_it_trains_as_nn_embedding_does(ranks, surrounding, tolerance):
     for rank in ranks:

@@ -66,6 +66,15 @@ def sharded(model, data, **policy):
     return norms
 
 
+def two_roots(model, data):
+    """Towers that are sharded each on its own, with no root above them."""
+    mesh = init_device_mesh("cpu", (2,))
+    for tower in (model.user, model.items):
+        fully_shard(tower, mesh=mesh)
+    train(model, model.optimizer(), data)
+    return []
+
+
 def in_mixed_precision(model, data):
     return sharded(model, data, param_dtype=torch.bfloat16, reduce_dtype=torch.float32)
 
@@ -125,7 +134,7 @@ def main(folder):
     rank, found = int(os.environ["RANK"]), {}
     dist.init_process_group("gloo", (folder / "meeting").as_uri(), rank=rank, world_size=2)
     data = DATA[:, rank::2]
-    for surround in (clipped, uneven, sharded, in_mixed_precision):
+    for surround in (clipped, uneven, sharded, two_roots, in_mixed_precision):
         models = [Model(ours) for ours in (False, True)]
         found[surround.__name__] = [(surround(one, data.clone()), one.weights()) for one in models]
     found |= saved(folder, data)

@@ -6,6 +6,7 @@ what happens to that parameter's gradient happens to those of the tables.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import uuid
 from collections.abc import Callable, Mapping, Sequence
@@ -25,33 +26,8 @@ from heter_ps.torch._tensor_inputs import AnyRead
 
 #: What the operators of compiled and exported graphs reach their tables through, by key.
 ANCHORS: WeakValueDictionary[str, Anchor] = WeakValueDictionary()
-
 _NUMBERS = itertools.count()
-
-
-class _Backward:
-    """The anchors that one backward pass has reached, with the versions of their gradients."""
-
-    #: The last that began. Passes that interleave have several each.
-    last: _Backward | None = None
-
-    def __init__(self, task: int) -> None:
-        self.task = task
-        self.reached: list[tuple[Anchor, int | None]] = []
-        engine: Any = torch.autograd.Variable._execution_engine
-        engine.queue_callback(self._end)
-
-    @classmethod
-    def of(cls, task: int) -> _Backward:
-        last = cls.last
-        if last is None or last.task != task:
-            last = cls.last = cls(task)
-        return last
-
-    def _end(self) -> None:
-        reached, self.reached = self.reached, []
-        for anchor, before in reached:
-            anchor._after_backward(self.task, before)
+_ENGINE: Any = torch.autograd.Variable._execution_engine
 
 
 class Anchored(Protocol):
@@ -88,7 +64,8 @@ class Anchor:
         if task != self._task:
             self.settle()
             self._task = task
-            _Backward.of(task).reached.append((self, self._version()))
+            # Each has a callback of its own, which then follows that of its FSDP2 root.
+            _ENGINE.queue_callback(functools.partial(self._after_backward, task, self._version()))
         if not creates:
             found = _calls.fetch(
                 [replace(read, offsets=None, weights=None) for read in reads], "nan"
@@ -159,7 +136,9 @@ class Anchor:
 @torch.compiler.disable  # type: ignore[untyped-decorator]
 def _after_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
     """A loop may zero a dense optimizer's gradients before it steps the sparse one."""
-    showing = [own for own in ANCHORS.values() if own._parameter is not None and not own._is_sealed]
+    # A list of references, since another thread may be building a module.
+    anchors = filter(None, (own() for own in ANCHORS.valuerefs()))
+    showing = [own for own in anchors if own._parameter is not None and not own._is_sealed]
     if showing:
         stepped = {id(one) for group in optimizer.param_groups for one in group["params"]}
         for anchor in dict.fromkeys(showing):

@@ -79,7 +79,8 @@ class Read:
     def push_of(self, grad: Tensor) -> Request:
         """The push of a copy of `grad`."""
         if grad.numel() < _LARGE_FLOATS and type(grad) is Tensor:
-            return self.request(grad.numpy(force=grad.requires_grad or grad.is_neg()).copy())
+            is_plain = grad.is_cpu and not grad.requires_grad and not grad.is_neg()
+            return self.request(grad.numpy(force=not is_plain).copy())
         request = self.request()
         torch.from_numpy(request.rows).view(grad.shape).copy_(grad.detach())
         return request
@@ -197,7 +198,7 @@ def offsets_of(values: Any, keys: int, has_last: bool) -> NDArray[np.int64]:
         starts = given.astype(np.int64)
     if starts.ndim != 1:
         raise ValueError(f"offsets must have one dimension, not shape {starts.shape}")
-    offsets = _native.rising_offsets(starts, keys, has_last)
+    offsets = _native.rising_offsets(starts, keys, bool(has_last))
     if offsets is None:
         raise ValueError(f"offsets must rise from 0 to {keys}, the number of keys, but are {given}")
     return offsets
