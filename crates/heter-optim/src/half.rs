@@ -25,9 +25,8 @@ pub(crate) struct Halves<'a> {
 
 impl Halves<'_> {
     /// Calls `update` on one group of `grads` after another, with the position of the first, the
-    /// `starts` from there on, and the largest weight. The `rows` that lie `ahead` are
-    /// requested. `key`
-    /// gives the key at a position.
+    /// `starts` from there on, and the largest weight. The `rows` that lie `ahead` are requested.
+    /// `key` gives the key at a position.
     ///
     /// # Safety
     /// Nothing else touches the rows of `grads`.

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use heter_checkpoint::internal::{LookupView, RowChange};
 use heter_checkpoint::{CheckpointId, ExportDtype, ExportedTable};
-use heter_table::internal::{KeyBatch, Packed, Workers, check_length, filled, gather};
-use heter_table::{Bags, Row};
+use heter_table::Bags;
+use heter_table::internal::{KeyBatch, Packed, check_length, filled};
 use parking_lot::{Mutex, RwLock};
 
 use crate::budget::{Need, Room};
@@ -189,9 +189,7 @@ impl Table {
         }
         let mut values = filled(0.0, keys.len() * dim).map_err(self.shape.refuse())?;
         copy_into(&mut values)?;
-        let numbers = Vec::from_iter((0..keys.len() as u32).map(Row));
-        let source = Packed { values: &values, width: dim };
-        gather(&Workers::default(), &source, &numbers, batch.bags, out);
+        Packed { values: &values, width: dim }.gather_all(batch.bags, out);
         Ok(())
     }
 }

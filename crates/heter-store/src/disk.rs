@@ -4,8 +4,8 @@ use std::path::Path;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use heter_spill::{Request, SpillFile};
-use heter_table::internal::{KeyBatch, MAX_WIDTH, Packed, Workers, filled, gather};
-use heter_table::{Field, Precision, Records, Row};
+use heter_table::internal::{KeyBatch, MAX_WIDTH, Packed, Workers, filled};
+use heter_table::{Field, Precision, Records};
 
 use crate::RowLayout;
 use crate::clock::Clock;
@@ -127,8 +127,7 @@ impl Rows for DiskRows {
                 row[start..][..of.width].copy_from_slice(cast_slice(own));
             }
         }
-        let rows = Vec::from_iter((0..keys.len() as u32).map(Row));
-        gather(&Workers::default(), &Packed { values: &values, width }, &rows, batch.bags, out);
+        Packed { values: &values, width }.gather_all(batch.bags, out);
         Ok(())
     }
 

@@ -260,14 +260,14 @@ impl<'a, T: Pod> Shared<'a, T> {
 
     /// The same column. Where its `width` is a constant, finding a row then takes fewer steps.
     #[inline(always)]
-    pub fn of_width(self, width: usize) -> Self {
+    pub(crate) fn of_width(self, width: usize) -> Self {
         assert!(width == self.width());
         Self { shape: Shape::new(width, size_of::<T>()), ..self }
     }
 
     /// The first of the values of `row`, which must be reserved.
     #[inline(always)]
-    pub fn ptr(&self, row: Row) -> *mut T {
+    fn ptr(&self, row: Row) -> *mut T {
         assert!(row.index() < self.rows, "a row is used before it is reserved");
         let (chunk, offset) = self.shape.place(row);
         // SAFETY: every reserved row has a chunk.

@@ -42,6 +42,14 @@ pub struct Packed<'a> {
     pub width: usize,
 }
 
+impl Packed<'_> {
+    /// Writes all its rows to `out`, pooled if there are `bags`, which have been checked.
+    pub fn gather_all(&self, bags: Option<Bags>, out: &mut [f32]) {
+        let rows = Vec::from_iter((0..(self.values.len() / self.width) as u32).map(Row));
+        gather(&Workers::default(), self, &rows, bags, out);
+    }
+}
+
 impl RowSource for Packed<'_> {
     #[inline(always)]
     fn width(&self) -> usize {

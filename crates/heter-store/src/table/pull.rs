@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 use std::time::{Duration, Instant};
 
-use heter_table::internal::{KeyBatch, Packed, Workers, filled, gather};
-use heter_table::{Bags, Row};
+use heter_table::Bags;
+use heter_table::internal::{KeyBatch, Packed, filled};
 
 use super::Table;
 use super::room::{Entry, Room};
@@ -82,8 +82,7 @@ impl Table {
                 }
             }
         }
-        let rows = Vec::from_iter((0..keys.len() as u32).map(Row));
-        gather(&Workers::default(), &Packed { values: &values, width }, &rows, bags, out);
+        Packed { values: &values, width }.gather_all(bags, out);
         Ok(())
     }
 
