@@ -99,7 +99,7 @@ impl Reduction {
 
 /// Whether the sums of `part` read so many of its gradients that they may as well read all.
 fn is_read_whole(part: &Part<Row>, gradients: Gradients) -> bool {
-    gradients.spread.is_none() && 2 * part.repeats().len() >= part.members().len()
+    gradients.spread.is_none() && 4 * part.repeats().len() >= part.members().len()
 }
 
 /// The summed gradient of each distinct row of a batch.

@@ -7,15 +7,16 @@ use crate::Error;
 pub(super) struct Dealt<K> {
     positions: Buffer<u32>,
     ids: Buffer<K>,
-    owners: Buffer<u8>,
+    /// For each id, its part in the low byte, and above that how many of that part came before.
+    places: Buffer<u64>,
     /// Where the ids of each part end.
     ends: Box<[u32; 256]>,
 }
 
 impl<K> Default for Dealt<K> {
     fn default() -> Self {
-        let (positions, ids, owners) = Default::default();
-        Self { positions, ids, owners, ends: Box::new([0; 256]) }
+        let (positions, ids, places) = Default::default();
+        Self { positions, ids, places, ends: Box::new([0; 256]) }
     }
 }
 
@@ -28,17 +29,21 @@ impl<K: Id> Dealt<K> {
         owner: impl Fn(K) -> u8,
     ) -> Result<(), Error> {
         let (positions, ids) = (self.positions.open(run.len())?, self.ids.open(run.len())?);
-        let (owners, next) = (self.owners.open(run.len())?, &mut *self.ends);
-        next.fill(0);
-        for (to, &id) in owners.iter_mut().zip(run) {
-            *to = if id.is_none() { u8::MAX } else { owner(id) };
-            next[usize::from(*to)] += 1;
+        let (places, mut counts) = (self.places.open(run.len())?, [0u32; 256]);
+        for (place, &id) in places.iter_mut().zip(run) {
+            let owner = if id.is_none() { u8::MAX } else { owner(id) };
+            let count = &mut counts[usize::from(owner)];
+            (*place, *count) = (u64::from(*count) << 8 | u64::from(owner), *count + 1);
         }
-        next.iter_mut().fold(0, |start, next| start + std::mem::replace(next, start));
-        for ((&owner, &id), at) in owners.iter().zip(run).zip(first as u32..) {
-            let next = &mut next[usize::from(owner)];
-            (positions[*next as usize], ids[*next as usize]) = (at, id);
-            *next += 1;
+        let (mut starts, mut end) = ([0; 256], 0);
+        for ((start, own_end), count) in starts.iter_mut().zip(&mut *self.ends).zip(counts) {
+            (*start, end) = (end as usize, end + count);
+            *own_end = end;
+        }
+        // Counting in this loop instead would make each id wait for the writes of those before it.
+        for ((&place, &id), at) in places.iter().zip(run).zip(first as u32..) {
+            let to = starts[usize::from(place as u8)] + (place >> 8) as usize;
+            (positions[to], ids[to]) = (at, id);
         }
         Ok(())
     }
