@@ -78,6 +78,19 @@ def test_the_caller_may_reuse_its_keys_before_the_backward_pass(count):
     assert contents(module.table) == {1: [-count / 2], 2: [-count / 2]}
 
 
+def test_large_passes_of_changing_sizes_keep_their_own_gradients():
+    module, total = Embedding(1, **TALLY), 0
+    optimizer = SparseOptimizer(module)
+    for counts in ([90_000, 70_000], [70_000, 90_000, 80_000], [80_000]):
+        for factor, count in enumerate(counts, 1):
+            module(torch.ones(count, dtype=torch.int64)).backward(
+                torch.full((count, 1), 1.0 * factor)
+            )
+            total += factor * count
+        optimizer.step()
+        assert contents(module.table) == {1: [-total]}
+
+
 def test_offsets_may_be_strided_and_their_flag_a_number():
     module = EmbeddingBag(2, include_last_offset=1)
     keys, offsets = tensor([1, 2, 3]), tensor([0, 9, 1, 9, 3])[::2]

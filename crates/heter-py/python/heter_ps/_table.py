@@ -262,10 +262,11 @@ class Table:
         return _batch.push(self._writable, self._name, self._dim, keys, grads, batch)
 
     def prefetch(self, keys: Any) -> None:
-        """Starts to bring the rows of `keys` from the disk or to the GPU's cache, and returns.
+        """Starts to ready the step on `keys`, and returns. It changes no result.
 
-        Call it with the next batch, once this one is pulled. It changes no result. Under ranks, all
-        call it.
+        It brings rows from the disk or to the GPU's cache. For a table that is all in this
+        process's memory, it finds the rows and the duplicates. Call it with the next batch, once
+        this one is pulled. Under ranks, all call it.
         """
         self._store.native.prefetch(self._name, self._keys(keys))
 

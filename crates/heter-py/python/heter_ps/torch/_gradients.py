@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
@@ -12,11 +13,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from heter_ps._arrays import Floats
+from heter_ps._arrays import Floats, empty_rows
 from heter_ps._store import Request
 from heter_ps._table import Table
 from heter_ps.torch import _cuda
 from heter_ps.torch._cuda import TensorRequest
+from heter_ps.torch._inputs import LARGE_FLOATS, Read
 from heter_ps.torch._ranks import ranks_of
 from heter_ps.torch._tensor_inputs import AnyRead
 
@@ -40,6 +42,8 @@ class Pass:
     #: The module's anchor, and the backward pass that brought them.
     anchor: object
     task: int
+    #: The buffer of that copy, if it is large and in host memory.
+    room: Floats | None = None
     #: Whether another optimizer has stepped since, whose `zero_grad` must then leave them.
     is_sealed: bool = False
     #: Whether a `GradScaler` has unscaled them.
@@ -60,19 +64,35 @@ class Gradients:
         self.claimed = False
         self.passes: list[Pass] = []
         self._store = table._store
+        #: The buffers of the last step, since new pages cost as much as the copy into them.
+        self._spares: list[Floats] = []
 
     @staticmethod
     def of(table: Table) -> Gradients:
         return _COLLECTED.get(table) or _COLLECTED.setdefault(table, Gradients(table))
 
     def add(self, read: AnyRead, grad: Tensor, anchor: object, task: int) -> None:
-        own = Pass(read.push_of(grad), anchor, task)
+        floats = grad.numel()
+        if isinstance(read, Read) and (floats >= LARGE_FLOATS or type(grad) is not Tensor):
+            room = self._room(floats)
+            own = Pass(read.request(room[:floats]), anchor, task, room)
+            own.values.view(grad.shape).copy_(grad.detach())
+        else:
+            own = Pass(read.push_of(grad), anchor, task)
         if self.ranks is not None:
             # The table sums over ranks, and DistributedDataParallel takes the mean.
             own.values.div_(self.ranks.size)
         self.passes.append(own)
         if len(self.passes) == _UNCLAIMED_PASSES and not self.claimed:
             warnings.warn(UNCLAIMED.format(self.name), stacklevel=1)
+
+    def _room(self, floats: int) -> Floats:
+        with suppress(IndexError):
+            spare = self._spares.pop(0)
+            # What one huge batch needed is not kept for ordinary ones.
+            if floats <= len(spare) <= 8 * floats:
+                return spare
+        return empty_rows((floats,))
 
     def requests(self) -> list[Request | TensorRequest]:
         """The pushes that apply these gradients, where the table lies now."""
@@ -84,7 +104,8 @@ class Gradients:
         return _cuda.as_tensors(one.request, _cuda.memory_of(self._store) or _cuda.CPU)
 
     def clear(self) -> None:
-        self.passes = []
+        if passes := self.passes:
+            self.passes, self._spares = [], [one.room for one in passes if one.room is not None]
 
     def drop(self, is_dropped: Callable[[Pass], bool]) -> None:
         self.passes = [one for one in self.passes if not is_dropped(one)]

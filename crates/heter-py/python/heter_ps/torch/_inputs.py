@@ -19,7 +19,7 @@ from heter_ps._table import Table
 Mode = Literal["sum", "mean"]
 
 #: From so many floats on, it pays to align rows and to copy them with torch's threads.
-_LARGE_FLOATS = 1 << 16
+LARGE_FLOATS = 1 << 16
 
 
 class Feature(NamedTuple):
@@ -68,7 +68,7 @@ class Read:
         table, keys, offsets, weights = self.table, self.keys, self.offsets, self.weights
         if rows is None:
             shape = (*keys.shape, table._dim) if offsets is None else (len(offsets) - 1, table._dim)
-            is_small = math.prod(shape) < _LARGE_FLOATS
+            is_small = math.prod(shape) < LARGE_FLOATS
             rows = np.empty(shape, np.float32) if is_small else empty_rows(shape)
         if offsets is None:
             return Request(table._name, keys, rows)
@@ -78,12 +78,8 @@ class Read:
 
     def push_of(self, grad: Tensor) -> Request:
         """The push of a copy of `grad`."""
-        if grad.numel() < _LARGE_FLOATS and type(grad) is Tensor:
-            is_plain = grad.is_cpu and not grad.requires_grad and not grad.is_neg()
-            return self.request(grad.numpy(force=not is_plain).copy())
-        request = self.request()
-        torch.from_numpy(request.rows).view(grad.shape).copy_(grad.detach())
-        return request
+        is_plain = grad.is_cpu and not grad.requires_grad and not grad.is_neg()
+        return self.request(grad.numpy(force=not is_plain).copy())
 
     def without(self, padding: int) -> Read:
         """This read as if the key `padding` had never been in it."""
