@@ -39,7 +39,7 @@ pub(crate) fn prefetch_range<T>(start: *const T, len: usize) {
     for_each_line(start, len, prefetch_line);
 }
 
-/// As [`prefetch_range`], for values that are about to be written.
+/// Starts to load `len` values from `start`, which need not be valid, to be written.
 #[inline(always)]
 pub fn claim_range<T>(start: *const T, len: usize) {
     for_each_line(start, len, claim_line);
