@@ -203,7 +203,7 @@ class EmbeddingBagCollection(_Collection):
         found = []
         for feature, table, mode, padding in self._outputs.values():
             given = features[feature]
-            if type(given) is not tuple and not _is_arguments(given):
+            if not _is_arguments(given):
                 keys: Any = (
                     given if isinstance(given, Tensor) else _inputs.named_keys(feature, given)
                 )
@@ -213,7 +213,7 @@ class EmbeddingBagCollection(_Collection):
                 raise ValueError(f"feature {feature!r}: {problem}")
             keys, offsets, weights = (*given, None, None)[:3]
             own = self._tables[table]
-            found.append(Feature(own, keys, offsets, weights, mode, padding, False, None, feature))
+            found.append(Feature(own, keys, offsets, weights, mode, padding, name=feature))
         return found
 
 

@@ -113,9 +113,8 @@ def read_of(feature: Feature) -> Read:
         if mode is None:
             read = Read(table, own)
         else:
-            if own.ndim != 1 or offsets is None:
-                check_bags(own.shape, offsets)
-            factors = None if weights is None else weights_of(weights, own.shape, mode)
+            check_bags(own.shape, offsets)
+            factors = weights_of(weights, own.shape, mode)
             if offsets is None:
                 starts = np.arange(len(own) + 1, dtype=np.int64) * own.shape[1]
                 read = Read(table, own.reshape(-1), starts, mode, factors)
@@ -169,7 +168,7 @@ def device_of(values: object) -> torch.device:
 
 def keys_of(values: Any) -> Keys:
     """`values` as contiguous keys, which may share their memory."""
-    if type(values) is Tensor and values.dtype is torch.int64 and values.is_cpu:
+    if _is_plain(values):
         array = values.numpy()
         return array.view(np.uint64) if array.flags.carray else as_keys(array)
     return as_keys(_on_host("keys", values))
@@ -185,7 +184,7 @@ def named_keys(feature: str, values: Any) -> NDArray[np.int64]:
 
 def offsets_of(values: Any, keys: int, has_last: bool) -> NDArray[np.int64]:
     """A private copy of the starts of bags over `keys` keys, followed by the end of the last."""
-    if type(values) is Tensor and values.dtype is torch.int64 and values.is_cpu:
+    if _is_plain(values):
         given = starts = values.numpy()
     else:
         given = np.asarray(_on_host("offsets", values))
@@ -220,6 +219,11 @@ def check_bags(shape: Shape, offsets: object) -> None:
             "bags are either a 2-D input, or a 1-D input with offsets; this input has shape "
             f"{shape} and {'no offsets' if offsets is None else 'offsets'}"
         )
+
+
+def _is_plain(values: Any) -> bool:
+    """Whether `values` is the usual tensor, which needs no check and no conversion."""
+    return type(values) is Tensor and values.dtype is torch.int64 and values.is_cpu
 
 
 def _on_host(name: str, values: Any) -> Any:
